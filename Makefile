@@ -1,0 +1,47 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+EDITABLE := --config-settings editable_mode=strict --editable
+
+# A strict editable install links files one by one, so it is redone whenever the list of files changes.
+SOURCES := $(sort $(shell find core plugins schemas -type f -not -path '*/__pycache__/*'))
+LINKED := $(VENV)/.linked-$(firstword $(shell echo $(SOURCES) | cksum))
+
+.PHONY: install demo lint test test-gpu bench clean
+
+install: $(LINKED)
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(PIP) torch setuptools wheel
+	$(PIP) $(EDITABLE) '.[dev]'
+	touch $@
+
+$(LINKED): $(VENV)/.installed
+	rm -f $(VENV)/.linked-*
+	$(PIP) --no-deps $(EDITABLE) .
+	touch $@
+
+demo: install
+	$(BIN)/sr run --object electron --out runs/demo --overwrite
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p scouting_sr
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-gpu: install
+	$(BIN)/pytest -m gpu
+
+# weaver's ParticleNet needs only torch and numpy, so its other requirements are left out.
+bench: install
+	$(PIP) --no-deps weaver-core==0.5.5
+	$(BIN)/python tests/benchmarks/run.py $(ARGS)
+
+clean:
+	rm -rf $(VENV) build runs *.egg-info

@@ -1,0 +1,170 @@
+"""Correct trigger-level objects of collider scouting data to offline quality.
+
+This is the whole public API. Each name is imported when it is first used, so that commands start quickly and only
+those that need torch load it.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from scouting_sr.core.declaration import API_VERSION, ObjectType
+    from scouting_sr.core.friends.reader import read_with_friend
+    from scouting_sr.core.friends.writer import Outcome
+    from scouting_sr.core.interfaces.parts import (
+        Builder,
+        Cloud,
+        CloudBuilder,
+        Feature,
+        Finaliser,
+        Matcher,
+        ResidualTransform,
+    )
+    from scouting_sr.core.interfaces.simulator import Simulator
+    from scouting_sr.core.interfaces.tables import Array, Batch, Columns, Events, Flag, Table
+    from scouting_sr.core.interfaces.task import Assessment, Phase, Predictor, Section, Setup, Task
+    from scouting_sr.core.model.model import Model
+    from scouting_sr.core.objects.clouds import Cone, Constituents
+    from scouting_sr.core.objects.features import Distance
+    from scouting_sr.core.objects.matchers import Nearest
+    from scouting_sr.core.pipeline.apply import ApplyError, apply
+    from scouting_sr.core.pipeline.evaluate import Result, evaluate
+    from scouting_sr.core.pipeline.export import export
+    from scouting_sr.core.pipeline.load import load
+    from scouting_sr.core.pipeline.prepare import prepare
+    from scouting_sr.core.pipeline.run import run
+    from scouting_sr.core.pipeline.schema import field_tables, list_plugins, schema
+    from scouting_sr.core.pipeline.simulate import simulate
+    from scouting_sr.core.pipeline.train import train
+    from scouting_sr.core.pipeline.validate import validate
+    from scouting_sr.core.registry import hookimpl
+    from scouting_sr.core.tasks.residuals.task import Residuals
+    from scouting_sr.core.transforms.inputs import Linear, Log, Log1p, OneHot, SinCos
+    from scouting_sr.core.transforms.residuals import Difference, SignedLog, Wrapped
+    from scouting_sr.schemas.config import Config
+    from scouting_sr.schemas.errors import DataError, PluginError, SRError, UsageError
+    from scouting_sr.schemas.fields import Fields, FieldSpec, InputTransform, Schema, angle, field
+    from scouting_sr.schemas.validation import Validation
+    from scouting_sr.schemas.values import Part
+    from scouting_sr.core.simulation import toolkit as simulation
+
+    __version__: str
+
+__all__ = [
+    "API_VERSION",
+    "ObjectType",
+    "read_with_friend",
+    "Outcome",
+    "Builder",
+    "Cloud",
+    "CloudBuilder",
+    "Feature",
+    "Finaliser",
+    "Matcher",
+    "ResidualTransform",
+    "Simulator",
+    "Array",
+    "Batch",
+    "Columns",
+    "Events",
+    "Flag",
+    "Table",
+    "Assessment",
+    "Phase",
+    "Predictor",
+    "Section",
+    "Setup",
+    "Task",
+    "Model",
+    "Cone",
+    "Constituents",
+    "Distance",
+    "Nearest",
+    "ApplyError",
+    "apply",
+    "Result",
+    "evaluate",
+    "export",
+    "load",
+    "prepare",
+    "run",
+    "field_tables",
+    "list_plugins",
+    "schema",
+    "simulate",
+    "train",
+    "validate",
+    "hookimpl",
+    "Residuals",
+    "Linear",
+    "Log",
+    "Log1p",
+    "OneHot",
+    "SinCos",
+    "Difference",
+    "SignedLog",
+    "Wrapped",
+    "Config",
+    "DataError",
+    "PluginError",
+    "SRError",
+    "UsageError",
+    "Fields",
+    "FieldSpec",
+    "InputTransform",
+    "Schema",
+    "angle",
+    "field",
+    "Validation",
+    "Part",
+    "simulation",
+]
+
+_MODULES = {
+    "core.declaration": "API_VERSION ObjectType",
+    "core.friends.reader": "read_with_friend",
+    "core.friends.writer": "Outcome",
+    "core.interfaces.parts": "Builder Cloud CloudBuilder Feature Finaliser Matcher ResidualTransform",
+    "core.interfaces.simulator": "Simulator",
+    "core.interfaces.tables": "Array Batch Columns Events Flag Table",
+    "core.interfaces.task": "Assessment Phase Predictor Section Setup Task",
+    "core.model.model": "Model",
+    "core.objects.clouds": "Cone Constituents",
+    "core.objects.features": "Distance",
+    "core.objects.matchers": "Nearest",
+    "core.pipeline.apply": "ApplyError apply",
+    "core.pipeline.evaluate": "Result evaluate",
+    "core.pipeline.export": "export",
+    "core.pipeline.load": "load",
+    "core.pipeline.prepare": "prepare",
+    "core.pipeline.run": "run",
+    "core.pipeline.schema": "field_tables list_plugins schema",
+    "core.pipeline.simulate": "simulate",
+    "core.pipeline.train": "train",
+    "core.pipeline.validate": "validate",
+    "core.registry": "hookimpl",
+    "core.tasks.residuals.task": "Residuals",
+    "core.transforms.inputs": "Linear Log Log1p OneHot SinCos",
+    "core.transforms.residuals": "Difference SignedLog Wrapped",
+    "schemas.config": "Config",
+    "schemas.errors": "DataError PluginError SRError UsageError",
+    "schemas.fields": "Fields FieldSpec InputTransform Schema angle field",
+    "schemas.validation": "Validation",
+    "schemas.values": "Part",
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name == "__version__":
+            return importlib.import_module("importlib.metadata").version("scouting-sr")
+        if name == "simulation":
+            return importlib.import_module("scouting_sr.core.simulation.toolkit")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'scouting_sr' has no attribute '{name}'")
+        globals()[name] = getattr(importlib.import_module(f"scouting_sr.{_HOMES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return __all__

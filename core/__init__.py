@@ -1,0 +1,1 @@
+"""The plugin interfaces and the pipeline. Nothing here names an object type."""

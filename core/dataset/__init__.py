@@ -1,0 +1,1 @@
+"""Labelled objects on disk: which events count, how they pair up, and the Parquet store."""

@@ -1,0 +1,198 @@
+"""Reading the files once, for any number of object types, into one dataset each."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from scouting_sr.core.dataset import identity
+from scouting_sr.core.dataset.index import Index, build_index, keys_of
+from scouting_sr.core.dataset.pairs import Harvest, Pairer
+from scouting_sr.core.dataset.plan import Plan, Sample
+from scouting_sr.core.dataset.spool import Spool
+from scouting_sr.core.declaration import ObjectType
+from scouting_sr.core.event import IDENTIFIERS
+from scouting_sr.core.interfaces.tables import offsets_of
+from scouting_sr.core.io.atomic import writing
+from scouting_sr.core.io.columns import Chunk
+from scouting_sr.core.io.files import open_file
+from scouting_sr.core.io.lumimask import LumiMask
+from scouting_sr.core.layouts.binder import branches_of
+from scouting_sr.core.layouts.inventory import Inventory
+from scouting_sr.core.layouts.reader import EventReader
+from scouting_sr.core.workers import Tick, Workers
+from scouting_sr.schemas import limits
+from scouting_sr.schemas.binding import Binding
+from scouting_sr.schemas.tally import Tallies
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """One object type in one file."""
+
+    declaration: ObjectType
+    binding: Binding
+    folder: Path
+    spool: Spool | None
+
+
+@dataclass(frozen=True)
+class _Job:
+    name: str
+    tree: str | None
+    number: int
+    first: int
+    """The position of the file's first entry among all files of its side."""
+    chunk_events: int
+    scratch: Path
+    readings: Sequence[_Reading]
+    index: Index | None = None
+    mask: LumiMask | None = None
+
+    def chunks(self, readers: Iterable[EventReader], tick: Tick) -> Iterator[Chunk]:
+        with open_file(self.name) as file:
+            branches = {branch for reader in readers for branch in reader.branches}
+            for chunk in file.source(self.tree).chunks(branches, self.chunk_events):
+                yield chunk
+                tick(chunk.size)
+
+
+@dataclass(frozen=True)
+class DatasetBuilder:
+    plans: Sequence[Plan]
+    folders: Sequence[Path]
+    online: Sample
+    offline: Sample | None
+    mask: LumiMask | None
+    chunk_events: int
+    scratch: Path
+    workers: Workers
+
+    def build(self) -> tuple[list[Harvest], Index | None]:
+        totals = [Harvest() for _ in self.plans]
+        spools = [self._spool(number) for number in range(len(self.plans))]
+        index = self._index(spools, totals)
+
+        def readings(file: int) -> Iterator[_Reading]:
+            for plan, folder, spool in zip(self.plans, self.folders, spools, strict=True):
+                binding = plan.online[file]
+                tables = binding.tables if spool else plan.truth[file].tables | binding.tables
+                yield _Reading(plan.declaration, binding.replace(tables=binding.tables | tables), folder, spool)
+
+        jobs = [
+            replace(job, readings=list(readings(job.number)), index=index, mask=self.mask)
+            for job in self._jobs(self.online)
+        ]
+        for harvests in self.workers.map("Pairing events", _pair_file, jobs, _sizes(self.online)):
+            for total, harvest in zip(totals, harvests, strict=True):
+                total.add(harvest)
+        return totals, index
+
+    def _jobs(self, sample: Sample) -> list[_Job]:
+        starts = offsets_of(np.array(_sizes(sample))).tolist()
+        return [
+            _Job(f.name, f.tree, n, starts[n], self.chunk_events, self.scratch, []) for n, f in enumerate(sample.files)
+        ]
+
+    def _spool(self, number: int) -> Spool | None:
+        if self.offline is None:
+            return None
+        fields = {name: table.fields for name, table in self.plans[number].truth[0].tables.items() if name != "event"}
+        return Spool(self.scratch / f"spool{number}", fields, offsets_of(np.array(_sizes(self.offline))))
+
+    def _index(self, spools: Sequence[Spool | None], totals: Sequence[Harvest]) -> Index | None:
+        """Simulated samples reuse identifiers, so only data are searched for duplicates."""
+        plan = self.plans[0]
+        if self.offline is None and (plan.simulation or not plan.online[0].identified):
+            return None
+        jobs = [replace(job, readings=[self._identity(job.number)]) for job in self._jobs(self.online)]
+        online = self.workers.map("Indexing events", _key_file, jobs, _sizes(self.online))
+        if self.offline is None:
+            return build_index(self.scratch, online, None, simulation=False)
+        jobs = [
+            replace(
+                job,
+                readings=[
+                    _Reading(p.declaration, p.truth[job.number], self.scratch, s)
+                    for p, s in zip(self.plans, spools, strict=True)
+                ],
+            )
+            for job in self._jobs(self.offline)
+        ]
+        spooled = self.workers.map("Reading offline events", _spool_file, jobs, _sizes(self.offline))
+        for _, harvests in spooled:
+            for total, harvest in zip(totals, harvests, strict=True):
+                total.add(harvest)
+        return build_index(self.scratch, online, [path for path, _ in spooled], simulation=plan.simulation)
+
+    def _identity(self, file: int) -> _Reading:
+        """The identifiers, and also the leading fields where content must tell entries apart: in a join, and in a
+        tree with one object per entry, where an event's identifiers repeat."""
+        declaration, binding = self.plans[0].declaration, self.plans[0].online[file]
+        fields: dict[str, Sequence[str]] = {"event": IDENTIFIERS}
+        if self.offline or _is_flat(declaration, binding, self.online.files[file]):
+            fields[declaration.anchor] = identity.leading_fields(declaration, declaration.anchor)
+        return _Reading(declaration, binding.only(fields), self.scratch, None)
+
+
+def _sizes(sample: Sample) -> list[int]:
+    return [file.entries for file in sample.files]
+
+
+def _is_flat(declaration: ObjectType, binding: Binding, file: Inventory) -> bool:
+    texts = [
+        binding.tables[declaration.anchor].read[name]
+        for name in identity.leading_fields(declaration, declaration.anchor)
+    ]
+    return not any(file.is_list(branch) for text in texts for branch in branches_of(text, binding.constants))
+
+
+def _key_file(job: _Job, tick: Tick) -> Path:
+    declaration, path = job.readings[0].declaration, job.scratch / f"online{job.number}.keys"
+    reader = EventReader(declaration, job.readings[0].binding)
+    leading = identity.leading_fields(declaration, declaration.anchor)
+    with writing(path), path.open("wb") as keys:
+        for chunk in job.chunks([reader], tick):
+            events = reader.read(chunk)
+            digest = identity.digest(events[declaration.anchor], leading) if declaration.anchor in events else None
+            keys.write(keys_of(events["event"], digest, job.first + chunk.first).tobytes())
+    return path
+
+
+def _spool_file(job: _Job, tick: Tick) -> tuple[Path, list[Harvest]]:
+    path = job.scratch / f"offline{job.number}.keys"
+    readers = [EventReader(reading.declaration, reading.binding) for reading in job.readings]
+    with writing(path), path.open("wb") as keys:
+        for chunk in job.chunks(readers, tick):
+            digests = []
+            for reading, reader in zip(job.readings, readers, strict=True):
+                assert reading.spool is not None
+                events = reader.read(chunk)
+                reading.spool.append(job.number, events, fresh=chunk.first == 0)
+                digests += [identity.digest(events[name], fields) for name, fields in reading.spool.fields.items()]
+            keys.write(keys_of(events["event"], identity.mix(digests), job.first + chunk.first).tobytes())
+    return path, [Harvest(tallies=_checked(job, reader)) for reader in readers]
+
+
+def _pair_file(job: _Job, tick: Tick) -> list[Harvest]:
+    readers = [EventReader(reading.declaration, reading.binding) for reading in job.readings]
+    pairers = [Pairer(r.declaration, r.binding, job.mask, r.folder, job.number) for r in job.readings]
+    with writing(job.readings[0].folder), ExitStack() as stack:
+        for pairer in pairers:
+            stack.callback(pairer.close)
+        for chunk in job.chunks(readers, tick):
+            status = job.index.lookup(job.first + chunk.first, chunk.size) if job.index else None
+            for reading, reader, pairer in zip(job.readings, readers, pairers, strict=True):
+                offline = reading.spool.fetch(status) if reading.spool and status is not None else {}
+                pairer.add(reader.read(chunk) | offline, chunk.first, status)
+    return [
+        replace(pairer.harvest, tallies=_checked(job, reader)) for pairer, reader in zip(pairers, readers, strict=True)
+    ]
+
+
+def _checked(job: _Job, reader: EventReader) -> Tallies:
+    for problem in reader.problems(job.name, limits.INVALID_FRACTION):
+        raise problem
+    return reader.tallies

@@ -1,0 +1,65 @@
+"""What to tell the user about a dataset that has just been made."""
+
+from scouting_sr.core.dataset.index import AMBIGUOUS, REASONS, Index
+from scouting_sr.core.dataset.pairs import Harvest
+from scouting_sr.core.dataset.plan import Plan
+from scouting_sr.core.interfaces.tables import OBJECTS
+from scouting_sr.core.objects.selection import cuts
+from scouting_sr.schemas.errors import DataError
+from scouting_sr.schemas.manifest import DatasetManifest
+
+
+def outcome_notes(plan: Plan, harvest: Harvest, index: Index | None) -> list[str]:
+    declaration, flow = plan.declaration, harvest.cut_flow()
+    notes = [f"Dropped {_flow(counts)}." for counts in (flow.events, flow.objects) if len(counts) > 1]
+    if index and index.unused_offline:
+        notes.append(f"{index.unused_offline:,} offline entries have no online event that uses them.")
+    if index and index.ambiguous:
+        notes.append(
+            f"{harvest.events[REASONS[AMBIGUOUS]]:,} events are left out because their identifier is a duplicate that could "
+            f"mean several events, such as run:block:event {', '.join(index.ambiguous)}."
+        )
+    schemas = declaration.online_tables() | declaration.truth_tables()
+    for key, tally in flow.fields.items():
+        table, _, name = key.partition(".")
+        spec = schemas[table].get(name)
+        if tally.invalid:
+            fate = "their rows are left out" if spec and spec.required else "they count as missing"
+            notes.append(
+                f"{tally.invalid:,} of {tally.values:,} values of {key} are not finite or out of range; {fate}."
+            )
+        if spec and (suspicion := tally.suspect_unit(spec)):
+            notes.append(f"{key}: {suspicion}")
+    named = {"selection": declaration.selection} | {
+        f"region '{name}'": text for name, text in declaration.regions.items()
+    }
+    for name, text in named.items():
+        judged = {term.text for term in cuts(text, harvest.columns)}
+        if skipped := [term.text for term in cuts(text, declaration.schemas()[OBJECTS]) if term.text not in judged]:
+            notes.append(f"The {name} goes without {' and '.join(skipped)}: the files lack the field.")
+    return notes
+
+
+def check_enough(manifest: DatasetManifest, least: int) -> None:
+    """With too few pairs, say where the events and objects went."""
+    counts, files = manifest.counts, manifest.origin.files
+    total = sum(counts.values())
+    if total >= least and min(counts.values()) >= least // 10:
+        return
+    source = files[0].name + (f" and {len(files) - 1} more files" if len(files) > 1 else "")
+    flows = [
+        _flow(c) if len(c) > 1 else f"none of {next(iter(c.values())):,} {next(iter(c))}"
+        for c in (manifest.cut_flow.events, manifest.cut_flow.objects)
+    ]
+    if total >= least:
+        cause = f"{source}: the pairs split into {counts}, so nearly all events must have the same identifiers."
+        raise DataError(cause, "Correct run, lumi and number in the layout, or leave them out.")
+    raise DataError(
+        f"{source}: too few pairs: {total:,}, and at least {least:,} are needed. Dropped {flows[0]}; and {flows[1]}.",
+        "Give more events, or loosen whatever dropped them. Few matches can mean a wrong branch or unit for eta or phi.",
+    )
+
+
+def _flow(counts: dict[str, int]) -> str:
+    (what, total), *drops = counts.items()
+    return f"from {total:,} {what}: " + ", ".join(f"{count:,} {reason}" for reason, count in drops)

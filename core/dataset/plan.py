@@ -1,0 +1,194 @@
+"""Checking every file against the layout before any work starts."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from scouting_sr.core.declaration import ObjectType
+from scouting_sr.core.io.files import open_file
+from scouting_sr.core.layouts.binder import Binder, MissingBranchError, NoCollectionError
+from scouting_sr.core.layouts.inventory import Inventory, detect, is_simulation, open_source
+from scouting_sr.core.layouts.leaks import refuse_offline_inputs
+from scouting_sr.core.layouts.remembered import as_trained, truth_as_trained
+from scouting_sr.core.workers import Tick, Workers
+from scouting_sr.schemas.binding import Binding
+from scouting_sr.schemas.errors import DataError, UsageError
+from scouting_sr.schemas.layout import Layout
+from scouting_sr.schemas.manifest import FileRecord, Origin
+
+Bind = Callable[[Binder], Binding]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The files of one side that have events, in order of name, and those that have none."""
+
+    files: Sequence[Inventory]
+    empty: Sequence[Inventory]
+
+    def records(self) -> tuple[FileRecord, ...]:
+        return tuple(
+            FileRecord(name=f.name, signature=f.signature, entries=f.entries) for f in [*self.files, *self.empty]
+        )
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How one object type is read from each file. `truth` follows the offline files, if there are any."""
+
+    declaration: ObjectType
+    layout: Layout
+    online: Sequence[Binding]
+    truth: Sequence[Binding]
+    simulation: bool
+    notes: Sequence[str]
+
+
+def survey(
+    names: Sequence[str], declaration: ObjectType, layouts: Sequence[Layout], chosen: bool, role: str, workers: Workers
+) -> Sample:
+    job = functools.partial(_inventory, declaration, layouts, chosen, role)
+    found = workers.map(f"Checking {role} files", job, sorted(names))
+    sample = Sample([file for file in found if file.entries], [file for file in found if not file.entries])
+    if not sample.files:
+        which = f"{names[0]} has" if len(names) == 1 else f"All {len(names)} files ({names[0]}, ...) have"
+        raise DataError(f"{which} no events.", "Give files with events.")
+    return sample
+
+
+def _inventory(
+    declaration: ObjectType, layouts: Sequence[Layout], chosen: bool, role: str, name: str, tick: Tick
+) -> Inventory:
+    with open_file(name) as file:
+        source = open_source(file, layouts, declaration, chosen=chosen)
+        found = Inventory.of(file, source)
+        if found.entries and role == "online":
+            layout = layouts[0] if chosen else detect(declaration, layouts, found)
+            found = replace(found, simulation=is_simulation(declaration, layout, source))
+    tick(1)
+    return found
+
+
+def make_plan(
+    declaration: ObjectType,
+    layouts: Sequence[Layout],
+    chosen: bool,
+    collections: Mapping[str, str | None],
+    online: Sample,
+    offline: Sample | None,
+) -> Plan:
+    """Read all that the files give."""
+    layout = layouts[0] if chosen else detect(declaration, layouts, online.files[0])
+    binder = Binder(declaration, layout, "", (), collections)
+    return _plan(binder, Binder.online, lambda b: b.truth(separate=offline is not None), online, offline)
+
+
+def plan_as_trained(
+    declaration: ObjectType, layout: Layout, origin: Origin, online: Sample, offline: Sample | None
+) -> Plan:
+    """Read just what a model was trained with."""
+    return _plan(
+        Binder(declaration, layout, "", ()),
+        lambda binder: as_trained(binder, origin.online, training=True),
+        lambda binder: truth_as_trained(binder, origin.truth, separate=offline is not None),
+        online,
+        offline,
+    )
+
+
+def _plan(blank: Binder, bind: Bind, bind_truth: Bind, online: Sample, offline: Sample | None) -> Plan:
+    binders, truth_binders = (
+        [replace(blank, file=f.name, branches=f.branches) for f in s.files] for s in (online, offline or online)
+    )
+    bindings = [bind(binder) for binder in binders]
+    for binding in {binding.model_dump_json(): binding for binding in bindings}.values():
+        refuse_offline_inputs(blank.declaration, blank.layout, binding, same_file=offline is None)
+    try:
+        truths = [bind_truth(binder) for binder in truth_binders]
+    except NoCollectionError as error:
+        remedy = "Training needs both views. If the offline objects are in other files, give those with --offline."
+        raise MissingBranchError(error.cause, error.remedy if offline else f"{remedy} {error.remedy}") from None
+    _require_same(binders, bindings)
+    _require_same(truth_binders, truths)
+    if offline:
+        _require_identifiers(binders[0], bindings[0], truth_binders[0], truths[0])
+    notes = [
+        f"{file.name} has no events, and is skipped." for file in [*online.empty, *(offline.empty if offline else [])]
+    ]
+    notes += describe(binders[0], bindings[0], truth_binders[0], truths[0])
+    return Plan(blank.declaration, blank.layout, bindings, truths, _simulation(online), notes)
+
+
+def supported_targets(declaration: ObjectType, online: Binding, truth: Binding) -> Mapping[str, bool]:
+    fields = declaration.fields if declaration.build else online.tables["online"].fields
+    return declaration.task.supported(fields, {name: table.fields for name, table in truth.tables.items()})
+
+
+def describe(binder: Binder, online: Binding, truth_binder: Binder, truth: Binding) -> list[str]:
+    """What these files do not support, as notes. With no target at all, an error."""
+    declaration = binder.declaration
+    notes = []
+    targets = supported_targets(declaration, online, truth)
+    have = online.tables[declaration.anchor].fields
+    for name in [name for name, supported in targets.items() if not supported]:
+        side, lacking, bound = (
+            (declaration.anchor, binder, online) if name not in have else ("offline", truth_binder, truth)
+        )
+        reason = lacking.absence(side, name, bound.collection(side))
+        notes.append(f"The target {name} is left out: there is no {side} value ({reason}).")
+    if not any(targets.values()):
+        raise DataError(
+            f"{binder.file} supports no target of {declaration.name}. {' '.join(notes)}", "Add one to the layout."
+        )
+    for table, bound in online.tables.items():
+        schema = declaration.online_tables()[table]
+        absent = [name for name, spec in schema.items() if spec.input and name not in (*bound.fields, *targets)]
+        if mapped := [name for name in absent if binder.entry(table, name, bound.collection)]:
+            notes.append(f"The files lack the optional {table} inputs {', '.join(mapped)}.")
+    if declaration.cloud and not declaration.cloud.describe(online.tables):
+        advice = binder.layout.header.cloud_advice or "A [candidates] section in the layout adds one."
+        notes.append(f"The files give no particle cloud, so the model uses high-level fields alone. {advice}")
+    if not online.identified:
+        notes.append("The layout gives no run and event number, so duplicate events cannot be found.")
+    return notes
+
+
+def _require_same(binders: Sequence[Binder], bindings: Sequence[Binding]) -> None:
+    """Every file must give the same fields from the same collections."""
+    holders = {
+        (table, name): (binder.file, bound.collection)
+        for binder, binding in zip(reversed(binders), reversed(bindings), strict=True)
+        for table, bound in binding.tables.items()
+        for name in bound.read
+    }
+    for binder, binding in zip(binders, bindings, strict=True):
+        for (table, name), (other, collection) in holders.items():
+            bound = binding.tables.get(table)
+            if bound and bound.collection != collection and table in ("online", "offline"):
+                cause = f"{binder.file} has the {table} collection {bound.collection}, and {other} has {collection}."
+                raise DataError(
+                    cause, "Choose one that all files have with --source or --target, or train on each kind alone."
+                )
+            if not bound or name not in bound.read:
+                reason = binder.absence("online" if name in binding.extras else table, name, collection)
+                raise MissingBranchError(
+                    f"{binder.file} lacks {table}.{name} ({reason}), which {other} has.",
+                    f"Leave one kind of file out, or drop the field with `{name} = false` in a layout that extends this one.",
+                )
+
+
+def _require_identifiers(binder: Binder, online: Binding, truth_binder: Binder, truth: Binding) -> None:
+    ours, theirs = ({*b.tables["event"].read} & {"run", "lumi", "number"} for b in (online, truth))
+    for file, binding, lacking in ((binder.file, online, theirs - ours), (truth_binder.file, truth, ours - theirs)):
+        if not binding.identified or lacking:
+            raise UsageError(
+                f"--offline joins files on run, block and event number, and the layout does not find them in {file}.",
+                "Give run, lumi and number under [event], or under [offline_event] if the offline files name them otherwise.",
+            )
+
+
+def _simulation(sample: Sample) -> bool:
+    kinds = {file.simulation: file.name for file in sample.files}
+    if len(kinds) > 1:
+        raise DataError(f"{kinds[True]} is simulation and {kinds[False]} is data.", "Train one model on each kind.")
+    return True in kinds

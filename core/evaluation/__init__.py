@@ -1,0 +1,1 @@
+"""Statistics and plots that any task can use."""

@@ -1,0 +1,89 @@
+"""The look of every figure."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import hist
+import matplotlib
+import mplhep
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
+
+from scouting_sr.core.interfaces.tables import Array
+from scouting_sr.schemas.fields import Schema
+
+STYLES: dict[str, dict[str, Any]] = {
+    "online": {"color": "#e42536"},
+    "corrected": {"color": "#3f6fd1"},
+    "offline": {"color": "#c9c9c9"},
+}
+MARKERS = {"online": "s", "corrected": "o"}
+
+_RC: dict[Any, Any] = {
+    "font.size": 11,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,
+    "axes.formatter.useoffset": False,
+    **{f"{axis}tick.{key}": value for axis in "xy" for key, value in (("direction", "in"), ("minor.visible", True))},
+    "xtick.top": True,
+    "ytick.right": True,
+    "xaxis.labellocation": "right",
+    "yaxis.labellocation": "top",
+}
+
+
+@contextmanager
+def style() -> Iterator[None]:
+    with matplotlib.rc_context(_RC):
+        yield
+
+
+def panels(rows: int, columns: int, width: float = 4.8, height: float = 3.6, **options: Any) -> tuple[Figure, Any]:
+    """A figure and its (rows, columns) axes. It never touches pyplot's state."""
+    figure = Figure(figsize=(width * columns, height * rows), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **options)
+
+
+def label(name: str, schema: Schema, prefix: str = "") -> str:
+    unit = schema[name].unit if name in schema else ""
+    return f"{prefix} {name}".strip() + (f" [{unit}]" if unit else "")
+
+
+def spans_decades(values: Array) -> bool:
+    known = values[np.isfinite(values)]
+    return bool(len(known) and known.min() > 0 and known.max() > 8 * known.min())
+
+
+def log_x(axes: Any) -> None:
+    axes.set_xscale("log")
+    low, high = axes.get_xlim()
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter(NullFormatter())
+
+
+def histograms(axes: Any, samples: Mapping[str, Array], tails: float = 0.002) -> None:
+    """Overlaid histograms with common bins. What lies beyond the axis is added to the outer bins."""
+    pooled = np.concatenate([values[np.isfinite(values)] for values in samples.values()])
+    low, high = np.quantile(pooled, [tails, 1 - tails]).tolist() if len(pooled) else (0.0, 1.0)
+    if high <= low:
+        low, high = low - max(abs(low) * 0.1, 1e-6), high + max(abs(high) * 0.1, 1e-6)
+    logarithmic = spans_decades(np.array([low, high])) and low > 0.5
+    bins = int(np.clip(np.sqrt(len(pooled) / len(samples)), 10, 60))
+    axis = hist.axis.Regular(bins, low, high, transform=hist.axis.transform.log if logarithmic else None)
+    peak = 1.0
+    for name, values in samples.items():
+        counts = hist.Hist(axis).fill(np.clip(values[np.isfinite(values)], *axis.centers[[0, -1]]))
+        kind = "fill" if name == "offline" else "step"
+        mplhep.histplot(
+            counts, ax=axes, histtype=kind, yerr=False, flow="none", label=name, linewidth=1.5, **STYLES[name]
+        )
+        peak = max(peak, counts.values().max())
+    axes.set(xlim=(low, high), ylim=(0.7, peak * max(peak, 30) ** 0.3), yscale="log", ylabel="Objects per bin")
+    if logarithmic:
+        log_x(axes)
+    else:
+        axes.locator_params(axis="x", nbins=6)
+    axes.legend(ncols=3, loc="upper center", columnspacing=1, handlelength=1.2)

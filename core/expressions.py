@@ -1,0 +1,245 @@
+"""Arithmetic on columns, as layouts and declarations write it.
+
+Text is parsed with `ast` and walked by the code below, which knows only numbers, names, operators and the
+functions of `FUNCTIONS`. It is never compiled or passed to `eval`. The same expression runs on numpy and torch.
+"""
+
+import ast
+import functools
+import math
+import operator
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from scouting_sr.schemas import limits
+from scouting_sr.schemas.errors import UsageError, suggest
+
+CONSTANTS = {"pi": math.pi, "missing": math.nan, "true": True, "false": False}
+REDUCTIONS = {"count": 1, "sum": 1, "first": 2}
+"""Functions from a collection's rows to one value per event, with their numbers of arguments."""
+
+
+def wrap(angle: Any, xp: Any = np) -> Any:
+    """The same angle in [-pi, pi]. One that is already there keeps every bit."""
+    return angle - math.tau * xp.round(angle / math.tau)
+
+
+def _bend(xp: Any, pt: Any, eta: Any, field: Any, radius: Any, z: Any) -> Any:
+    """The azimuth that a unit charge loses from the origin to a cylinder (GeV, T, cm), along its helix."""
+    curvature = 0.0029979 * field / (2 * pt)
+    to_barrel = xp.asin(xp.clip(curvature * radius, -1, 1))
+    return xp.minimum(to_barrel, curvature * z / xp.clip(xp.abs(xp.sinh(eta)), 1e-6, None))
+
+
+def _same(name: str) -> Callable[..., Any]:
+    return lambda xp, *arguments: getattr(xp, name)(*arguments)
+
+
+_PLAIN = "abs sqrt exp log log10 log1p sin cos tan sinh cosh tanh asin acos atan asinh sign floor"
+FUNCTIONS: dict[str, tuple[int, Callable[..., Any]]] = {
+    **{name: (1, _same(name)) for name in _PLAIN.split()},
+    "atan2": (2, _same("atan2")),
+    "min": (2, _same("minimum")),
+    "max": (2, _same("maximum")),
+    "hypot": (2, lambda xp, a, b: xp.sqrt(a * a + b * b)),
+    "where": (3, lambda xp, condition, a, b: xp.where(condition != 0, a, b)),
+    "wrap": (1, lambda xp, angle: wrap(angle, xp)),
+    "bend": (5, _bend),
+}
+
+_ARITHMETIC = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+}
+_BITWISE = {
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.LShift: operator.lshift,
+    ast.RShift: operator.rshift,
+}
+_COMPARISONS = {
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+}
+_OPERATORS: dict[type, Callable[..., Any]] = {**_ARITHMETIC, **_BITWISE, **_COMPARISONS}  # type: ignore[dict-item]
+_ROOT_SPELLINGS = {"&&": " and ", "||": " or ", "!": " not "}
+
+Lookup = Callable[[str], Any]
+Reduce = Callable[[str, "Expression", Any], Any]
+
+
+class Expression:
+    """A checked expression. `names` are the columns that it reads, `row_names` those outside any reduction."""
+
+    def __init__(self, text: str) -> None:
+        self.text = " ".join(text.split())
+        if len(self.text) > limits.EXPRESSION_LENGTH:
+            raise self._error(f"is longer than the limit of {limits.EXPRESSION_LENGTH} characters")
+        self._quoted: dict[str, str] = {}
+        source = re.sub(r"`([^`]+)`|&&|\|\||!(?!=)", self._respell, self.text).strip()
+        if "#" in source:
+            raise self._error("holds '#'")
+        try:
+            self._tree = ast.parse(source, mode="eval").body
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            raise self._error(
+                "cannot be parsed", "A branch name with unusual characters goes in `backticks`."
+            ) from None
+        self._seen: dict[str, None] = {}
+        self._reduced: dict[ast.AST, Expression] = {}
+        self._check(self._tree, 0)
+        self.row_names = tuple(name for name in self._seen if name not in CONSTANTS)
+        reduced = (name for inner in self._reduced.values() for name in inner.names)
+        self.names = tuple(dict.fromkeys([*self.row_names, *reduced]))
+        self.marks_missing = "missing" in self._seen
+
+    @property
+    def is_name(self) -> bool:
+        return self._name(self._tree) in self.names
+
+    def terms(self) -> list["Expression"]:
+        """The operands of a top-level `and`, or this expression alone."""
+        if isinstance(self._tree, ast.BoolOp) and isinstance(self._tree.op, ast.And):
+            return [self._part(value) for value in self._tree.values]
+        return [self]
+
+    def __call__(self, columns: Mapping[str, Any] | Lookup, xp: Any = np, reduce: Reduce | None = None) -> Any:
+        lookup = columns.__getitem__ if isinstance(columns, Mapping) else columns
+        try:
+            with np.errstate(all="ignore"):
+                return self._value(self._tree, lookup, xp, reduce)
+        except (TypeError, ArithmeticError) as error:
+            remedy = "Bit operators need integers, and a whole number must fit its branch's type."
+            raise self._error(f"cannot be computed ({str(error)[:80]})", remedy) from None
+
+    def _error(self, problem: str, remedy: str = "docs/layouts.md lists what an expression may hold.") -> UsageError:
+        shown = self.text if len(self.text) <= 120 else self.text[:120] + "..."
+        return UsageError(f"The expression '{shown}' {problem}.", remedy)
+
+    def _respell(self, match: re.Match[str]) -> str:
+        if match[1] is None:
+            return _ROOT_SPELLINGS[match[0]]
+        self._quoted[alias := f"_quoted{len(self._quoted)}_"] = match[1]
+        return f" {alias} "
+
+    def _part(self, node: ast.AST) -> "Expression":
+        return parse(re.sub(r"_quoted\d+_", lambda m: f"`{self._quoted.get(m[0], m[0])}`", ast.unparse(node)))
+
+    def _name(self, node: ast.AST) -> str | None:
+        suffix = ""
+        while isinstance(node, ast.Attribute):
+            node, suffix = node.value, f".{node.attr}{suffix}"
+        return self._quoted.get(node.id, node.id) + suffix if isinstance(node, ast.Name) else None
+
+    def _check(self, node: ast.AST, depth: int) -> None:
+        if depth > limits.EXPRESSION_DEPTH:
+            raise self._error(f"is nested deeper than the limit of {limits.EXPRESSION_DEPTH}")
+        if name := self._name(node):
+            self._seen[name] = None
+            return
+        match node:
+            case ast.Constant(value=int() | float()):
+                operands = []
+            case ast.BinOp(op=ast.BitXor()):
+                raise self._error("uses ^", "Write ** for a power.")
+            case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
+                operands = [left, right]
+            case ast.UnaryOp(ast.USub() | ast.UAdd() | ast.Not(), operand):
+                operands = [operand]
+            case ast.BoolOp(_, values):
+                operands = values
+            case ast.Compare(left, ops, others) if all(type(op) in _OPERATORS for op in ops):
+                operands = [left, *others]
+                self._check_precedence(node, operands)
+            case ast.Call(ast.Name(function), arguments, []):
+                operands = arguments
+                self._check_call(function, len(arguments))
+                if function in REDUCTIONS:
+                    self._reduced[node], operands = self._reduction(arguments[0]), arguments[1:]
+            case _:
+                raise self._error(f"holds something other than arithmetic ({type(node).__name__})")
+        for operand in operands:
+            self._check(operand, depth + 1)
+
+    def _reduction(self, node: ast.AST) -> "Expression":
+        inside = list(ast.walk(node))
+        if len(inside) > 2 * limits.EXPRESSION_DEPTH:
+            raise self._error("reduces too long an expression")
+        if any(isinstance(call, ast.Call) and self._name(call.func) in REDUCTIONS for call in inside):
+            raise self._error("has one reduction inside another")
+        return self._part(node)
+
+    def _check_precedence(self, node: ast.Compare, operands: list[ast.expr]) -> None:
+        """`a > 1 & b < 2` means `a > (1 & b) < 2` to Python, which nobody intends."""
+        for operand in operands:
+            bare = len(operands) > 2 or operand.col_offset == node.col_offset
+            bare = bare or operand.end_col_offset == node.end_col_offset
+            if bare and isinstance(operand, ast.BinOp) and isinstance(operand.op, ast.BitAnd | ast.BitOr):
+                raise self._error("mixes & or | with a comparison", "Write 'and' or 'or', or add parentheses.")
+
+    def _check_call(self, function: str, given: int) -> None:
+        known = {name: arity for name, (arity, _) in FUNCTIONS.items()} | REDUCTIONS
+        if function not in known:
+            remedy = f"{suggest(function, known)} The functions are: {', '.join(sorted(known))}.".strip()
+            raise self._error(f"calls the unknown function '{function}'", remedy)
+        if given != known[function]:
+            raise self._error(f"gives {function} {given} arguments, and it takes {known[function]}")
+
+    def _value(self, node: Any, lookup: Lookup, xp: Any, reduce: Reduce | None) -> Any:
+        def value(child: ast.AST) -> Any:
+            return self._value(child, lookup, xp, reduce)
+
+        def array(child: ast.AST) -> Any:
+            result = value(child)
+            return xp.asarray(result) if isinstance(result, int | float) else result
+
+        if name := self._name(node):
+            return CONSTANTS[name] if name in CONSTANTS else lookup(name)
+        match node:
+            case ast.Constant(number):
+                return number
+            case ast.BinOp(left, op, right):
+                return _binary(type(op), value(left), value(right))
+            case ast.UnaryOp(op, operand):
+                x = value(operand)
+                return x == 0 if isinstance(op, ast.Not) else x * (-1 if isinstance(op, ast.USub) else 1)
+            case ast.BoolOp(op, values):
+                join = operator.and_ if isinstance(op, ast.And) else operator.or_
+                return functools.reduce(join, (value(v) != 0 for v in values))
+            case ast.Compare(left, ops, others):
+                sides = [value(side) for side in (left, *others)]
+                results = (_OPERATORS[type(op)](a, b) for op, a, b in zip(ops, sides, sides[1:], strict=False))
+                return functools.reduce(operator.and_, results)
+        if node not in self._reduced:
+            return FUNCTIONS[node.func.id][1](xp, *map(array, node.args))
+        if reduce is None:
+            raise self._error(f"uses {node.func.id}(), which needs a collection")
+        return reduce(node.func.id, self._reduced[node], value(node.args[1]) if len(node.args) > 1 else 0)
+
+
+def _binary(op: type, a: Any, b: Any) -> Any:
+    if isinstance(a, int | float) and isinstance(b, int | float) and op in (ast.Pow, ast.LShift):
+        # Python's own integers would grow without bound, and a negative base would turn complex.
+        return float(np.float64(a) ** b) if op is ast.Pow else int(np.uint64(a) << np.uint64(b))  # type: ignore[arg-type]
+    if op in _ARITHMETIC:
+        # Conditions count as 0 and 1, and a power is never an integer one.
+        a, b = (x * 1 if str(getattr(x, "dtype", "")).endswith("bool") else x for x in (a, b))
+        a = a * 1.0 if op is ast.Pow else a
+    return _OPERATORS[op](a, b)
+
+
+@functools.lru_cache(maxsize=4096)
+def parse(text: str) -> Expression:
+    return Expression(text)

@@ -1,0 +1,1 @@
+"""Friend files: corrected objects, one entry for each entry of their source."""

@@ -1,0 +1,84 @@
+"""One collection of a friend, from one model or from several that share out the runs."""
+
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from scouting_sr.core.interfaces.tables import Array, Flag, Table, concatenate, offsets_of
+from scouting_sr.core.io.columns import Chunk
+from scouting_sr.core.io.sources import Source
+from scouting_sr.core.layouts.inventory import is_simulation
+from scouting_sr.core.model.model import Model
+from scouting_sr.schemas.errors import DataError, UsageError
+from scouting_sr.schemas.layout import Layout
+
+
+def check_compatible(name: str, models: Sequence[Model]) -> None:
+    """Models may share a collection only if exactly one of them is right for any event."""
+    rename = "Give one its own collection: --model NAME=DIR."
+    for a, b in itertools.combinations(models, 2):
+        both = f"The models in {a.folder} and {b.folder} would both write {name}"
+        kinds = [
+            (
+                m.declaration.name,
+                m.manifest.origin.online.collection(m.declaration.anchor),
+                m.predictor.outputs,
+                m.manifest.origin.truth.collection("offline"),
+            )
+            for m in (a, b)
+        ]
+        if kinds[0] != kinds[1]:
+            raise UsageError(f"{both}, and differ in their collections or outputs.", rename)
+        first, second = a.manifest.origin, b.manifest.origin
+        if first.simulation == second.simulation and not (
+            first.runs and second.runs and (first.runs[1] < second.runs[0] or second.runs[1] < first.runs[0])
+        ):
+            raise UsageError(
+                f"{both}, and their runs overlap or are not known: {first.runs} and {second.runs}.", rename
+            )
+
+
+class Collection:
+    """The models of one collection, bound to one source."""
+
+    def __init__(self, models: Sequence[Model], source: Source, layout: Layout | None, allow_other_kind: bool) -> None:
+        if len(models) > 1:
+            simulation = is_simulation(models[0].declaration, layout or models[0].manifest.origin.layout, source)
+            models = [model for model in models if model.manifest.origin.simulation == simulation] or models
+        self.models, self._source = models, source.name
+        self.readers = [model.reader(source, layout, allow_other_kind) for model in models]
+        if len(models) > 1 and "run" not in self.readers[0].binding.tables["event"].read:
+            raise DataError(f"{source.name} has no run numbers, by which to pick a model.", "Give one model.")
+        self.counts: Counter[str] = Counter()
+
+    def correct(self, chunk: Chunk) -> tuple[Table, Table]:
+        """The event table, and the corrected rows."""
+        events = self.readers[0].read(chunk)
+        if len(self.models) == 1:
+            table = self.models[0].correct_events(events)
+        else:
+            table = self._by_run(chunk, events["event"]["run"].astype(np.int64))
+        self.counts.update({"rows": table.size, "corrected": int(table["corrected"].sum())})
+        for flag in Flag:
+            self.counts[str(flag.name)] += int(np.count_nonzero(table["flags"] & flag.value))
+        return events["event"], table
+
+    def check(self) -> None:
+        for model, reader in zip(self.models, self.readers, strict=True):
+            model.refuse_misread(reader, self._source)
+
+    def _by_run(self, chunk: Chunk, run: Array) -> Table:
+        """A run that no model has goes to the nearest one, and is flagged."""
+        first, last = np.array([model.manifest.origin.runs for model in self.models]).T
+        distance = np.maximum(np.maximum(first[:, None] - run, run - last[:, None]), 0)
+        choice = distance.argmin(0)
+        tables = [self.models[n].correct_events(self.readers[n].read(chunk), choice == n) for n in np.unique(choice)]
+        owners = np.concatenate([table.owners for table in tables])
+        order = np.argsort(owners, kind="stable")
+        columns = {name: column[order] for name, column in concatenate([table.columns for table in tables]).items()}
+        columns["flags"] |= ((distance.min(0) > 0)[owners[order]] & columns["corrected"]) * np.uint8(
+            Flag.OUTSIDE_PERIOD
+        )
+        return Table(columns, offsets_of(np.bincount(owners, minlength=chunk.size)))

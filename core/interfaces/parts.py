@@ -1,0 +1,84 @@
+"""The protocols of the parts that a declaration is made of. An implementation derives from `Part`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+from scouting_sr.core.interfaces.tables import Array, Columns, Events, Table
+from scouting_sr.schemas.fields import FieldSpec, Schema
+
+
+class Reader(Protocol):
+    def tables(self) -> Mapping[str, Schema]:
+        """The online tables that this part reads, by their section names in a layout. A file may lack any of them."""
+
+
+@runtime_checkable
+class Builder(Reader, Protocol):
+    """Makes the objects out of other tables, for a type that files do not hold as a collection."""
+
+    def build(self, events: Events) -> Table:
+        """A table with the declared fields and with offsets into the events."""
+
+
+@runtime_checkable
+class Feature(Reader, Protocol):
+    """An input of an object that is computed from other tables."""
+
+    def spec(self) -> FieldSpec: ...
+
+    def compute(self, objects: Table, events: Events) -> Array | None:
+        """One value per object, or None if the file lacks what it takes."""
+
+
+class Cloud(NamedTuple):
+    tables: dict[str, Table]
+    """Each with offsets into the objects, or into an earlier table of the cloud."""
+    flags: Array
+    """One `Flag` value per object."""
+
+
+@runtime_checkable
+class CloudBuilder(Reader, Protocol):
+    """Collects the particles round each object."""
+
+    def schemas(self) -> Mapping[str, Schema]:
+        """The fields of the tables that `build` returns. A formula may read the object's fields as `object.NAME`."""
+
+    def describe(self, tables: Mapping[str, Any]) -> str | None:
+        """The cloud that a file with these tables gives, in words; None if it gives none."""
+
+    def build(self, objects: Table, events: Events, radius: float | None) -> Cloud:
+        """`objects["row"]` is each object's row in its event. `radius` is the layout's, if it sets one."""
+
+
+@runtime_checkable
+class Matcher(Protocol):
+    """Finds the offline partner of each online object."""
+
+    def fields(self) -> Sequence[str]:
+        """The fields that it reads on both sides."""
+
+    def match(self, online: Table, offline: Table, radius: float | None) -> Array:
+        """For each online row, a row of `offline` in the same event, or -1. `radius` is the layout's, if it sets one."""
+
+
+@runtime_checkable
+class ResidualTransform(Protocol):
+    """The space in which a target's error is measured. `xp` is numpy or torch, whichever the arrays are."""
+
+    def residual(self, value: Any, reference: Any, xp: Any) -> Any:
+        """f(value) - f(reference)."""
+
+    def shift(self, value: Any, step: Any, xp: Any) -> Any:
+        """The inverse: the quantity whose residual from `value` is `step`."""
+
+    def physical(self, value: Any, xp: Any) -> Any:
+        """The nearest value that the quantity can take."""
+
+
+@runtime_checkable
+class Finaliser(Protocol):
+    """Settles the outputs across each event, as when objects compete for the same particles."""
+
+    def finalise(self, outputs: Table, events: Events) -> Columns:
+        """The final output columns. `outputs` has one row per object, and offsets into the events."""

@@ -1,0 +1,161 @@
+"""Named tables of flat columns: the one shape in which data moves through the pipeline."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import IntFlag
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+Array = npt.NDArray[Any]
+Columns = dict[str, Any]
+"""Equally long arrays by name: numpy arrays in the pipeline, tensors inside a network."""
+
+OBJECTS = "objects"
+
+
+class Flag(IntFlag):
+    """Cautions about one object. They are written as the `flags` column."""
+
+    OUTSIDE_RANGE = 1
+    OUTSIDE_PERIOD = 2
+    BAD_PARTICLES = 4
+    BAD_INPUT = 8
+    EMPTY_CLOUD = 16
+    COPY = 32
+    INVALID = 64
+    NOT_SELECTED = 128
+
+
+def offsets_of(counts: Array) -> Array:
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=offsets[1:])
+    return offsets
+
+
+def gather(offsets: Array, parents: Array) -> tuple[Array, Array]:
+    """The rows that belong to `parents`, in that order, and their new offsets."""
+    starts = offsets[parents]
+    counts = offsets[parents + 1] - starts
+    packed = offsets_of(counts)
+    return np.repeat(starts - packed[:-1], counts) + np.arange(packed[-1]), packed
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows `offsets[i]` to `offsets[i + 1]` belong to row i of the parent, which is an event or another table."""
+
+    columns: Columns
+    offsets: Any = None
+    parent: str | None = None
+
+    def __getitem__(self, name: str) -> Any:
+        return self.columns[name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.columns
+
+    @property
+    def size(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    @property
+    def owners(self) -> Array:
+        """For each row, the row of its parent."""
+        return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
+
+    def where(self, keep: Array) -> "Table":
+        """The rows where `keep` is true, under the same parents."""
+        if keep.all():
+            return self
+        offsets = None if self.offsets is None else offsets_of(keep)[self.offsets]
+        return Table({name: column[keep] for name, column in self.columns.items()}, offsets, self.parent)
+
+    def with_columns(self, **columns: Any) -> "Table":
+        return replace(self, columns=self.columns | columns)
+
+
+Events = dict[str, Table]
+"""The tables of a chunk of events, each with offsets into the events and a `flags` column. Rows are never removed,
+so that indices between tables hold. "event" has one row per event."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Objects with the tables below them.
+
+    `inputs` holds online quantities only, and is all that a network sees. `labels` holds what is learned, per table.
+    `meta` holds the objects' identifiers and weights. Parents come before their children.
+    """
+
+    inputs: dict[str, Table]
+    labels: dict[str, Columns] = field(default_factory=dict)
+    meta: Columns = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return self.inputs[OBJECTS].size
+
+    @property
+    def objects(self) -> Table:
+        return self.inputs[OBJECTS]
+
+    def take(self, rows: Array | slice) -> "Batch":
+        """These objects, with everything that belongs to them."""
+        picks: dict[str | None, Any] = {OBJECTS: rows}
+        inputs = {}
+        for name, table in self.inputs.items():
+            offsets = None
+            if name != OBJECTS:
+                parents = picks[table.parent]
+                if isinstance(parents, slice):
+                    bounds = table.offsets[parents.start : parents.stop + 1]
+                    picks[name], offsets = slice(int(bounds[0]), int(bounds[-1])), bounds - bounds[0]
+                else:
+                    picks[name], offsets = gather(table.offsets, parents)
+            inputs[name] = Table(_pick(table.columns, picks[name]), offsets, table.parent)
+        labels = {name: _pick(columns, picks[name]) for name, columns in self.labels.items()}
+        return Batch(inputs, labels, _pick(self.meta, rows))
+
+    def pieces(self, size: int) -> Iterator["Batch"]:
+        """Consecutive views of at most `size` objects. An empty batch is its own one piece."""
+        for start in range(0, max(len(self), 1), size):
+            yield self.take(slice(start, min(start + size, len(self))))
+
+    def mapped(self, convert: Callable[[Any], Any], convert_offsets: Callable[[Any], Any]) -> "Batch":
+        """The same batch with its arrays converted, as to tensors."""
+
+        def each(columns: Columns) -> Columns:
+            return {name: convert(column) for name, column in columns.items()}
+
+        inputs = {
+            name: Table(each(table.columns), None if name == OBJECTS else convert_offsets(table.offsets), table.parent)
+            for name, table in self.inputs.items()
+        }
+        return Batch(inputs, {name: each(columns) for name, columns in self.labels.items()}, each(self.meta))
+
+    @staticmethod
+    def concatenate(batches: Sequence["Batch"]) -> "Batch":
+        if len(batches) == 1:
+            return batches[0]
+        inputs = {name: concatenate_tables([batch.inputs[name] for batch in batches]) for name in batches[0].inputs}
+        labels = {name: concatenate([batch.labels[name] for batch in batches]) for name in batches[0].labels}
+        return Batch(inputs, labels, concatenate([batch.meta for batch in batches]))
+
+
+def concatenate(parts: Sequence[Mapping[str, Array]]) -> Columns:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def concatenate_tables(tables: Sequence[Table]) -> Table:
+    """The rows of tables whose parents follow one another."""
+    offsets = None
+    if tables[0].offsets is not None:
+        offsets = offsets_of(np.concatenate([np.diff(table.offsets) for table in tables]))
+    return Table(concatenate([table.columns for table in tables]), offsets, tables[0].parent)
+
+
+def _pick(columns: Columns, rows: Any) -> Columns:
+    if isinstance(rows, slice):
+        return {name: column[rows] for name, column in columns.items()}
+    return {name: column.take(rows, axis=0) for name, column in columns.items()}

@@ -1,0 +1,134 @@
+"""The task seam. The dataset store, the training loop, `apply` and the report know a task only through this."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+
+from scouting_sr.core.interfaces.tables import Array, Batch, Columns, Events, Table
+from scouting_sr.schemas.config import Config
+from scouting_sr.schemas.fields import Schema
+
+if TYPE_CHECKING:
+    import torch
+    import xarray
+    from matplotlib.figure import Figure
+
+Blocks = Callable[[], Iterator[Batch]]
+"""One split of a dataset. Each call starts a new pass, in blocks that fit in memory."""
+
+Predict = Callable[[Batch], Columns]
+
+OUTPUTS = "outputs"
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a task is told about the object type and the run."""
+
+    schemas: Mapping[str, Schema]
+    regions: Mapping[str, str]
+    axes: Sequence[str]
+    config: Config
+
+
+@dataclass(frozen=True)
+class Phase:
+    """A stretch of training: which parameters learn, on which rows, against which objective."""
+
+    name: str
+    parameters: Sequence["torch.nn.Parameter"]
+    objective: Callable[[Batch], tuple["torch.Tensor", "torch.Tensor"]]
+    """From an encoded batch to the sum of its losses and the sum of its weights."""
+    rows: Callable[[Batch], Array] | None = None
+
+
+class Predictor(Protocol):
+    """A torch module from raw online tables to physical outputs."""
+
+    @property
+    def module(self) -> "torch.nn.Module": ...
+
+    @property
+    def inputs(self) -> Mapping[str, Sequence[str]]:
+        """The columns that it reads, per table."""
+
+    @property
+    def outputs(self) -> Sequence[str]:
+        """The columns that it returns, besides `flags`."""
+
+    def __call__(self, tables: dict[str, Table]) -> Columns:
+        """Predict from tensors. This is what `apply` runs and what is exported."""
+
+    def encode(self, batch: Batch) -> Batch:
+        """Everything about a batch of tensors that does not depend on the weights. It is kept between epochs."""
+
+    def phases(self) -> Sequence[Phase]: ...
+
+    def calibrate(self, validation: Blocks, predict: Predict) -> None:
+        """Make the choices that come after training, on the validation split."""
+
+    def disagreement(self, ours: Columns, theirs: Columns) -> Array:
+        """For each object, how far apart two sets of outputs are, in units of the outputs' natural spread."""
+
+    def state(self) -> dict[str, Any]:
+        """Everything fitted apart from the weights, as JSON values."""
+
+    def notes(self) -> list[str]:
+        """What a user should know about this model, as sentences."""
+
+
+@dataclass(frozen=True)
+class Section:
+    """A part of the report."""
+
+    title: str
+    text: str = ""
+    table: Sequence[Sequence[str]] = ()
+    """The first row is the heading."""
+    figures: Mapping[str, Callable[[], "Figure"]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Assessment:
+    metrics: dict[str, Any]
+    """Goes into metrics.json. It has at least "loss", by split."""
+    predictions: "xarray.Dataset"
+    """Along the dimension "object", for the test split in the order given."""
+    verdict: str
+    summary: Section
+    sections: Sequence[Section]
+    binned: "xarray.Dataset | None" = None
+    """The numbers behind the figures."""
+
+
+@runtime_checkable
+class Task(Protocol):
+    """What is learned. Only `fit` and `restore` may import torch."""
+
+    def check(self, fields: Schema) -> None:
+        """Raise ValueError if the task does not fit these fields of the object."""
+
+    def truth(self, fields: Schema) -> Mapping[str, Schema]:
+        """The offline or true tables that labels come from. They never reach a network's inputs."""
+
+    def truth_read(self, fields: Schema) -> Collection[str]:
+        """The fields of those tables that it uses. A layout may give more, which are then not read."""
+
+    def supported(self, online: Collection[str], truth: Mapping[str, Collection[str]]) -> Mapping[str, bool]:
+        """Each thing to learn, and whether files with these fields support it."""
+
+    def pair(self, objects: Table, events: Events, radius: float | None) -> Array:
+        """For each object, a number that `label` understands, or -1 if it has no label."""
+
+    def label(self, batch: Batch, partners: Array, events: Events) -> dict[str, Columns]:
+        """The labels of the paired objects and of their tables. NaN masks a label."""
+
+    def fit(self, setup: Setup, train: Blocks) -> Predictor:
+        """An untrained predictor, with its transforms fitted."""
+
+    def restore(self, setup: Setup, state: Mapping[str, Any]) -> Predictor:
+        """The predictor whose `state()` this is, before its weights are loaded."""
+
+    def assess(self, setup: Setup, state: Mapping[str, Any], scored: Mapping[str, Iterable[Batch]]) -> Assessment:
+        """Judge the predictions. `scored` has "test" and maybe other splits; its batches also hold the table
+        "outputs", with one row per object."""

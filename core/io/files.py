@@ -1,0 +1,110 @@
+"""Opening a ROOT or Parquet file, here or at a URL, with a clear message for each way in which that fails."""
+
+import hashlib
+import io
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import uproot
+
+from scouting_sr.core.io.paths import is_url
+from scouting_sr.core.io.sources import NTupleSource, ParquetSource, Source, TreeSource, damaged
+from scouting_sr.schemas.errors import DataError, SRError, suggest
+
+_TREES = {"TTree": TreeSource, "TNtuple": TreeSource, "TNtupleD": TreeSource, "ROOT::RNTuple": NTupleSource}
+_SAMPLE = 1 << 16
+
+
+class NoTreeError(DataError):
+    """A ROOT file lacks the tree that was asked for."""
+
+
+class DataFile:
+    """An open file. `signature` changes when the file does, and not when it is moved or renamed."""
+
+    def __init__(self, name: str, stack: ExitStack) -> None:
+        self.name = name
+        stream = stack.enter_context(_open_remote(name) if is_url(name) else Path(name).open("rb"))  # noqa: SIM115
+        head = stream.read(_SAMPLE)
+        self.size = stream.seek(0, io.SEEK_END)
+        stream.seek(max(self.size - _SAMPLE, 0))
+        tail = stream.read(_SAMPLE)
+        # A ROOT file's head has an identifier that is new each time it is written; Parquet's tail has its statistics.
+        self.signature = hashlib.sha256(b"%d" % self.size + head + tail).hexdigest()[:32]
+        self.root: Any = None
+        self.parquet: Any = None
+        if head.startswith(b"root"):
+            # Local files go to uproot as open streams, since it would parse colons and brackets in their names.
+            ranged = is_url(name) and not isinstance(stream, io.BytesIO)
+            self._check_length(head)
+            self.root = stack.enter_context(uproot.open({name: None} if ranged else stream, array_cache=None))
+        elif head.startswith(b"PAR1"):
+            import pyarrow.parquet
+
+            self.parquet = pyarrow.parquet.ParquetFile(stream, pre_buffer=False)
+        elif not head:
+            raise DataError(f"{name} is empty (0 bytes).", "Copy or produce the file again.")
+        else:
+            remedy = "Check that it is the file meant. A list of files is given as @list.txt."
+            raise DataError(f"{name} is neither a ROOT nor a Parquet file.", remedy)
+
+    def _check_length(self, head: bytes) -> None:
+        large = int.from_bytes(head[4:8]) >= 1_000_000
+        end = int.from_bytes(head[12 : 20 if large else 16])
+        if self.size < max(end, 100):
+            raise DataError(f"{self.name} is truncated: it has {self.size:,} of {end:,} bytes.", "Copy the file again.")
+
+    def trees(self) -> dict[str, str]:
+        classes = self.root.classnames(cycle=False) if self.root is not None else {}
+        return {path: kind for path, kind in classes.items() if kind in _TREES}
+
+    def source(self, tree: str | None) -> Source:
+        """The events under this path. With None: "Events", or else the file's only tree."""
+        try:
+            if self.parquet is not None:
+                return ParquetSource(self.name, self.parquet)
+            trees = self.trees()
+            path = tree.strip("/") if tree else next(iter(trees)) if len(trees) == 1 else "Events"
+            if path not in trees:
+                raise NoTreeError(
+                    f"{self.name} has no tree '{path}'.{suggest(path, trees)} It has: {', '.join(trees) or 'no tree at all'}.",
+                    'Name the tree at the top of a layout file: tree = "folder/name".',
+                )
+            source: Source = _TREES[trees[path]](self.name, self.root[path])
+            source.path = path
+        except SRError:
+            raise
+        except Exception as error:
+            raise damaged(self.name, error) from None
+        return source
+
+
+@contextmanager
+def open_file(name: str) -> Iterator[DataFile]:
+    with ExitStack() as stack:
+        try:
+            file = DataFile(name, stack)
+        except SRError:
+            raise
+        except ImportError as error:
+            remedy = "For root:// addresses, install the xrootd extra: pip install 'scouting-sr[xrootd]'."
+            raise DataError(f"{name} needs a library that is not installed: {error}.", remedy) from None
+        except FileNotFoundError:
+            raise DataError(f"{name} does not exist or cannot be reached.", "Check the path or the address.") from None
+        except PermissionError:
+            raise DataError(f"{name} may not be read.", "Check its permissions.") from None
+        except Exception as error:
+            raise damaged(name, error) from None
+        yield file
+
+
+def _open_remote(url: str) -> Any:
+    import fsspec
+
+    system, path = fsspec.core.url_to_fs(url)
+    system.info(path)
+    start = system.cat_file(path, 0, 4)
+    # A server that ignores byte ranges has just sent the whole file.
+    return io.BytesIO(start) if len(start) != 4 else system.open(path, "rb", cache_type="none")

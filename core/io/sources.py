@@ -1,0 +1,152 @@
+"""TTrees, RNTuples, Parquet files and arrays in memory, behind one interface."""
+
+import abc
+import re
+from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import awkward as ak
+import numpy as np
+
+from scouting_sr.core.io.columns import Chunk, field_paths, to_column
+from scouting_sr.schemas.errors import DataError, SRError
+
+CHUNK_BYTES = 24 << 20
+"""A chunk has fewer events than asked for if they would take more than this."""
+
+
+class Source(abc.ABC):
+    """A table of events. `branches` has a key for every name that an expression may read."""
+
+    name: str
+    entries: int
+    branches: Mapping[str, Any]
+    path: str | None = None
+    """Where the tree is in its ROOT file."""
+
+    @abc.abstractmethod
+    def typename(self, branch: str) -> str: ...
+
+    @abc.abstractmethod
+    def _blocks(self, names: list[str], size: int) -> Iterator[Mapping[str, Any]]:
+        """Awkward arrays of consecutive entries, about `size` at a time."""
+
+    def is_list(self, branch: str) -> bool:
+        return is_list_type(self.typename(branch))
+
+    def chunks(self, names: Collection[str], size: int) -> Iterator[Chunk]:
+        """These branches, at most `size` entries at a time. A thread reads ahead while the caller works."""
+        chunks = self._chunks(sorted(names), size)
+        with ThreadPoolExecutor(1) as reader:
+            ahead = reader.submit(next, chunks, None)
+            while (chunk := ahead.result()) is not None:
+                ahead = reader.submit(next, chunks, None)
+                yield chunk
+
+    def head(self, names: Collection[str]) -> Chunk | None:
+        """The first entry, if there is one."""
+        return next(self._chunks(sorted(names), 1), None)
+
+    def _chunks(self, names: list[str], size: int) -> Iterator[Chunk]:
+        first = 0
+        try:
+            for block in self._blocks(names, size) if self.entries else ():
+                chunk = self._chunk(names, block, first)
+                yield from chunk.pieces(size)
+                first += chunk.size
+            if first != self.entries:
+                raise ValueError(f"{self.entries:,} entries were expected")
+        except (SRError, MemoryError):
+            raise
+        except Exception as error:  # Damage shows as whatever the decompressor or the parser raises.
+            raise damaged(self.name, error, f" after entry {first:,}") from None
+
+    def _chunk(self, names: list[str], block: Mapping[str, Any], first: int) -> Chunk:
+        columns = {name: to_column(self.name, name, block[name]) for name in names}
+        return Chunk(self.name, first, len(block[names[0]]), columns)
+
+
+def is_list_type(typename: str) -> bool:
+    return re.search(r"[\[*]|vector|RVec", typename) is not None
+
+
+def damaged(name: str, error: BaseException, where: str = "") -> DataError:
+    reason = " ".join(str(error).split())[:160] or type(error).__name__
+    return DataError(f"{name} is damaged or cannot be read{where} ({reason}).", "Copy or produce the file again.")
+
+
+class TreeSource(Source):
+    def __init__(self, name: str, tree: Any) -> None:
+        self.name, self.entries, self._tree = name, tree.num_entries, tree
+        self.branches = {branch.name: branch for branch in tree.itervalues() if not branch.branches}
+
+    def typename(self, branch: str) -> str:
+        return str(self.branches[branch].typename)
+
+    def _blocks(self, names: list[str], size: int) -> Iterator[Mapping[str, Any]]:
+        wanted = {id(self.branches[name]) for name in names}
+        stored = sum(self.branches[name].uncompressed_bytes for name in names)
+        step = max(1, min(max(size, 1000), CHUNK_BYTES * self.entries // max(stored, 1)))
+        for block in self._tree.iterate(filter_branch=lambda branch: id(branch) in wanted, step_size=step, how=dict):
+            yield {path.rpartition("/")[2]: array for path, array in block.items()} | block
+
+
+class NestedSource(Source):
+    """A source whose fields may be records."""
+
+    def __init__(self, name: str, entries: int, form: Any) -> None:
+        self.name, self.entries, self._form = name, entries, form
+        self.branches = field_paths({outer: form[outer].fields for outer in form.fields})
+
+    def typename(self, branch: str) -> str:
+        return str(self._form[self.branches[branch]].type.content)
+
+    def _select(self, array: Any, names: list[str]) -> dict[str, Any]:
+        return {name: array[self.branches[name]] for name in names}
+
+
+class NTupleSource(NestedSource):
+    def __init__(self, name: str, ntuple: Any) -> None:
+        super().__init__(name, ntuple.num_entries, ak.Array(ntuple.to_akform()[0].length_zero_array()))
+        self._ntuple = ntuple
+
+    def _blocks(self, names: list[str], size: int) -> Iterator[Mapping[str, Any]]:
+        # uproot decompresses whole clusters, so blocks end where clusters do.
+        keys = {".".join(self.branches[name]) for name in names}
+        start = 0
+        for stop in np.cumsum([cluster.num_entries for cluster in self._ntuple.cluster_summaries]).tolist():
+            if stop - start >= size or stop == self.entries > start:
+                options = {"entry_start": start, "entry_stop": stop, "array_cache": None}
+                yield self._select(self._ntuple.arrays(filter_field=lambda field: field.path in keys, **options), names)
+                start = stop
+
+
+class ParquetSource(NestedSource):
+    def __init__(self, name: str, file: Any) -> None:
+        super().__init__(name, file.metadata.num_rows, ak.from_arrow(file.schema_arrow.empty_table()))
+        self._file = file
+
+    def _blocks(self, names: list[str], size: int) -> Iterator[Mapping[str, Any]]:
+        columns = sorted({self.branches[name][0] for name in names})
+        for batch in self._file.iter_batches(max(size, 1000), columns=columns, use_threads=False):
+            yield self._select(ak.from_arrow(batch), names)
+
+
+class ArraySource(NestedSource):
+    """Events in memory: flat like a file's, or grouped into records like coffea's."""
+
+    def __init__(self, events: Any) -> None:
+        if not isinstance(events, ak.Array) or not events.fields:
+            raise DataError("The events are not an awkward array of records.", "Pass one record per event.")
+        self.name, self.entries, self._form = "the array", len(events), events
+        form = events.layout.form
+        while not form.is_record:
+            form = form.content
+        self.branches = field_paths({outer: form.content(outer).fields for outer in events.fields})
+
+    def _blocks(self, names: list[str], size: int) -> Iterator[Mapping[str, Any]]:
+        yield {name: ak.materialize(array) for name, array in self._select(self._form, names).items()}
+
+    def chunks(self, names: Collection[str], size: int) -> Iterator[Chunk]:
+        return self._chunks(sorted(names), size)

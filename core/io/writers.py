@@ -1,0 +1,100 @@
+"""Writing events as a NanoAOD-style TTree, or as Parquet with the same column names."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import awkward as ak
+import numpy as np
+import uproot
+
+from scouting_sr.core.interfaces.tables import Array, Table
+from scouting_sr.core.io.files import DataFile
+
+TREE = "Events"
+PROVENANCE = "sr_provenance"
+
+
+def to_awkward(table: Table) -> Any:
+    """A list of records for each parent."""
+    contents = [ak.contents.NumpyArray(column) for column in table.columns.values()]
+    records = ak.contents.RecordArray(contents, list(table.columns))
+    return ak.Array(ak.contents.ListOffsetArray(ak.index.Index64(table.offsets), records))
+
+
+class TreeWriter:
+    """The first call of `write` fixes the branches, so it must be made even for no events."""
+
+    suffix = ".root"
+
+    def __init__(self, path: Path) -> None:
+        self._stream = path.open("w+b")
+        self._file = uproot.recreate(self._stream, compression=uproot.ZSTD(1))
+        self._tree: Any = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._stream:
+            self._file.close()
+
+    def write(self, scalars: Mapping[str, Array], collections: Mapping[str, Table]) -> None:
+        arrays = {**scalars, **{name: to_awkward(table) for name, table in collections.items()}}
+        if self._tree is None:
+            types = {name: a.dtype if isinstance(a, np.ndarray) else a.type.content for name, a in arrays.items()}
+            self._tree = self._file.mktree(TREE, types)  # Assigning to the file would make an RNTuple.
+        if len(next(iter(arrays.values()))):
+            self._tree.extend(arrays)
+
+    def describe(self, provenance: Mapping[str, Any]) -> None:
+        self._file[PROVENANCE] = json.dumps(provenance)
+
+
+class ParquetWriter:
+    suffix = ".parquet"
+
+    def __init__(self, path: Path) -> None:
+        self._stream = path.open("wb")
+        self._writer: Any = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._stream:
+            if self._writer is not None:
+                self._writer.close()
+
+    def write(self, scalars: Mapping[str, Array], collections: Mapping[str, Table]) -> None:
+        import pyarrow as pa
+        import pyarrow.parquet
+
+        columns = {name: pa.array(values) for name, values in scalars.items()}
+        for name, table in collections.items():
+            columns[f"n{name}"] = pa.array(np.diff(table.offsets).astype(np.int32))
+            offsets = pa.array(table.offsets.astype(np.int32))
+            columns |= {
+                f"{name}_{field}": pa.ListArray.from_arrays(offsets, pa.array(v)) for field, v in table.columns.items()
+            }
+        rows = pa.table(columns)
+        if self._writer is None:
+            options = {"compression": "zstd", "use_dictionary": False, "store_schema": False}
+            self._writer = pyarrow.parquet.ParquetWriter(self._stream, rows.schema, **options)
+        self._writer.write_table(rows)
+
+    def describe(self, provenance: Mapping[str, Any]) -> None:
+        self._writer.add_key_value_metadata({PROVENANCE: json.dumps(provenance)})
+
+
+WRITERS: dict[str, type[TreeWriter] | type[ParquetWriter]] = {"root": TreeWriter, "parquet": ParquetWriter}
+
+
+def read_provenance(file: DataFile) -> dict[str, Any] | None:
+    """What `describe` wrote, if this file is one of ours."""
+    if file.parquet is not None:
+        text = (file.parquet.metadata.metadata or {}).get(PROVENANCE.encode())
+    else:
+        text = str(file.root[PROVENANCE]) if PROVENANCE in file.root else None
+    return dict(json.loads(text)) if text else None

@@ -1,0 +1,58 @@
+"""Each operation, by the fastest route for its tensors: numba on the CPU, the plain definition elsewhere."""
+
+from typing import Any
+
+import numba
+import torch
+from torch import Tensor
+
+from scouting_sr.core.interfaces.tables import Array
+from scouting_sr.core.kernels import cpu, plain
+from scouting_sr.core.kernels.packing import Packing
+
+
+def neighbours(points: Tensor, packing: Packing, k: int, *, angular: bool = False) -> Tensor:
+    """See `plain.neighbours`. The order within a row is not defined, but -1 comes last."""
+    if not _compiled(points):
+        return plain.neighbours(points.detach(), packing, k, angular=angular)
+    return torch.from_numpy(cpu.neighbours(_view(points), _view(packing.host), k, angular))
+
+
+def edge_mean(centre: Tensor, neighbour: Tensor, rows: Tensor, packing: Packing) -> Tensor:
+    """See `plain.edge_mean`."""
+    if not _compiled(centre):
+        return plain.edge_mean(centre, neighbour, rows)
+    mean: Tensor = _EdgeMean.apply(centre, neighbour, rows, packing.host)
+    return mean
+
+
+class _EdgeMean(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, centre: Tensor, neighbour: Tensor, rows: Tensor, offsets: Tensor) -> Tensor:
+        ctx.save_for_backward(centre, neighbour, rows, offsets)
+        out = centre.new_empty(centre.shape)
+        cpu.edge_mean(*map(_view, (centre, neighbour, rows, out)))
+        return out
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        d_centre, d_neighbour = grad.new_empty(grad.shape), grad.new_empty(grad.shape)
+        cpu.edge_mean_backward(*map(_view, (*ctx.saved_tensors, grad, d_centre, d_neighbour)))
+        return d_centre, d_neighbour, None, None
+
+
+def _compiled(tensor: Tensor) -> bool:
+    if not tensor.is_cpu or torch.compiler.is_exporting():
+        return False
+    # torch's setting governs both libraries. Starting numba's pool resets a shared OpenMP runtime, so it is put back.
+    threads = torch.get_num_threads()
+    if numba.get_num_threads() != (wanted := min(threads, numba.config.NUMBA_NUM_THREADS)):
+        numba.set_num_threads(wanted)
+    if torch.get_num_threads() != threads:
+        torch.set_num_threads(threads)
+    return True
+
+
+def _view(tensor: Tensor) -> Array:
+    return tensor.detach().contiguous().numpy()

@@ -1,0 +1,35 @@
+"""Clouds packed end to end, with no padding."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+
+class Packing:
+    """Cloud c holds the rows `offsets[c]` to `offsets[c + 1]` of tensors on `device`.
+
+    `host` stays on the CPU, so that sizes are known without waiting for the device.
+    """
+
+    def __init__(self, offsets: Tensor, rows: int, device: torch.device) -> None:
+        self.host, self.rows = offsets, rows
+        self.offsets = offsets.to(device, non_blocking=True)
+        self.clouds = offsets.shape[0] - 1
+
+    @cached_property
+    def counts(self) -> Tensor:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    @cached_property
+    def owners(self) -> Tensor:
+        """The cloud of each row."""
+        starts = self.offsets.new_zeros(self.rows + 1)
+        return starts.scatter_add(0, self.offsets[1:], torch.ones_like(self.counts)).cumsum(0)[:-1]
+
+    def widest(self, least: int) -> int:
+        """The size of the largest cloud, or `least` if that is more."""
+        sizes = torch.cat([self.host[1:] - self.host[:-1], self.host.new_full((1,), least)])
+        width: int = sizes.max().item()  # type: ignore[assignment]
+        torch._check(width >= least)
+        return width

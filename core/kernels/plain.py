@@ -1,0 +1,55 @@
+"""The definition of each operation in plain torch: for any device, for export, and as the tests' oracle."""
+
+import torch
+from torch import Tensor
+
+from scouting_sr.core.expressions import wrap
+from scouting_sr.core.kernels.packing import Packing
+
+
+def neighbours(points: Tensor, packing: Packing, k: int, *, angular: bool) -> Tensor:
+    """The rows of each point's k nearest others in its cloud, as (points, k), with -1 where the cloud runs out.
+
+    With `angular`, the two coordinates are eta and phi. Of equally distant points, the earlier row is nearer.
+    """
+    slots = torch.arange(packing.widest(k + 1), device=points.device)
+    owners, starts = packing.owners, packing.offsets[:-1]
+    own_slot = torch.arange(points.shape[0], device=points.device) - starts[owners]
+    filled = slots < packing.counts[:, None]
+    extended = torch.cat([points, points.new_zeros(1, points.shape[1])])
+    padded = extended[torch.where(filled, starts[:, None] + slots, points.shape[0])]
+    if angular:
+        step = points[:, None, :] - padded[owners]
+        d_eta, d_phi = step[..., 0], wrap(step[..., 1], torch)
+        distance = d_eta * d_eta + d_phi * d_phi
+    else:
+        # Measured from each cloud's first point, which keeps the expanded square from cancelling.
+        padded = padded - padded[:, :1]
+        squares = (padded * padded).sum(2)
+        distance = (squares[:, None, :] - 2 * padded @ padded.transpose(1, 2))[owners, own_slot]
+    allowed = filled[owners] & (slots != own_slot[:, None])
+    nearest = _smallest(torch.where(allowed, distance, torch.inf), k)
+    ranks = torch.arange(k, device=points.device)
+    return torch.where(ranks < packing.counts[owners, None] - 1, starts[owners, None] + nearest, -1)
+
+
+def _smallest(distance: Tensor, k: int) -> Tensor:
+    if torch.compiler.is_exporting():  # ONNX's TopK puts the lower index first; torch's promises no order.
+        return distance.topk(k, dim=1, largest=False).indices
+    return distance.sort(dim=1, stable=True).indices[:, :k]
+
+
+def edge_mean(centre: Tensor, neighbour: Tensor, rows: Tensor) -> Tensor:
+    """For each point i, the mean over its neighbours j of relu(centre[i] + neighbour[j]); zero if it has none."""
+    present = rows >= 0
+    # A row that no sum survives stands in for the neighbours that are not there.
+    extended = torch.cat([neighbour, neighbour.new_full((1, neighbour.shape[1]), -1e30)])
+    edges = torch.nn.functional.embedding(torch.where(present, rows, neighbour.shape[0]), extended)
+    return torch.relu(centre[:, None, :] + edges).sum(1) / present.sum(1, keepdim=True).clamp(min=1)
+
+
+def cloud_mean(values: Tensor, packing: Packing) -> Tensor:
+    """The mean of each cloud's rows; zero for an empty cloud."""
+    owners = packing.owners[:, None].expand_as(values)
+    sums = values.new_zeros(packing.clouds, values.shape[1]).scatter_add(0, owners, values)
+    return sums / packing.counts[:, None].clamp(min=1)

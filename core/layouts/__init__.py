@@ -1,0 +1,1 @@
+"""From branches to validated fields. Nothing after this stage sees a branch name."""

@@ -1,0 +1,81 @@
+"""The built-in layouts, put together from the core's and the plugins' files, and users' own."""
+
+from collections.abc import Iterable
+from importlib.resources import files
+from pathlib import Path
+
+from scouting_sr.core.declaration import ObjectType
+from scouting_sr.core.expressions import parse
+from scouting_sr.schemas.errors import UsageError, suggest, unknown
+from scouting_sr.schemas.layout import Layout, parse_layout
+from scouting_sr.schemas.text import read_toml
+
+
+class Catalogue:
+    def __init__(self, declarations: Iterable[ObjectType]) -> None:
+        self._declarations = list(declarations)
+        self.built_in: dict[str, Layout] = {}
+        folders = [Path(str(files("scouting_sr.schemas") / "layouts")), *(d.layouts for d in self._declarations)]
+        for folder in dict.fromkeys(filter(None, folders)):
+            for path in sorted(folder.glob("*.toml")):
+                name = path.stem.lower()
+                part = parse_layout(str(path), read_toml(path), built_in=True).replace(name=name)
+                known = self.built_in.get(name)
+                # Two types may share a folder or a section; whoever comes first keeps it.
+                own = {key: value for key, value in part.sections.items() if not known or key not in known.sections}
+                self.built_in[name] = known.merged(part.replace(sections=own)) if known else part
+
+    def candidates(self, declaration: ObjectType, wanted: str | Path | None) -> list[Layout]:
+        """The layout asked for, or else the built-in ones that know this type, best first."""
+        if wanted is not None:
+            return [self.get(wanted)]
+        fitting = [layout for layout in self.built_in.values() if layout.find(declaration.name, declaration.anchor)]
+        return [self._guarded(layout) for layout in sorted(fitting, key=lambda layout: -layout.header.priority)]
+
+    def get(self, wanted: str | Path) -> Layout:
+        name = str(wanted)
+        if name.lower() in self.built_in:
+            return self._guarded(self.built_in[name.lower()])
+        if not Path(name).exists():
+            raise UsageError(
+                f"'{name}' is neither a built-in layout nor a file.{suggest(name, self.built_in)}",
+                f"Give {', '.join(self.built_in)} or the path of a TOML file.",
+            )
+        layout = parse_layout(name, read_toml(Path(name)), built_in=False)
+        self._check(layout)
+        if parent := layout.header.extends:
+            if parent.lower() not in self.built_in:
+                error = unknown("built-in layout", parent, self.built_in)
+                raise UsageError(f"Layout {name}: extends: {error.cause}", error.remedy)
+            layout = self.built_in[parent.lower()].merged(layout)
+        return self._guarded(layout)
+
+    def _guarded(self, layout: Layout) -> Layout:
+        """What any built-in layout knows to be offline is offline under every layout."""
+        patterns = [pattern for known in [*self.built_in.values(), layout] for pattern in known.header.offline_branches]
+        return layout.replace(header=layout.header.replace(offline_branches=tuple(dict.fromkeys(patterns))))
+
+    def _check(self, layout: Layout) -> None:
+        """Refuse misspelt sections and malformed expressions, before any file is opened."""
+        tables = {d.name: [*d.online_tables(), *d.truth_tables(), "extra", "offline_event"] for d in self._declarations}
+        shared = {table for names in tables.values() for table in names} - {"online", "offline", "extra"}
+        for key, sections in layout.sections.items():
+            owner, _, table = key.rpartition(".")
+            known = [f"{owner}.{name}" for name in tables.get(owner, [table])] if owner else sorted(shared)
+            if owner not in tables and owner and (hint := suggest(owner, tables)):
+                raise UsageError(
+                    f"Layout {layout.name}: [{key}] names no known object type.{hint}", "Correct the name."
+                )
+            if key not in [name.lower() for name in known]:
+                choices = [f"{key}.online"] if key in tables else known
+                remedy = f"The sections are: {', '.join(f'[{name}]' for name in choices)}."
+                raise UsageError(f"Layout {layout.name}: [{key}] is no section.{suggest(key, choices)}", remedy)
+            for section in sections:
+                for field, entry in section.entries.items():
+                    try:
+                        for text in entry.alternatives:
+                            parse(text)
+                    except UsageError as error:
+                        raise UsageError(
+                            f"Layout {layout.name}, [{key}] {field}: {error.cause}", error.remedy
+                        ) from None

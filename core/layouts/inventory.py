@@ -1,0 +1,93 @@
+"""What a file holds, and which layout fits it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from scouting_sr.core.declaration import ObjectType
+from scouting_sr.core.io.files import DataFile, NoTreeError
+from scouting_sr.core.io.sources import Source, is_list_type
+from scouting_sr.core.layouts.binder import Binder, MissingBranchError, branches_of
+from scouting_sr.core.layouts.reader import EventReader
+from scouting_sr.core.layouts.starter import starter_layout
+from scouting_sr.schemas.errors import DataError
+from scouting_sr.schemas.layout import Layout
+
+_GENERATOR_BRANCHES = {"genWeight", "Generator_weight", "GenPart_pt", "Pileup_nTrueInt"}
+
+
+@dataclass(frozen=True)
+class Inventory:
+    name: str
+    signature: str
+    entries: int
+    branches: Mapping[str, str]
+    """The type of each."""
+    tree: str | None
+    simulation: bool = False
+
+    @classmethod
+    def of(cls, file: DataFile, source: Source) -> "Inventory":
+        branches = {name: source.typename(name) for name in source.branches}
+        return cls(file.name, file.signature, source.entries, branches, source.path)
+
+    def is_list(self, branch: str) -> bool:
+        return is_list_type(self.branches[branch])
+
+
+def open_source(file: DataFile, layouts: Sequence[Layout], declaration: ObjectType, *, chosen: bool) -> Source:
+    """The file's events. If no layout was chosen and the tree is not obvious, the error helps to write one."""
+    try:
+        return file.source(layouts[0].header.tree if len(layouts) == 1 else None)
+    except NoTreeError:
+        if chosen or not file.trees():
+            raise
+    largest = max((file.source(tree) for tree in file.trees()), key=lambda source: len(source.branches))
+    raise no_layout_fits(declaration, layouts, Inventory.of(file, largest))
+
+
+def detect(declaration: ObjectType, layouts: Sequence[Layout], inventory: Inventory) -> Layout:
+    """The first of the built-in layouts whose online collection the file has, in whole or in part."""
+    schema = declaration.online_tables()[declaration.anchor]
+    required = {name.lower() for name, spec in schema.items() if spec.required}
+    for layout in layouts:
+        binder = Binder(declaration, layout, inventory.name, inventory.branches)
+        for section in layout.find(declaration.name, declaration.anchor):
+            texts = [
+                t for name, entry in section.entries.items() if name.lower() in required for t in entry.alternatives
+            ]
+            if any(not binder.lacking(text) for text in texts):
+                return layout
+    raise no_layout_fits(declaration, layouts, inventory)
+
+
+def no_layout_fits(declaration: ObjectType, layouts: Sequence[Layout], inventory: Inventory) -> DataError:
+    def share_present(layout: Layout) -> float:
+        tables = [*declaration.online_tables(), *declaration.truth_tables()]
+        entries = [e for t in tables for section in layout.find(declaration.name, t) for e in section.entries.values()]
+        names = {b for e in entries for text in e.alternatives for b in branches_of(text, layout.header.constants)}
+        return len(names & inventory.branches.keys()) / max(len(names), 1)
+
+    cause = f"No built-in layout finds online {declaration.name} objects in {inventory.name}."
+    if layouts:
+        nearest = max(layouts, key=share_present)
+        try:
+            Binder(declaration, nearest, "the file", inventory.branches).online()
+        except MissingBranchError as error:
+            cause += f" The nearest is {nearest.name}, but {error.cause}"
+    starter = starter_layout(declaration, inventory.tree, inventory.branches)
+    return DataError(
+        cause, f"Save this starter as layout.toml, check each line, and add --layout layout.toml:\n\n{starter}"
+    )
+
+
+def is_simulation(declaration: ObjectType, layout: Layout, source: Source) -> bool:
+    """The layout's word, if it gives one. Otherwise simulation has generator branches, or the run number 1."""
+    if layout.header.simulation is not None:
+        return layout.header.simulation
+    if _GENERATOR_BRANCHES & source.branches.keys():
+        return True
+    reader = EventReader(
+        declaration, Binder(declaration, layout, source.name, source.branches).identity().only({"event": ["run"]})
+    )
+    first = source.head(reader.branches) if reader.branches else None
+    return first is not None and bool(reader.read(first)["event"]["run"][0] <= 1)

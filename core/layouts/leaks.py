@@ -1,0 +1,84 @@
+"""Refusing inputs that read an offline branch."""
+
+import os
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from glob import escape
+
+from scouting_sr.core.declaration import ObjectType
+from scouting_sr.core.event import IDENTIFIERS
+from scouting_sr.core.layouts.binder import branches_of
+from scouting_sr.schemas.binding import Binding
+from scouting_sr.schemas.errors import UsageError
+from scouting_sr.schemas.layout import Layout
+
+
+def refuse_offline_inputs(declaration: ObjectType, layout: Layout, online: Binding, *, same_file: bool) -> None:
+    """Raise if anything that selects an object or reaches its network is offline.
+
+    A branch is offline if an offline section of the layout reads it, if it is named like that section's leading
+    branches, or if it matches `offline_branches`. A name pattern that the online collection itself matches says
+    nothing, and is ignored.
+    """
+    constants = layout.header.constants
+    schema = declaration.online_tables()[declaration.anchor]
+    anchor = online.tables[declaration.anchor].read
+    own = [
+        branch
+        for name in anchor
+        if name in schema and schema[name].required
+        for branch in branches_of(anchor[name], constants)
+    ]
+    mapped, patterns = _offline(layout, {"offline", *declaration.truth_tables()})
+    # An offline expression may use online context, such as the run number or a shared selection flag.
+    identity = online.tables["event"].read
+    mapped -= {branch for name in IDENTIFIERS if name in identity for branch in branches_of(identity[name], constants)}
+    own_patterns = [pattern for pattern in patterns if own and all(fnmatchcase(branch, pattern) for branch in own)]
+    patterns -= set(own_patterns)
+    if not same_file:
+        mapped = {branch for branch in mapped if branch not in own and not _matches(branch, own_patterns)}
+    for table, bound in online.tables.items():
+        for name, text in [*bound.read.items(), ("where", bound.where)]:
+            if text is None or (table == "event" and name in ("where", "weight")):
+                continue
+            for branch in branches_of(text, constants):
+                declared = _matches(branch, layout.header.online_branches)
+                if branch in mapped or (_matches(branch, patterns) and not declared):
+                    section = f"{declaration.name}.extra" if name in online.extras else table
+                    raise UsageError(
+                        f"Layout {layout.name}: [{section}] {name} reads {branch}, an offline branch.",
+                        "Only online quantities may be inputs: a scouting stream has no others. Remove it."
+                        + (
+                            ""
+                            if branch in mapped
+                            else f' If it is online, add online_branches = ["{branch}"] at the top.'
+                        ),
+                    )
+
+
+def _offline(layout: Layout, tables: set[str]) -> tuple[set[str], set[str]]:
+    """The branches that offline fields read, and the patterns of offline names."""
+    mapped: set[str] = set()
+    patterns = set(layout.header.offline_branches)
+    for key, sections in layout.sections.items():
+        for section in sections if key.rpartition(".")[2] in tables else ():
+            fields = [
+                [branch for text in entry.alternatives for branch in branches_of(text, layout.header.constants)]
+                for name, entry in section.entries.items()
+                if name.lower() != "where"
+            ]
+            mapped.update(branch for branches in fields for branch in branches)
+            leading = [branches[0] for branches in fields[:3] if branches]
+            if len(set(leading)) > 1:
+                prefix, suffix = _shared_start(leading), _shared_start([name[::-1] for name in leading])[::-1]
+                if len(prefix + suffix) > 1:
+                    patterns |= {f"{escape(prefix)}*{escape(suffix)}", f"n{escape(prefix.rstrip('_'))}"}
+    return mapped, patterns
+
+
+def _shared_start(names: list[str]) -> str:
+    return os.path.commonprefix(names)  # noqa: RUF071 (names, not paths)
+
+
+def _matches(branch: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(branch, pattern) for pattern in patterns)

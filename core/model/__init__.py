@@ -1,0 +1,1 @@
+"""Trained models: running, storing and exporting them."""

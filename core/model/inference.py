@@ -1,0 +1,42 @@
+"""Running a predictor on a batch of any size."""
+
+import itertools
+
+import numpy as np
+import torch
+
+from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Table, concatenate
+from scouting_sr.core.interfaces.task import Predictor
+from scouting_sr.core.networks.tensors import to_tensors
+
+_ROWS = {"cpu": 16_384, "cuda": 262_144}
+"""Rows per call: enough to hide the cost of calling torch, and on a CPU few enough to stay in the cache."""
+
+
+def model_inputs(predictor: Predictor, batch: Batch) -> Batch:
+    """Just the columns that the predictor reads."""
+    tables = {name: (batch.inputs[name], fields) for name, fields in predictor.inputs.items()}
+    return Batch({name: Table({f: t[f] for f in fields}, t.offsets, t.parent) for name, (t, fields) in tables.items()})
+
+
+def agree(disagreement: Array) -> bool:
+    """Two routes to one result agree within 0.001, apart from the odd near-tie between neighbours, within 0.1."""
+    return bool(
+        np.all(disagreement <= 0.1) and np.count_nonzero(disagreement > 1e-3) <= max(1, 1e-3 * len(disagreement))
+    )
+
+
+def predict(predictor: Predictor, batch: Batch, device: torch.device) -> Columns:
+    """The outputs, and "flags" with both the predictor's cautions and those in the batch's `meta`."""
+    if not len(batch):
+        return {name: np.zeros(0, np.float32) for name in predictor.outputs} | {"flags": np.zeros(0, np.uint8)}
+    inputs = model_inputs(predictor, batch)
+    work = np.arange(len(batch) + 1) + sum(table.offsets for table in inputs.inputs.values() if table.parent == OBJECTS)
+    bounds = np.unique(
+        np.append(np.searchsorted(work, np.arange(0, work[-1], _ROWS[device.type])), len(batch))
+    ).tolist()
+    tensors = to_tensors(inputs, device)
+    with torch.inference_mode():
+        pieces = [predictor(tensors.take(slice(start, stop)).inputs) for start, stop in itertools.pairwise(bounds)]
+    outputs = concatenate([{name: column.cpu().numpy() for name, column in piece.items()} for piece in pieces])
+    return outputs | {"flags": outputs["flags"].astype(np.uint8) | batch.meta.get("flags", 0)}

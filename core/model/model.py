@@ -1,0 +1,120 @@
+"""`Model`: a trained correction, ready to use."""
+
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from scouting_sr.core.declaration import ObjectType
+from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Events, Flag, Table, concatenate_tables
+from scouting_sr.core.io.sources import ArraySource, Source
+from scouting_sr.core.io.writers import to_awkward
+from scouting_sr.core.layouts.reader import EventReader
+from scouting_sr.core.layouts.remembered import rebind
+from scouting_sr.core.model import storage
+from scouting_sr.core.model.inference import agree, predict
+from scouting_sr.core.networks.tensors import choose_device
+from scouting_sr.core.objects.selection import select, source_rows, with_clouds
+from scouting_sr.schemas.errors import DataError
+from scouting_sr.schemas.layout import Layout
+from scouting_sr.schemas.manifest import ModelManifest
+
+
+class Model:
+    """Load one with `scouting_sr.load`."""
+
+    def __init__(self, path: Path, device: str = "cpu") -> None:
+        self.folder = storage.find_model(path)
+        self.manifest, self.hash = ModelManifest.load(self.folder / storage.MANIFEST)
+        self.declaration = ObjectType(**self.manifest.declaration)
+        self.setup = self.declaration.setup(self.manifest.origin.online.extras, self.manifest.config)
+        self.device = choose_device(device)
+        with torch.random.fork_rng(devices=[]):
+            self.predictor = self.declaration.task.restore(self.setup, self.manifest.state)
+        storage.load_weights(self.folder, self.manifest, self.predictor)
+        self.predictor.module.to(self.device).eval()
+        self._check_reference()
+
+    def __repr__(self) -> str:
+        return f"<Model of {self.declaration.name} objects from {self.folder}>"
+
+    @property
+    def units(self) -> dict[str, str]:
+        """Of each output."""
+        schema = self.setup.schemas[OBJECTS]
+        return {name: schema[name].unit if name in schema else "" for name in self.predictor.outputs}
+
+    def correct(self, events: Any, *, allow_other_kind: bool = False) -> Any:
+        """Correct events in memory.
+
+        Args:
+            events: an awkward array with the branches of the model's layout, flat as uproot reads them or grouped
+                as in coffea's NanoEvents.
+            allow_other_kind: correct simulation with a model trained on data, or the reverse.
+
+        Returns:
+            For each event, a list with one record per row of the online collection: the outputs, `corrected` and
+            `flags`.
+        """
+        source = ArraySource(events)
+        reader = self.reader(source, None, allow_other_kind)
+        chunks = source.chunks(reader.branches, self.manifest.config.data.chunk_events)
+        tables = [self.correct_events(reader.read(chunk)) for chunk in chunks]
+        self.refuse_misread(reader, source.name)
+        return to_awkward(concatenate_tables(tables or [self.no_rows(0)]))
+
+    def reader(self, source: Source, layout: Layout | None, allow_other_kind: bool) -> EventReader:
+        """How this model reads the source. Raises if it should not be applied to it."""
+        binding = rebind(self.declaration, self.manifest.origin, source, layout, allow_other_kind=allow_other_kind)
+        return EventReader(self.declaration, binding)
+
+    def refuse_misread(self, reader: EventReader, source: str) -> None:
+        """Invalid rows are flagged. But if they are the majority, the file is not what the layout thinks."""
+        for problem in reader.problems(source, 0.5, least=20):
+            raise problem
+
+    def predict(self, batch: Batch) -> Columns:
+        return predict(self.predictor, batch, self.device)
+
+    def correct_events(self, events: Events, wanted: Array | None = None) -> Table:
+        """One row per row of the online collection. `wanted` marks the events to correct, if not all."""
+        declaration, geometry = self.declaration, self.manifest.origin.online.geometry
+        rows = source_rows(declaration, events, geometry)
+        if wanted is not None:
+            rows = rows.where(wanted[rows.owners])
+        chosen = select(declaration, rows, Counter(), keep_copies=True)
+        predicted = self.predict(with_clouds(declaration, rows.where(chosen), events, geometry))
+        columns = {
+            n: np.array(rows.columns.get(n, np.full(rows.size, np.nan)), np.float32) for n in self.predictor.outputs
+        }
+        unexplained = ~chosen & (rows["flags"] & Flag.INVALID.value == 0)
+        columns |= {"corrected": chosen, "flags": rows["flags"] | unexplained * np.uint8(Flag.NOT_SELECTED)}
+        for name, values in predicted.items():
+            columns[name][chosen] = values
+        outputs = Table(columns, rows.offsets)
+        return Table(declaration.finalise.finalise(outputs, events), rows.offsets) if declaration.finalise else outputs
+
+    def no_rows(self, events: int) -> Table:
+        types = dict.fromkeys(self.predictor.outputs, "f4") | {"corrected": "?", "flags": "u1"}
+        return Table({name: np.zeros(0, dtype) for name, dtype in types.items()}, np.zeros(events + 1, np.int64))
+
+    def trained_on(self) -> Mapping[str, Array]:
+        """Sorted hashes of the identifiers ("identity") and contents ("digest") of the events that shaped the model."""
+        return storage.read_arrays(self.folder, self.manifest, storage.TRAINED_ON)
+
+    def reference(self) -> tuple[Batch, Columns]:
+        """A few inputs, with the outputs that they gave when the model was saved."""
+        return storage.read_reference(self.folder, self.manifest, self.predictor)
+
+    def _check_reference(self) -> None:
+        batch, expected = self.reference()
+        if not agree(self.predictor.disagreement(self.predict(batch), expected)):
+            versions = ", ".join(f"{package} {version}" for package, version in self.manifest.versions.items())
+            raise DataError(
+                f"The model in {self.folder} no longer gives its reference values: the code of its plugin, or of a "
+                "library, has changed what it computes.",
+                f"Use the versions that it was trained with ({versions}), or train it again.",
+            )

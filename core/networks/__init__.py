@@ -1,0 +1,1 @@
+"""The input encoder and the regressor that all object types share."""

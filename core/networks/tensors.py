@@ -1,0 +1,34 @@
+"""Devices, and batches as tensors."""
+
+import numpy as np
+import torch
+
+from scouting_sr.core.interfaces.tables import Array, Batch
+from scouting_sr.schemas.errors import UsageError
+
+CPU = torch.device("cpu")
+
+
+def choose_device(name: str) -> torch.device:
+    name = name.strip().lower()
+    available = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
+    available += [f"cuda:{number}" for number in range(torch.cuda.device_count() if "cuda" in available else 0)]
+    if name == "auto":
+        return torch.device("cuda" if "cuda" in available else "cpu")
+    if name not in available:
+        raise UsageError(f"The device '{name}' is not available.", f"Choose from: auto, {', '.join(available)}.")
+    return torch.device(name)
+
+
+def to_tensors(batch: Batch, device: torch.device = CPU) -> Batch:
+    """Offsets stay on the CPU, so that slicing never waits for the device. Of `meta`, only the weights come along."""
+    weights = {name: column for name, column in batch.meta.items() if name == "weight"}
+    return Batch(batch.inputs, batch.labels, weights).mapped(lambda column: _tensor(column).to(device), _tensor)
+
+
+def to_arrays(batch: Batch) -> Batch:
+    return batch.mapped(lambda tensor: tensor.cpu().numpy(), lambda tensor: tensor.numpy())
+
+
+def _tensor(array: Array) -> torch.Tensor:
+    return torch.from_numpy(np.require(array, requirements=["C", "W"]))

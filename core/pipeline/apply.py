@@ -1,0 +1,131 @@
+"""`sr apply`: a friend for each file."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from scouting_sr.core.declaration import COLLECTION
+from scouting_sr.core.friends.collection import check_compatible
+from scouting_sr.core.friends.provenance import assign, provenance_of
+from scouting_sr.core.friends.writer import FriendJob, Outcome
+from scouting_sr.core.io.paths import FRIEND, Files, as_list, expand, is_url
+from scouting_sr.core.io.writers import WRITERS
+from scouting_sr.core.layouts.catalogue import Catalogue
+from scouting_sr.core.model.model import Model
+from scouting_sr.core.networks.tensors import choose_device
+from scouting_sr.core.pipeline.load import load_model
+from scouting_sr.core.progress import log
+from scouting_sr.core.registry import Registry
+from scouting_sr.core.workers import Workers
+from scouting_sr.schemas.errors import DataError, UsageError, unknown
+
+_FAILURES_SHOWN = 100
+
+
+class ApplyError(DataError):
+    """Some files failed. `outcomes` covers all of them, those that were written too."""
+
+    outcomes: Sequence[Outcome] = ()
+
+
+def apply(
+    files: Files,
+    models: Files,
+    out: str | Path,
+    *,
+    format: str = "root",
+    layout: str | Path | None = None,
+    allow_other_kind: bool = False,
+    chunk_events: int = 10_000,
+    device: str = "auto",
+    workers: int | None = None,
+    scheduler: str | None = None,
+    plugins: Sequence[str | Path] = (),
+) -> list[Outcome]:
+    """Write the corrected objects of each file to a friend in `out`, skipping friends that are up to date.
+
+    Args:
+        models: run folders. "NAME=FOLDER" names the collection. Models of one collection share out the runs.
+
+    Raises:
+        ApplyError: if any file failed, once all the others are done.
+    """
+    format, registry = format.lower(), Registry(plugins)
+    if format not in WRITERS:
+        raise unknown("format", format, WRITERS)
+    if chunk_events < 1:
+        raise UsageError(f"--chunk-events is {chunk_events}.", "Give 1 or more.")
+    if scheduler is None:
+        choose_device(device)
+    groups = _collections(as_list(models), registry)
+    declarations = [model.declaration for group in groups.values() for model in group]
+    job = FriendJob(
+        models={name: [(model.folder.resolve(), model.hash) for model in group] for name, group in groups.items()},
+        layout=Catalogue([*declarations, *registry.types]).get(layout) if layout else None,
+        format=format,
+        chunk_events=chunk_events,
+        device=device,
+        allow_other_kind=allow_other_kind,
+    )
+    sources = [name for name in expand(files) if not _is_friend(name)]
+    if not sources:
+        raise UsageError("There is no file to correct.", "Name the files that hold the online objects.")
+    items = list(zip(sources, assign(sources, Path(out).absolute(), WRITERS[format].suffix), strict=True))
+    _refuse_overwriting_inputs(items)
+    with Workers(workers, scheduler, plugins) as pool:
+        outcomes = pool.map(
+            "Correcting files",
+            job,
+            items,
+            on_crash=lambda item: Outcome(*item, "failed", f"{item[0]} stopped every worker that tried it."),
+        )
+    if failed := [outcome for outcome in outcomes if outcome.status == "failed"]:
+        lines = [
+            f"- {o.error if o.source in o.error else f'{o.source}: {o.error}'}".replace("\n", "\n  ")
+            for o in failed[:_FAILURES_SHOWN]
+        ]
+        lines += [f"- {outcome.source}" for outcome in failed[_FAILURES_SHOWN:]]
+        error = ApplyError(
+            "\n".join([f"{len(failed)} of {len(outcomes)} files failed:", *lines]),
+            "The same command redoes only these.",
+        )
+        error.outcomes = outcomes
+        raise error
+    return outcomes
+
+
+def _collections(specs: Sequence[str], registry: Registry) -> dict[str, list[Model]]:
+    if not specs:
+        raise UsageError("No model was given.", "Give a run folder with --model.")
+    groups: dict[str, list[Model]] = {}
+    for spec in specs:
+        name, _, folder = spec.partition("=") if "=" in spec and not Path(spec).exists() else ("", "", spec)
+        if name and not COLLECTION.fullmatch(name):
+            raise UsageError(
+                f"'{name}' cannot name a collection.", "Use letters and digits: analysis tools split names at '_'."
+            )
+        model = load_model(Path(folder).expanduser(), "cpu", registry)
+        group = groups.setdefault(name or model.declaration.output_name, [])
+        if all(other.hash != model.hash for other in group):
+            group.append(model)
+    for name, group in groups.items():
+        check_compatible(name, group)
+    return groups
+
+
+def _is_friend(name: str) -> bool:
+    """A pattern such as *.root also matches the friends of an earlier command."""
+    if Path(name).stem.endswith(FRIEND):
+        with suppress(DataError):
+            log.warning("%s is a friend of %s, and is left out.", name, provenance_of(name).source)
+            return True
+    return False
+
+
+def _refuse_overwriting_inputs(items: Sequence[tuple[str, Path]]) -> None:
+    inputs = {Path(source).resolve() for source, _ in items if not is_url(source)}
+    for source, output in items:
+        if output.resolve() in inputs:
+            raise UsageError(
+                f"The friend of {source} would overwrite the input {output}.", "Choose another folder with --out."
+            )

@@ -1,0 +1,34 @@
+"""`sr simulate`: a paired file from the plugins' simulators."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from scouting_sr.core.declaration import ObjectType
+from scouting_sr.core.io.atomic import atomic
+from scouting_sr.core.layouts.catalogue import Catalogue
+from scouting_sr.core.registry import Registry
+from scouting_sr.core.simulation.sample import LAYOUT, write_sample
+from scouting_sr.schemas.config import ConfigLike, load_config
+from scouting_sr.schemas.errors import UsageError
+
+
+def simulate(
+    object: str | ObjectType | Sequence[str | ObjectType],
+    out: str | Path,
+    *,
+    events: int | None = None,
+    seed: int | None = None,
+    config: ConfigLike = None,
+    plugins: Sequence[str | Path] = (),
+    overwrite: bool = False,
+) -> Path:
+    """Write events with both views of one or more object types, in the `replay` layout."""
+    settings, registry, path = load_config(config).overridden(events=events, seed=seed), Registry(plugins), Path(out)
+    declarations = registry.several(object)
+    if path.is_dir() or (path.exists() and not overwrite):
+        raise UsageError(
+            f"{path} already exists.", "Choose another file with --out, or replace a file with --overwrite."
+        )
+    with atomic(path) as partial:
+        write_sample(partial, declarations, Catalogue([*declarations, *registry.types]).get(LAYOUT), settings)
+    return path

@@ -1,0 +1,119 @@
+"""`sr train`: from a dataset to a model."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from scouting_sr.core.dataset.identity import mix
+from scouting_sr.core.dataset.store import Dataset
+from scouting_sr.core.declaration import ObjectType
+from scouting_sr.core.event import IDENTIFIERS
+from scouting_sr.core.interfaces.tables import Batch, Columns
+from scouting_sr.core.io.atomic import remove
+from scouting_sr.core.model.inference import predict
+from scouting_sr.core.model.storage import save_model
+from scouting_sr.core.networks.tensors import choose_device
+from scouting_sr.core.pipeline import folder as run_folder
+from scouting_sr.core.progress import log
+from scouting_sr.core.registry import Registry
+from scouting_sr.core.training.feed import block_bytes
+from scouting_sr.core.training.loop import Trainer
+from scouting_sr.schemas.config import Config, ConfigLike, load_config
+from scouting_sr.schemas.errors import UsageError
+from scouting_sr.schemas.manifest import ModelManifest
+
+_REFERENCE_OBJECTS = 7
+
+
+def train(
+    run: str | Path,
+    *,
+    out: str | Path | None = None,
+    config: ConfigLike = None,
+    backbone: str | None = None,
+    epochs: int | None = None,
+    seed: int | None = None,
+    device: str = "auto",
+    plugins: Sequence[str | Path] = (),
+    overwrite: bool = False,
+) -> Path:
+    """Train on a run folder's dataset, by default with the configuration that it was prepared with.
+
+    An interrupted training goes on from its last epoch. With `out`, the model goes to another run folder, which
+    refers to this dataset. Returns the run folder that has the model.
+    """
+    Registry(plugins)
+    dataset, folder = open_dataset(Path(run)), Path(out or run)
+    prepared = dataset.manifest.config
+    settings = (load_config(config) if config else prepared).overridden(backbone=backbone, epochs=epochs, seed=seed)
+    if settings.base != prepared.base:
+        raise UsageError(
+            f"The pairs in {run} were selected for the configuration '{prepared.base}', not '{settings.base}'.",
+            f'Prepare them again with this configuration, or put base = "{prepared.base}" in it.',
+        )
+    settings = settings.overridden(source=prepared.data.source, target=prepared.data.target).replace(
+        simulation=prepared.simulation
+    )
+    elsewhere = folder.resolve() != Path(run).resolve()
+    entries = run_folder.EVERYTHING if elsewhere else run_folder.TRAINED
+    if dataset.folder.resolve().parent == folder.resolve() and elsewhere:
+        raise UsageError(f"{folder} holds the dataset that {run} refers to.", f"Train in it with: sr train {folder}")
+    with run_folder.claim(folder, entries, (run_folder.MODEL, run_folder.DATASET), overwrite=overwrite) as work:
+        if elsewhere:
+            run_folder.update_record(
+                work, **run_folder.read_record(Path(run)) | {"dataset": str(dataset.folder.resolve())}
+            )
+        train_in(work, dataset, settings, choose_device(device))
+    return folder
+
+
+def open_dataset(run: Path) -> Dataset:
+    return Dataset(run / run_folder.read_record(run).get("dataset", run_folder.DATASET))
+
+
+def train_in(work: Path, dataset: Dataset, config: Config, device: torch.device) -> None:
+    manifest, budget = dataset.manifest, block_bytes(config.data.memory_mb)
+    declaration = ObjectType(**manifest.declaration)
+    setup = declaration.setup(manifest.origin.online.extras, config)
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        torch.manual_seed(config.seed)
+        predictor = declaration.task.fit(setup, lambda: dataset.blocks("train", budget))
+        history = Trainer(predictor, dataset, config, device, work / run_folder.CHECKPOINT).run()
+    predictor.calibrate(lambda: dataset.blocks("validation", budget), lambda batch: predict(predictor, batch, device))
+    for note in predictor.notes():
+        log.warning(note)
+    model = ModelManifest(
+        object=declaration.name,
+        declaration=manifest.declaration,
+        fingerprint=declaration.fingerprint(),
+        dataset=dataset.checksum,
+        config=config,
+        origin=manifest.origin,
+        state=predictor.state(),
+        history=history,
+        versions=run_folder.versions(),
+        device=device.type,
+    )
+    reference = Batch(next(next(dataset.blocks("validation", budget)).pieces(_REFERENCE_OBJECTS)).inputs)
+    run_folder.update_record(work, seed=config.seed, config=config.model_dump(mode="json"), device=device.type)
+    save_model(
+        work / run_folder.MODEL,
+        model,
+        predictor,
+        reference,
+        predict(predictor, reference, device),
+        _trained_on(dataset, budget),
+    )
+    remove(work / run_folder.CHECKPOINT)
+
+
+def event_keys(batch: Batch) -> Columns:
+    """Two ways to know an event again: by its identifiers, and by what it holds."""
+    return {"identity": mix(batch.meta[name] for name in IDENTIFIERS), "digest": batch.meta["digest"]}
+
+
+def _trained_on(dataset: Dataset, budget: float) -> Columns:
+    keys = [event_keys(block) for split in ("train", "validation") for block in dataset.blocks(split, budget)]
+    return {name: np.unique(np.concatenate([part[name] for part in keys])) for name in keys[0]}

@@ -1,0 +1,141 @@
+"""`sr validate`: check every value of every field that an object type reads."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from scouting_sr.core.dataset.plan import describe, supported_targets
+from scouting_sr.core.declaration import ObjectType
+from scouting_sr.core.io.files import DataFile, open_file
+from scouting_sr.core.io.paths import Files, expand
+from scouting_sr.core.io.sources import Source
+from scouting_sr.core.layouts.binder import Binder, NoCollectionError, branches_of
+from scouting_sr.core.layouts.catalogue import Catalogue
+from scouting_sr.core.layouts.inventory import Inventory, detect, is_simulation, open_source
+from scouting_sr.core.layouts.leaks import refuse_offline_inputs
+from scouting_sr.core.layouts.reader import EventReader
+from scouting_sr.core.registry import Registry
+from scouting_sr.core.workers import Tick, Workers
+from scouting_sr.schemas import limits
+from scouting_sr.schemas.binding import Binding
+from scouting_sr.schemas.config import DataConfig
+from scouting_sr.schemas.errors import DataError, UsageError
+from scouting_sr.schemas.layout import Layout
+from scouting_sr.schemas.validation import FieldReport, FileReport, Validation
+
+
+def validate(
+    files: Files,
+    object: str | ObjectType,
+    *,
+    layout: str | Path | None = None,
+    offline: Files = (),
+    source: str | None = None,
+    target: str | None = None,
+    plugins: Sequence[str | Path] = (),
+) -> Validation:
+    """Check files against an object type's fields. The result's `ok` is false if any of them cannot be used."""
+    registry = Registry(plugins)
+    declaration = registry.get(object)
+    layouts = Catalogue([declaration, *registry.types]).candidates(declaration, layout)
+    online_files, offline_files = expand(files), expand(offline)
+    if not online_files:
+        raise UsageError("There is no file to validate.", "Name the files that hold the online objects.")
+    checker = _Checker(
+        declaration, layouts, layout is not None, {declaration.anchor: source, "offline": target}, bool(offline_files)
+    )
+    reports = Workers().map("Validating", checker.online, online_files)
+    if offline_files:
+        used = [found for found in layouts if found.name in {report.layout for report in reports}] or layouts
+        reports += Workers().map(
+            "Validating", _Checker(declaration, used[:1], True, checker.collections, True).offline, offline_files
+        )
+    return Validation(object=declaration.name, files=reports)
+
+
+@dataclass(frozen=True)
+class _Checker:
+    declaration: ObjectType
+    layouts: Sequence[Layout]
+    chosen: bool
+    collections: Mapping[str, str | None]
+    separate: bool
+
+    def online(self, name: str, tick: Tick) -> FileReport:
+        return self._check(name, tick, offline=False)
+
+    def offline(self, name: str, tick: Tick) -> FileReport:
+        return self._check(name, tick, offline=True)
+
+    def _check(self, name: str, tick: Tick, *, offline: bool) -> FileReport:
+        report = FileReport(file=name)
+        try:
+            with open_file(name) as file:
+                source, binder = self._open(file, report)
+                binding = binder.truth(separate=True) if offline else self._bind(binder, report)
+                reader = EventReader(self.declaration, binding)
+                for chunk in source.chunks(reader.branches, DataConfig().chunk_events):
+                    reader.read(chunk)
+                report.collections = {
+                    name: table.collection for name, table in binding.tables.items() if name != "event"
+                }
+                report.fields = list(_fields(binder, reader, source))
+                report.problems += map(str, reader.problems(name, limits.INVALID_FRACTION))
+        except DataError as error:
+            report.problems.append(str(error))
+        tick(1)
+        return report
+
+    def _open(self, file: DataFile, report: FileReport) -> tuple[Source, Binder]:
+        source = open_source(file, self.layouts, self.declaration, chosen=self.chosen)
+        report.entries = source.entries
+        if not source.entries:
+            raise DataError(
+                f"{file.name} has no events.", "Training skips such a file, and sr apply gives it an empty friend."
+            )
+        layout = self.layouts[0] if self.chosen else detect(self.declaration, self.layouts, Inventory.of(file, source))
+        report.layout, report.simulation = layout.name, is_simulation(self.declaration, layout, source)
+        return source, Binder(self.declaration, layout, file.name, source.branches, self.collections)
+
+    def _bind(self, binder: Binder, report: FileReport) -> Binding:
+        declaration, online = self.declaration, binder.online()
+        refuse_offline_inputs(declaration, binder.layout, online, same_file=not self.separate)
+        report.cloud = declaration.cloud.describe(online.tables) if declaration.cloud else None
+        if self.separate:
+            return online
+        truth, reason = None, "The layout has no offline section."
+        if all(binder.layout.find(declaration.name, table) for table in declaration.truth_tables()):
+            try:
+                truth = binder.truth()
+            except NoCollectionError as error:
+                reason = error.cause
+        if truth is None:
+            report.notes.append(
+                f"{reason} The file can be corrected; to train on it, give the offline files with --offline."
+            )
+            return online
+        report.targets = dict(supported_targets(declaration, online, truth))
+        report.notes += describe(binder, online, binder, truth)
+        return online.replace(tables=online.tables | (truth.tables | online.tables))
+
+
+def _fields(binder: Binder, reader: EventReader, source: Source) -> Iterator[FieldReport]:
+    declaration = binder.declaration
+    truth, used = declaration.truth_tables(), declaration.task.truth_read(declaration.fields)
+    for table, bound in reader.binding.tables.items():
+        for name, spec in reader.schemas[table].items():
+            key = f"{table}.{name}"
+            if (table in truth and name not in used) or (name == "weight" and name not in bound.read):
+                continue
+            described = {"name": key, "required": spec.required, "unit": spec.unit, "present": name in bound.fields}
+            if name in bound.read:
+                tally, text = reader.tallies[key], bound.read[name]
+                types = ", ".join(dict.fromkeys(map(source.typename, branches_of(text, reader.binding.constants))))
+                found = tally.model_dump() | {"source": text, "type": types, "suspicion": tally.suspect_unit(spec)}
+            else:
+                found = {
+                    "source": f"computed as {spec.formula}"
+                    if name in bound.computed
+                    else binder.absence(table, name, bound.collection)
+                }
+            yield FieldReport.model_validate(described | found)

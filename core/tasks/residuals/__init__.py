@@ -1,0 +1,1 @@
+"""The paper's task: correct each online field towards its offline value."""

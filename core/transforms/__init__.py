@@ -1,0 +1,1 @@
+"""Stock transforms, each written once for numpy and torch."""

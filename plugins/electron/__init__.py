@@ -1,0 +1,72 @@
+"""Electrons, as in the paper: the trigger's simpler track fit misses bremsstrahlung, and its calibration lags."""
+
+from pathlib import Path
+
+import scouting_sr as sr
+from scouting_sr.plugins.electron.simulator import ElectronSimulator
+
+
+class Electron(sr.Fields):
+    pt: float = sr.field("GeV", "Transverse momentum", gt=0, le=14_000, usual=4000, input=sr.Log(), required=True)
+    eta: float = sr.field("", "Pseudorapidity", ge=-6, le=6, input=sr.Linear(), required=True)
+    phi: float = sr.angle(input=sr.SinCos(), required=True)
+    energy: float = sr.field("GeV", "Energy", gt=0, le=1e5, usual=10_000, input=sr.Log(), formula="pt * cosh(eta)")
+    scEta: float = sr.field("", "Supercluster pseudorapidity", ge=-6, le=6, required=True, formula="eta")
+    scPhi: float = sr.angle("Supercluster azimuth", required=True, formula="phi")
+    sigmaIetaIeta: float = sr.field("", "Shower width in eta", ge=0, le=1, input=sr.Linear())
+    hOverE: float = sr.field("", "Hadronic over electromagnetic energy", ge=0, input=sr.Log1p(scale=0.05))
+    ecalIso: float = sr.field("GeV", "ECAL isolation", ge=-100, le=14_000, usual=300, input=sr.Log1p())
+    hcalIso: float = sr.field("GeV", "HCAL isolation", ge=-100, le=14_000, usual=300, input=sr.Log1p())
+    trackIso: float = sr.field("GeV", "Tracker isolation", ge=-100, le=14_000, usual=300, input=sr.Log1p())
+    dEtaIn: float = sr.field("", "Signed track-cluster distance in eta", ge=-1, le=1, input=sr.Linear())
+    dPhiIn: float = sr.field("rad", "Signed track-cluster distance in phi", ge=-3.2, le=3.2, input=sr.Linear())
+    absDEtaIn: float = sr.field("", "dEtaIn, where only its size is kept", ge=0, le=10, input=sr.Log1p(scale=0.005))
+    absDPhiIn: float = sr.field("rad", "dPhiIn, where only its size is kept", ge=0, le=6.4, input=sr.Log1p(scale=0.02))
+    charge: int = sr.field("e", "Track charge", ge=-1, le=1, dtype="int32", input=sr.Linear())
+    normChi2: float = sr.field("", "Track chi-square per degree of freedom", ge=-1, input=sr.Log1p())
+    nValidHits: int = sr.field("", "Valid track hits", ge=0, le=200, dtype="int32", input=sr.Linear())
+    nLostHits: int = sr.field("", "Lost track hits", ge=0, le=200, dtype="int32", input=sr.Linear())
+    nPixelHits: int = sr.field("", "Valid pixel hits", ge=0, le=200, dtype="int32", input=sr.Linear())
+    qualityMask: int = sr.field("", "Track quality bits", ge=0, le=65_535, dtype="int32", input=sr.Linear())
+    d0: float = sr.field("cm", "Transverse impact parameter", ge=-200, le=200, input=sr.Log1p(scale=0.2))
+    dz: float = sr.field("cm", "Longitudinal impact parameter", ge=-500, le=500, usual=25, input=sr.Linear())
+
+
+TASK = sr.Residuals(
+    match=sr.Nearest(within=0.1, on=("scEta", "scPhi")),
+    targets={
+        "energy": sr.SignedLog(),
+        "ecalIso": sr.SignedLog(),
+        "dEtaIn": sr.Difference(),
+        "dPhiIn": sr.Difference(),
+        "eta": sr.Difference(),
+        "phi": sr.Wrapped(),
+    },
+    derived={"pt": "energy / cosh(eta)"},
+)
+
+ELECTRON = sr.ObjectType(
+    name="electron",
+    description="Energy, direction, ECAL isolation and track-cluster match of electrons",
+    fields=Electron,
+    cloud=sr.Cone(radius=0.5),
+    task=TASK,
+    # The paper has no electron selection beyond the trigger's own.
+    regions={"paper": "true", "barrel": "abs(scEta) < 1.479", "endcap": "abs(scEta) >= 1.479"},
+    layouts=Path(__file__).parent / "layouts",
+    simulator=ElectronSimulator(),
+    variants={
+        "paper": {
+            "cloud": sr.Cone(radius=0.5, relative=False),
+            "task": TASK.replace(
+                match=sr.Nearest(within=0.1, on=("scEta", "scPhi"), exclusive=False),
+                derived={"pt": "energy / cosh(online.eta)"},
+            ),
+        }
+    },
+)
+
+
+@sr.hookimpl
+def sr_object_types() -> list[sr.ObjectType]:
+    return [ELECTRON]

@@ -1,0 +1,62 @@
+"""Jets, as in the paper: tracks that the trigger loses turn into neutral energy, and cost momentum and mass."""
+
+from pathlib import Path
+
+import scouting_sr as sr
+from scouting_sr.plugins.jet.simulator import JetSimulator
+
+
+class Jet(sr.Fields):
+    pt: float = sr.field("GeV", "Transverse momentum", gt=0, le=14_000, usual=4000, input=sr.Log(), required=True)
+    eta: float = sr.field("", "Pseudorapidity", ge=-10, le=10, input=sr.Linear(), required=True)
+    phi: float = sr.angle(input=sr.SinCos(), required=True)
+    mass: float = sr.field("GeV", "Mass; rounding can make it negative", ge=-10, le=14_000, usual=1000, input=sr.Log())
+    chargedEF: float = sr.field("", "Charged energy fraction, leptons included", ge=-0.1, le=1.1, input=sr.Linear())
+    neutralEF: float = sr.field("", "Neutral-hadron energy fraction", ge=-0.1, le=1.1, input=sr.Linear())
+    photonEF: float = sr.field(
+        "", "Photon energy fraction", ge=-0.1, le=1.1, input=sr.Linear(), formula="max(1 - chargedEF - neutralEF, 0)"
+    )
+    nCharged: int = sr.field("", "Number of charged constituents", ge=0, le=10_000, dtype="int32", input=sr.Log1p())
+
+
+TASK = sr.Residuals(
+    match=sr.Nearest(within=0.4),
+    targets={
+        "pt": sr.SignedLog(),
+        "eta": sr.Difference(),
+        "phi": sr.Wrapped(),
+        "mass": sr.SignedLog(),
+        "chargedEF": sr.Difference(low=0, high=1),
+        "neutralEF": sr.Difference(low=0, high=1),
+    },
+    derived={"photonEF": "max(1 - chargedEF - neutralEF, 0)"},
+    together=(("pt", "mass"),),
+    shares=("chargedEF", "neutralEF"),
+)
+
+PAPER_CUTS = "pt > 20 and abs(eta) < 2.5 and nCharged >= 3"
+PAPER = f"{PAPER_CUTS} and electronDistance > 0.4"
+
+JET = sr.ObjectType(
+    name="jet",
+    description="Four-vector and energy fractions of jets",
+    fields=Jet,
+    features={"electronDistance": sr.Distance(to="electrons")},
+    cloud=sr.Constituents(radius=0.5),
+    task=TASK,
+    regions={"paper": PAPER, "central": "abs(eta) < 2.5", "forward": "abs(eta) >= 2.5"},
+    layouts=Path(__file__).parent / "layouts",
+    simulator=JetSimulator(),
+    variants={
+        "paper": {
+            "selection": PAPER,
+            "cloud": sr.Constituents(radius=0.5, relative=False),
+            "task": TASK.replace(match=sr.Nearest(within=0.4, exclusive=False), offline_selection=PAPER_CUTS),
+        }
+    },
+)
+
+
+@sr.hookimpl
+def sr_object_types() -> list[sr.ObjectType]:
+    return [JET]

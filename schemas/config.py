@@ -1,0 +1,103 @@
+"""The settings of a run."""
+
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, ValidationError, model_validator
+
+from scouting_sr.schemas.errors import UsageError, suggest
+from scouting_sr.schemas.text import read_toml
+from scouting_sr.schemas.values import Value, explain
+
+
+class DataConfig(Value):
+    source: str | None = Field(None, description="Online collection, where the layout offers several")
+    target: str | None = Field(None, description="Offline collection, where the layout offers several")
+    chunk_events: int = Field(10_000, ge=1, description="Most events read at a time")
+    memory_mb: float = Field(1024, gt=0, description="Larger training sets are streamed in blocks of this size")
+    min_pairs: int = Field(200, ge=20, description="Fewest pairs that a run accepts")
+
+
+class NetworkConfig(Value):
+    backbone: Literal["edgeconv"] = Field("edgeconv", description="The network that reads the cloud")
+    blocks: int = Field(2, ge=1, le=8, description="EdgeConv blocks")
+    channels: int = Field(64, ge=1, le=1024, description="Channels per block")
+    neighbours: int = Field(16, ge=1, le=128, description="k of the neighbour search")
+    head: int = Field(128, ge=1, le=4096, description="Units of the head")
+    dropout: float = Field(0.1, ge=0, lt=1, description="Dropout in the head")
+    outputs: Literal["scaled", "physical"] = Field("scaled", description="Residuals in units of s_q, or physical ones")
+
+
+class TrainingConfig(Value):
+    epochs: int = Field(100, ge=0, le=100_000, description="Passes over the training split")
+    warmup: float = Field(0.05, ge=0, le=1, description="Share of the steps with a rising learning rate")
+    batch_size: int | None = Field(None, ge=1, description="Objects per step; by default it grows with the sample")
+    learning_rate: float = Field(3e-3, gt=0, le=1, description="Adam's peak rate")
+    weight_decay: float = Field(0.1, ge=0, le=10, description="Decoupled weight decay")
+    clip: float = Field(5.0, gt=0, description="Largest gradient norm")
+
+
+class SimulationConfig(Value):
+    events: int = Field(12_000, ge=1, le=10**9, description="Events simulated when a run is given no files")
+    pileup: float = Field(15.0, ge=0, le=1000, description="Mean number of pile-up collisions")
+    pt_min: float | None = Field(None, gt=0, description="Lowest generated pt in GeV; by default the plugin's")
+    pt_max: float | None = Field(
+        None, gt=0, le=6500, description="Highest generated pt in GeV; by default the plugin's"
+    )
+    resonance: float | None = Field(None, gt=0, le=7000, description="Mass in GeV of a narrow resonance to generate")
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.pt_min and self.pt_max and self.pt_min >= self.pt_max:
+            raise ValueError("pt_min must be below pt_max")
+        return self
+
+
+class Config(Value):
+    base: Literal["default", "paper"] = Field("default", description="The named configuration that this one changes")
+    seed: int = Field(0, ge=0, lt=2**32, description="Seed of the weights, the shuffling and the simulator")
+    data: DataConfig = Field(default_factory=DataConfig)
+    network: NetworkConfig = Field(default_factory=NetworkConfig)
+    training: TrainingConfig = Field(default_factory=TrainingConfig)
+    simulation: SimulationConfig = Field(default_factory=SimulationConfig)
+
+    def overridden(self, **options: Any) -> "Config":
+        """A copy with the given settings, each found by its bare name. None leaves a setting as it is."""
+        settings = self.model_dump()
+        for name, value in options.items():
+            if value is not None:
+                sections = [section for section in settings.values() if isinstance(section, dict) and name in section]
+                (sections[0] if sections else settings)[name] = value
+        try:
+            return Config(**settings)
+        except ValidationError as error:
+            raise UsageError(f"Bad option: {explain(error)}.", "See --help for what it takes.") from None
+
+
+_NAMED: dict[str, dict[str, dict[str, Any]]] = {"default": {}, "paper": {"training": {"weight_decay": 0.0}}}
+
+ConfigLike = Config | str | Path | None
+
+
+def load_config(config: ConfigLike) -> Config:
+    """The configuration with this name, or in this TOML file."""
+    if isinstance(config, Config):
+        return config
+    name = str(config or "default")
+    if name.lower() in _NAMED:
+        written: dict[str, Any] = {"base": name.lower()}
+    elif Path(name).exists():
+        written = read_toml(Path(name))
+    else:
+        raise UsageError(
+            f"'{name}' is neither a named configuration nor a file.{suggest(name, _NAMED)}",
+            f"Give {', '.join(_NAMED)} or the path of a TOML file.",
+        )
+    try:
+        own = Config.model_validate(written)
+    except ValidationError as error:
+        raise UsageError(f"{name}: {explain(error)}.", "Correct the key or its value.") from None
+    settings = own.model_dump(exclude_unset=True)
+    for section, values in _NAMED[own.base].items():
+        settings[section] = {**values, **settings.get(section, {})}
+    return Config(**settings)

@@ -1,0 +1,34 @@
+"""Reading the small text files that users write."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from scouting_sr.schemas import limits
+from scouting_sr.schemas.errors import UsageError
+
+
+def read_text(path: Path, limit: int) -> str:
+    """The text of a UTF-8 file of at most `limit` bytes."""
+    try:
+        if path.stat().st_size > limit:
+            raise UsageError(
+                f"{path} is larger than the limit of {limit >> 20} MiB.", "Check that it is the file meant."
+            )
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}.", "Check the path.") from None
+    except UnicodeDecodeError as error:
+        raise UsageError(
+            f"{path} is not UTF-8 text (byte {error.start}).", "Save it with the encoding UTF-8."
+        ) from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path, limits.TEXT_BYTES))
+    except ValueError as error:
+        remedy = 'Correct that line. Text goes in plain double quotes: pt = "jet_pt".'
+        raise UsageError(f"{path} is not valid TOML: {error}.", remedy) from None
+    except RecursionError:
+        raise UsageError(f"{path} is nested too deeply.", "No setting needs more than three levels.") from None
