@@ -102,7 +102,7 @@ class Expression:
         self._check(self._tree, 0)
         self.row_names = tuple(name for name in self._seen if name not in CONSTANTS)
         reduced = (name for inner in self._reduced.values() for name in inner.names)
-        self.names = tuple(dict.fromkeys([*self.row_names, *reduced]))
+        self.names: tuple[str, ...] = tuple(dict.fromkeys([*self.row_names, *reduced]))
         self.marks_missing = "missing" in self._seen
 
     @property
@@ -140,7 +140,7 @@ class Expression:
     def _name(self, node: ast.AST) -> str | None:
         suffix = ""
         while isinstance(node, ast.Attribute):
-            node, suffix = node.value, f".{node.attr}{suffix}"
+            suffix, node = f".{node.attr}{suffix}", node.value
         return self._quoted.get(node.id, node.id) + suffix if isinstance(node, ast.Name) else None
 
     def _check(self, node: ast.AST, depth: int) -> None:
@@ -232,7 +232,7 @@ class Expression:
 def _binary(op: type, a: Any, b: Any) -> Any:
     if isinstance(a, int | float) and isinstance(b, int | float) and op in (ast.Pow, ast.LShift):
         # Python's own integers would grow without bound, and a negative base would turn complex.
-        return float(np.float64(a) ** b) if op is ast.Pow else int(np.uint64(a) << np.uint64(b))  # type: ignore[arg-type]
+        return float(np.float64(a) ** b) if op is ast.Pow else int(np.uint64(a) << np.uint64(b))
     if op in _ARITHMETIC:
         # Conditions count as 0 and 1, and a power is never an integer one.
         a, b = (x * 1 if str(getattr(x, "dtype", "")).endswith("bool") else x for x in (a, b))

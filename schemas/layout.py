@@ -90,7 +90,8 @@ def parse_layout(name: str, written: Mapping[str, Any], *, built_in: bool) -> La
     A built-in layout covers files that vary, so its optional fields may be absent. What users write must exist,
     unless they give a list of alternatives.
     """
-    header, sections, geometry = {}, {}, {}
+    header, geometry = {}, {}
+    sections: dict[str, tuple[Section, ...]] = {}
     try:
         for key, value in _folded(written).items():
             if key in Header.model_fields or not _is_table(value):

@@ -1,7 +1,7 @@
 """The two bases of everything declarative: `Value`, and `Part` for what a plugin may swap."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 from pydantic import BaseModel, ConfigDict, GetPydanticSchema, ValidationError, model_validator
 from pydantic_core import core_schema
@@ -58,7 +58,7 @@ class Part(Value):
         return {"kind": self.kind(), **self.model_dump(mode="json")}
 
     @staticmethod
-    def restore(stored: Mapping[str, Any]) -> "Part":
+    def from_stored(stored: Mapping[str, Any]) -> "Part":
         fields = dict(stored)
         kind = str(fields.pop("kind", ""))
         if kind not in Part._kinds:
@@ -73,7 +73,7 @@ def slot(protocol: Any) -> GetPydanticSchema:
     """Annotation for a field that holds any `Part` with the members of `protocol`."""
 
     def validate(value: Any) -> Part:
-        part = Part.restore(value) if isinstance(value, Mapping) else value
+        part = Part.from_stored(value) if isinstance(value, Mapping) else value
         if isinstance(part, type):
             raise ValueError(f"{part.__name__} is a class; write {part.__name__}() for an instance")
         if not isinstance(part, Part):
@@ -81,7 +81,7 @@ def slot(protocol: Any) -> GetPydanticSchema:
         if not isinstance(part, protocol):
             lacking = [name for name in dir(protocol) if not name.startswith("_") and not hasattr(part, name)]
             raise ValueError(f"{type(part).__name__} is not a {protocol.__name__}; give it: {', '.join(lacking)}")
-        return part
+        return cast(Part, part)
 
     store = core_schema.plain_serializer_function_ser_schema(Part.stored)
     return GetPydanticSchema(lambda _, __: core_schema.no_info_plain_validator_function(validate, serialization=store))

@@ -35,7 +35,7 @@ def digest(table: Table, fields: Iterable[str]) -> Array:
     """A hash of each event's rows, whatever their order."""
     running = np.zeros(table.size + 1, np.uint64)
     np.cumsum(mix(table[name] for name in fields), out=running[1:])
-    return np.diff(running[table.offsets])
+    return np.asarray(np.diff(running[table.offsets]))
 
 
 def split_of(key: Array) -> Array:

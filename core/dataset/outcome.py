@@ -11,12 +11,13 @@ from scouting_sr.schemas.manifest import DatasetManifest
 
 def outcome_notes(plan: Plan, harvest: Harvest, index: Index | None) -> list[str]:
     declaration, flow = plan.declaration, harvest.cut_flow()
-    notes = [f"Dropped {_flow(counts)}." for counts in (flow.events, flow.objects) if len(counts) > 1]
+    notes = [_flow(counts) for counts in (flow.events, flow.objects) if len(counts) > 1]
     if index and index.unused_offline:
         notes.append(f"{index.unused_offline:,} offline entries have no online event that uses them.")
     if index and index.ambiguous:
         notes.append(
-            f"{harvest.events[REASONS[AMBIGUOUS]]:,} events are left out because their identifier is a duplicate that could "
+            f"{harvest.events[REASONS[AMBIGUOUS]]:,} events are left out because their identifier is a "
+            "duplicate that could "
             f"mean several events, such as run:block:event {', '.join(index.ambiguous)}."
         )
     schemas = declaration.online_tables() | declaration.truth_tables()
@@ -47,19 +48,16 @@ def check_enough(manifest: DatasetManifest, least: int) -> None:
     if total >= least and min(counts.values()) >= least // 10:
         return
     source = files[0].name + (f" and {len(files) - 1} more files" if len(files) > 1 else "")
-    flows = [
-        _flow(c) if len(c) > 1 else f"none of {next(iter(c.values())):,} {next(iter(c))}"
-        for c in (manifest.cut_flow.events, manifest.cut_flow.objects)
-    ]
     if total >= least:
         cause = f"{source}: the pairs split into {counts}, so nearly all events must have the same identifiers."
         raise DataError(cause, "Correct run, lumi and number in the layout, or leave them out.")
     raise DataError(
-        f"{source}: too few pairs: {total:,}, and at least {least:,} are needed. Dropped {flows[0]}; and {flows[1]}.",
+        f"{source}: too few pairs: {total:,}, and at least {least:,} are needed. "
+        f"{_flow(manifest.cut_flow.events)} {_flow(manifest.cut_flow.objects)}",
         "Give more events, or loosen whatever dropped them. Few matches can mean a wrong branch or unit for eta or phi.",
     )
 
 
 def _flow(counts: dict[str, int]) -> str:
     (what, total), *drops = counts.items()
-    return f"from {total:,} {what}: " + ", ".join(f"{count:,} {reason}" for reason, count in drops)
+    return f"Of {total:,} {what}, dropped: {', '.join(f'{count:,} {reason}' for reason, count in drops) or 'none'}."

@@ -106,8 +106,8 @@ def _plan(blank: Binder, bind: Bind, bind_truth: Bind, online: Sample, offline: 
     try:
         truths = [bind_truth(binder) for binder in truth_binders]
     except NoCollectionError as error:
-        remedy = "Training needs both views. If the offline objects are in other files, give those with --offline."
-        raise MissingBranchError(error.cause, error.remedy if offline else f"{remedy} {error.remedy}") from None
+        remedy = "Training needs both views. If the offline objects are in other files, give those with --offline; if they have other names, give those in a layout."
+        raise MissingBranchError(error.cause, error.remedy if offline else remedy) from None
     _require_same(binders, bindings)
     _require_same(truth_binders, truths)
     if offline:
@@ -140,10 +140,10 @@ def describe(binder: Binder, online: Binding, truth_binder: Binder, truth: Bindi
         raise DataError(
             f"{binder.file} supports no target of {declaration.name}. {' '.join(notes)}", "Add one to the layout."
         )
-    for table, bound in online.tables.items():
+    for table, given in online.tables.items():
         schema = declaration.online_tables()[table]
-        absent = [name for name, spec in schema.items() if spec.input and name not in (*bound.fields, *targets)]
-        if mapped := [name for name in absent if binder.entry(table, name, bound.collection)]:
+        absent = [name for name, spec in schema.items() if spec.input and name not in (*given.fields, *targets)]
+        if mapped := [name for name in absent if binder.entry(table, name, given.collection)]:
             notes.append(f"The files lack the optional {table} inputs {', '.join(mapped)}.")
     if declaration.cloud and not declaration.cloud.describe(online.tables):
         advice = binder.layout.header.cloud_advice or "A [candidates] section in the layout adds one."
@@ -173,7 +173,8 @@ def _require_same(binders: Sequence[Binder], bindings: Sequence[Binding]) -> Non
                 reason = binder.absence("online" if name in binding.extras else table, name, collection)
                 raise MissingBranchError(
                     f"{binder.file} lacks {table}.{name} ({reason}), which {other} has.",
-                    f"Leave one kind of file out, or drop the field with `{name} = false` in a layout that extends this one.",
+                    f"Leave one kind of file out, or drop the field with `{name} = false` in a layout that "
+                    "extends this one.",
                 )
 
 
@@ -183,7 +184,8 @@ def _require_identifiers(binder: Binder, online: Binding, truth_binder: Binder, 
         if not binding.identified or lacking:
             raise UsageError(
                 f"--offline joins files on run, block and event number, and the layout does not find them in {file}.",
-                "Give run, lumi and number under [event], or under [offline_event] if the offline files name them otherwise.",
+                "Give run, lumi and number under [event], or under [offline_event] if the offline files name "
+                "them otherwise.",
             )
 
 

@@ -75,7 +75,7 @@ def histograms(axes: Any, samples: Mapping[str, Array], tails: float = 0.002) ->
     axis = hist.axis.Regular(bins, low, high, transform=hist.axis.transform.log if logarithmic else None)
     peak = 1.0
     for name, values in samples.items():
-        counts = hist.Hist(axis).fill(np.clip(values[np.isfinite(values)], *axis.centers[[0, -1]]))
+        counts: Any = hist.Hist(axis).fill(np.clip(values[np.isfinite(values)], *axis.centers[[0, -1]]))
         kind = "fill" if name == "offline" else "step"
         mplhep.histplot(
             counts, ax=axes, histtype=kind, yerr=False, flow="none", label=name, linewidth=1.5, **STYLES[name]

@@ -59,7 +59,7 @@ class Matcher(Protocol):
         """The fields that it reads on both sides."""
 
     def match(self, online: Table, offline: Table, radius: float | None) -> Array:
-        """For each online row, a row of `offline` in the same event, or -1. `radius` is the layout's, if it sets one."""
+        """For each online row, a row of `offline` in the same event, or -1. `radius` is the layout's, if any."""
 
 
 @runtime_checkable

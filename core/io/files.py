@@ -69,7 +69,8 @@ class DataFile:
             path = tree.strip("/") if tree else next(iter(trees)) if len(trees) == 1 else "Events"
             if path not in trees:
                 raise NoTreeError(
-                    f"{self.name} has no tree '{path}'.{suggest(path, trees)} It has: {', '.join(trees) or 'no tree at all'}.",
+                    f"{self.name} has no tree '{path}'.{suggest(path, trees)} It has: "
+                    f"{', '.join(trees) or 'no tree at all'}.",
                     'Name the tree at the top of a layout file: tree = "folder/name".',
                 )
             source: Source = _TREES[trees[path]](self.name, self.root[path])

@@ -6,12 +6,13 @@ import numba
 import numpy as np
 
 from scouting_sr.core.interfaces.tables import Array
+from scouting_sr.core.jit import compiled
 
 _SUMS_IN_ANY_ORDER = {"reassoc", "contract", "nsz"}
 _LANES = 16
 
 
-@numba.njit(cache=True, inline="always")
+@compiled(inline="always")
 def _angular_distances(points: Array, distance: Array) -> None:
     """Step for step the float32 arithmetic of the definition, so that exact ties stay exact."""
     tau = points.dtype.type(math.tau)
@@ -23,7 +24,7 @@ def _angular_distances(points: Array, distance: Array) -> None:
             distance[i, j] = d_eta * d_eta + d_phi * d_phi
 
 
-@numba.njit(cache=True, fastmath=_SUMS_IN_ANY_ORDER)
+@compiled(fastmath=_SUMS_IN_ANY_ORDER)
 def _euclidean_distances(points: Array, distance: Array) -> None:
     for i in range(len(points)):
         distance[i, i] = 0
@@ -35,7 +36,7 @@ def _euclidean_distances(points: Array, distance: Array) -> None:
             distance[i, j] = distance[j, i] = total
 
 
-@numba.njit(cache=True, parallel=True)
+@compiled(parallel=True)
 def neighbours(points: Array, offsets: Array, k: int, angular: bool) -> Array:
     rows = np.empty((len(points), k), np.int32)
     for cloud in numba.prange(len(offsets) - 1):
@@ -43,7 +44,7 @@ def neighbours(points: Array, offsets: Array, k: int, angular: bool) -> Array:
     return rows
 
 
-@numba.njit(cache=True)
+@compiled()
 def _search(points: Array, start: int, angular: bool, rows: Array) -> None:
     size, k = len(points), rows.shape[1]
     if size <= k + 1:
@@ -71,7 +72,7 @@ def _search(points: Array, start: int, angular: bool, rows: Array) -> None:
                 rows[i, rank] = start + j
 
 
-@numba.njit(cache=True, inline="always")
+@compiled(inline="always")
 def _degree(rows: Array, i: int) -> int:
     degree = 0
     for slot in range(rows.shape[1]):
@@ -79,7 +80,7 @@ def _degree(rows: Array, i: int) -> int:
     return degree
 
 
-@numba.njit(cache=True, parallel=True, fastmath=_SUMS_IN_ANY_ORDER)
+@compiled(parallel=True, fastmath=_SUMS_IN_ANY_ORDER)
 def edge_mean(centre: Array, neighbour: Array, rows: Array, out: Array) -> None:
     zero, channels = centre.dtype.type(0), centre.shape[1]
     for i in numba.prange(len(centre)):
@@ -93,7 +94,7 @@ def edge_mean(centre: Array, neighbour: Array, rows: Array, out: Array) -> None:
                 out[i, c] += share * max(centre[i, c] + neighbour[j, c], zero)
 
 
-@numba.njit(cache=True, parallel=True, fastmath=_SUMS_IN_ANY_ORDER)
+@compiled(parallel=True, fastmath=_SUMS_IN_ANY_ORDER)
 def edge_mean_backward(
     centre: Array, neighbour: Array, rows: Array, offsets: Array, grad: Array, d_centre: Array, d_neighbour: Array
 ) -> None:

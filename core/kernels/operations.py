@@ -22,7 +22,7 @@ def edge_mean(centre: Tensor, neighbour: Tensor, rows: Tensor, packing: Packing)
     """See `plain.edge_mean`."""
     if not _compiled(centre):
         return plain.edge_mean(centre, neighbour, rows)
-    mean: Tensor = _EdgeMean.apply(centre, neighbour, rows, packing.host)
+    mean: Tensor = _EdgeMean.apply(centre, neighbour, rows, packing.host)  # type: ignore[no-untyped-call]
     return mean
 
 

@@ -57,8 +57,10 @@ class EventReader:
                     else f"{spec.range} {spec.unit}".strip()
                 )
                 cause = (
-                    f"{file}: {tally.invalid:,} of {tally.values:,} values of {key} ({self.binding.tables[table].read[name]}) "
-                    f"are invalid, over {fraction:.0%}: {tally.non_finite:,} are not finite and {tally.out_of_range:,} are "
+                    f"{file}: {tally.invalid:,} of {tally.values:,} values of {key} "
+                    f"({self.binding.tables[table].read[name]}) "
+                    f"are invalid, over {fraction:.0%}: {tally.non_finite:,} are not finite and "
+                    f"{tally.out_of_range:,} are "
                     f"outside the valid range, {valid}. First entries: {', '.join(map(str, tally.first_entries))}."
                 )
                 remedy = "Correct the layout, or leave placeholder rows out with its `where`."

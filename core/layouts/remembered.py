@@ -65,7 +65,7 @@ def same_fields(binder: Binder, trained: Binding, found: Binding, main: str, opt
         if lacking := [
             field for field in table.read if field not in spare and (given is None or field not in given.read)
         ]:
-            raise _lacks(binder, name, lacking, whole=given is None, collection=given and given.collection)
+            raise _lacks(binder, name, lacking, whole=given is None, collection=found.collection(name))
         assert given is not None
         read = {field: text for field, text in given.read.items() if field in table.read or field in spare}
         tables[name] = given.replace(read=read, computed=table.computed)
@@ -91,5 +91,6 @@ def _lacks(binder: Binder, table: str, fields: list[str], *, whole: bool, collec
         )
     return MissingBranchError(
         f"{binder.file} lacks the model's input {', '.join(f'{table}.{field}' for field in fields)} ({reason}).",
-        f"Use files that have it, or train without it: `{fields[0]} = false` in a layout that extends {binder.layout.name}.",
+        f"Use files that have it, or train without it: `{fields[0]} = false` in a layout that extends "
+        f"{binder.layout.name}.",
     )

@@ -70,7 +70,7 @@ def read_reference(folder: Path, manifest: ModelManifest, predictor: Predictor) 
 
 def flatten(batch: Batch) -> Columns:
     """A batch's inputs as arrays named TABLE_FIELD and TABLE_offsets, which are also an exported graph's inputs."""
-    arrays = {}
+    arrays: Columns = {}
     for name, table in batch.inputs.items():
         arrays |= {f"{name}_{field}": column for field, column in table.columns.items()}
         if name != OBJECTS:

@@ -55,7 +55,7 @@ class Whitening(Value):
             present = np.flatnonzero(pattern >> np.arange(size) & 1)
             block = np.ix_(present, present)
             matrices[pattern][block] = np.linalg.inv(np.linalg.cholesky(sigma[block]))
-        return matrices / np.array(self.scales)
+        return np.asarray(matrices / np.array(self.scales))
 
     def loss(self, residuals: Array, weights: Array | None = None) -> float:
         matrices, total, count = self.matrices(), 0.0, 0.0
@@ -73,7 +73,7 @@ def correlation(residuals: Array) -> Array:
         pair = residuals[:, [a, b]].astype(np.float64)
         pair = pair[~np.isnan(pair).any(1)]
         if len(pair) > 2 and np.all(pair.std(0) > 1e-3 * np.abs(pair.mean(0))):
-            matrix[a, b] = matrix[b, a] = np.corrcoef(pair.T)[0, 1]
+            matrix[a, b] = matrix[b, a] = np.asarray(np.corrcoef(pair.T))[0, 1]
     return matrix
 
 

@@ -2,13 +2,13 @@
 
 import math
 
-import numba
 import numpy as np
 
 from scouting_sr.core.interfaces.tables import Array
+from scouting_sr.core.jit import compiled
 
 
-@numba.njit(cache=True, inline="always")
+@compiled(inline="always")
 def separation2(eta_a: float, phi_a: float, eta_b: float, phi_b: float) -> float:
     """The squared distance in (eta, phi), in float64."""
     d_eta = np.float64(eta_a) - np.float64(eta_b)
@@ -17,7 +17,7 @@ def separation2(eta_a: float, phi_a: float, eta_b: float, phi_b: float) -> float
     return float(d_eta * d_eta + d_phi * d_phi)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def closest(offsets: Array, eta: Array, phi: Array, others: Array, to_eta: Array, to_phi: Array) -> tuple[Array, Array]:
     """For each row, the closest row of the other table in its event and the distance; -1 and inf without one."""
     rows = np.full(len(eta), -1, np.int64)
@@ -31,7 +31,7 @@ def closest(offsets: Array, eta: Array, phi: Array, others: Array, to_eta: Array
     return rows, np.sqrt(best)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def one_to_one(
     offsets: Array, eta: Array, phi: Array, others: Array, to_eta: Array, to_phi: Array, radius: float
 ) -> Array:
@@ -64,7 +64,7 @@ def one_to_one(
     return rows
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def copies(offsets: Array, pt: Array, eta: Array, phi: Array, radius: float) -> Array:
     """Whether each row has a harder one within `radius`. Of identical rows, the first is the original."""
     found = np.zeros(len(pt), np.bool_)

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from scouting_sr.core.interfaces.tables import Array, Events, Flag
+from scouting_sr.core.jit import compiled
 from scouting_sr.core.objects.geometry import separation2
 
 COLUMNS = ("pt", "eta", "phi", "kind", "dz", "dxy", "normChi2")
@@ -59,7 +59,7 @@ class Links(NamedTuple):
         return cls(*map(np.array, (table.offsets, table["object"], table["candidate"], table["flags"])))
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _kinds(codes: Array) -> Array:
     kinds = np.empty(len(codes), np.float32)
     for i, code in enumerate(codes):
@@ -71,7 +71,7 @@ def _kinds(codes: Array) -> Array:
     return kinds
 
 
-@numba.njit(cache=True, inline="always")
+@compiled(inline="always")
 def _precedes(values: Array, a: int, b: int) -> bool:
     for column in range(values.shape[0]):
         if values[column, a] != values[column, b]:
@@ -79,7 +79,7 @@ def _precedes(values: Array, a: int, b: int) -> bool:
     return False
 
 
-@numba.njit(cache=True, inline="always")
+@compiled(inline="always")
 def _insert(values: Array, rows: Array, start: int, end: int, most: int, particle: int) -> int:
     """Put a particle in its place in rows[start:end], which keeps its `most` hardest. Returns the new end."""
     place = end
@@ -92,7 +92,7 @@ def _insert(values: Array, rows: Array, start: int, end: int, most: int, particl
     return min(end + 1, start + most)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def collect(
     event_of: Array,
     row_of: Array,

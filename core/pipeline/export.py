@@ -55,7 +55,7 @@ def _description(model: Model, example: Columns) -> dict[str, Any]:
             inputs.append(
                 {"name": f"{table}_offsets", "dtype": "int64", "shape": [f"{parent} + 1"], "description": meaning}
             )
-    outputs = [
+    outputs: list[dict[str, Any]] = [
         {"name": name, "dtype": "float32", "shape": [OBJECTS], "unit": unit} for name, unit in model.units.items()
     ]
     outputs.append(

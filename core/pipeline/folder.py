@@ -57,9 +57,8 @@ def claim(folder: Path, entries: Sequence[str], finished: Sequence[str], *, over
             f"{folder} is no run folder, and has a '{present[0]}' of its own.", "Choose another with --out."
         )
     if not overwrite and any(name in finished for name in present):
-        raise occupied(
-            folder, "a finished run" if RESULTS[-1] in present else f"a {next(n for n in present if n in finished)}"
-        )
+        kept = next(name for name in present if name in finished)
+        raise occupied(folder, "a finished run" if RESULTS[-1] in present else f"a {kept}")
     work = folder / _PENDING if overwrite and {*present} & {MODEL, *finished} else folder
     try:
         yield work

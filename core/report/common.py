@@ -44,7 +44,10 @@ def data_sections(flow: CutFlow, metrics: Mapping[str, Any], schema: Schema) -> 
 
 def model_sections(model: ModelManifest, checksum: str, origin: Origin) -> Iterator[Section]:
     if len(model.history["epoch"]) > 1:
-        text = "The training loss is taken during each epoch, with dropout on. The epoch with the best validation loss is kept."
+        text = (
+            "The training loss is taken during each epoch, with dropout on. The epoch with the best validation "
+            "loss is kept."
+        )
         yield Section("Learning curves", text, figures={"learning_curves": functools.partial(_learning, model.history)})
     files = [*origin.files, *origin.offline_files]
     names = [f"{file.name} ({file.entries:,} events)" for file in files[:_FILES_SHOWN]]

@@ -22,8 +22,9 @@ IDENTICAL = 1e-6
 """Residuals that all stay below this are float32 rounding."""
 CLOCK_HIDDEN = 0.1
 """The share of training objects whose time is hidden, from which the time-averaged correction is learned."""
-SIGNIFICANCE = 2.0
-"""Standard errors by which a correction must beat the online value."""
+SIGNIFICANCE = 3.0
+"""Standard errors by which a correction must beat the online value. The validation split has already picked the
+best of many epochs, so two would let noise through."""
 
 
 class Fitted(Value):

@@ -26,7 +26,10 @@ def verdict(metrics: Mapping[str, Any]) -> str:
     change = (
         f"removes {1 - after / before:.0%} of" if after < before else f"adds {after / max(before, 1e-12) - 1:.0%} to"
     )
-    text = f"The correction {change} the online-offline difference: the test loss is {after:.3f}, against {before:.3f} without it."
+    text = (
+        f"The correction {change} the online-offline difference: the test loss is {after:.3f}, against "
+        f"{before:.3f} without it."
+    )
     mae = {name: [metrics["targets"][name][view]["mae"] or 0 for view in _VIEWS] for name in corrected}
     if worse := [name for name, (online, ours) in mae.items() if ours > online]:
         text += f" On the test sample it makes {', '.join(worse)} worse."
@@ -44,7 +47,10 @@ def summary(metrics: Mapping[str, Any], targets: Targets) -> Section:
         rows.append(
             [name + " (passed through)" * passed, type(targets.targets[name]).__name__, *map(" → ".join, shown)]
         )
-    text = "Online → corrected, on the test sample, unweighted. The bias is the median. A SignedLog residual is close to a relative one."
+    text = (
+        "Online → corrected, on the test sample, unweighted. The bias is the median. A SignedLog residual is close "
+        "to a relative one."
+    )
     return Section("Residuals", text, rows)
 
 
@@ -64,8 +70,10 @@ def sections(
         found.append(Section("Regions", text, [["Region", "Online selection", "Test pairs", "Loss"], *rows]))
     if binned is not None:
         text = (
-            f"Response is the median of {binned.attrs['response_of']} over its offline value; resolution is half the 16-84% range "
-            "of that ratio, over the median. Bins hold equally many pairs, and bars are statistical. In bins of the offline "
+            f"Response is the median of {binned.attrs['response_of']} over its offline value; resolution is half "
+            "the 16-84% range "
+            "of that ratio, over the median. Bins hold equally many pairs, and bars are statistical. In bins of "
+            "the offline "
             "value, the trigger's threshold raises the lowest bins, for online and corrected alike."
         )
         found.append(

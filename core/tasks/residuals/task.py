@@ -26,10 +26,10 @@ class Residuals(Targets):
     offline_selection: str | None = None
     """Offline objects that fail it are not matched. A cut on a target biases the correction near it."""
     scale: str | None = "pt"
-    """The momentum that the report's response is of, and along which the correction continues past the training range."""
+    """The momentum whose response is reported, and along which the correction continues past the training range."""
 
     def check(self, fields: Schema) -> None:
-        roles = {
+        roles: dict[str, Iterable[str]] = {
             "target": self.targets,
             "derived output": self.derived,
             "matching field": self.match.fields(),
