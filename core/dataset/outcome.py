@@ -54,7 +54,8 @@ def check_enough(manifest: DatasetManifest, least: int) -> None:
     raise DataError(
         f"{source}: too few pairs: {total:,}, and at least {least:,} are needed. "
         f"{_flow(manifest.cut_flow.events)} {_flow(manifest.cut_flow.objects)}",
-        "Give more events, or loosen whatever dropped them. Few matches can mean a wrong branch or unit for eta or phi.",
+        "Give more events, or loosen whatever dropped them. Few matches can mean a wrong branch or unit "
+        "for eta or phi.",
     )
 
 

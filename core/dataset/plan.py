@@ -106,7 +106,10 @@ def _plan(blank: Binder, bind: Bind, bind_truth: Bind, online: Sample, offline: 
     try:
         truths = [bind_truth(binder) for binder in truth_binders]
     except NoCollectionError as error:
-        remedy = "Training needs both views. If the offline objects are in other files, give those with --offline; if they have other names, give those in a layout."
+        remedy = (
+            "Training needs both views. If the offline objects are in other files, give those with --offline; if "
+            "they have other names, give those in a layout."
+        )
         raise MissingBranchError(error.cause, error.remedy if offline else remedy) from None
     _require_same(binders, bindings)
     _require_same(truth_binders, truths)

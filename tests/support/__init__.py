@@ -1,0 +1,1 @@
+"""Helpers for the tests. They read and write files with uproot and pyarrow alone."""

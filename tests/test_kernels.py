@@ -1,0 +1,109 @@
+"""The two operations against each other, a plain loop, torch-geometric and finite differences."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch_geometric.nn import EdgeConv, global_mean_pool
+
+from scouting_sr.core.interfaces.tables import Table
+from scouting_sr.core.kernels import operations, plain
+from scouting_sr.core.kernels.packing import Packing
+from scouting_sr.core.networks import regressor
+from scouting_sr.schemas.config import NetworkConfig
+
+K = 16
+SIZES = [0, 1, 2, K - 1, K, K + 1, K + 2, 0, 80, 33]
+ROUTES = [("cpu", "fast"), ("cpu", "plain"), pytest.param("cuda", "fast", marks=pytest.mark.gpu)]
+
+
+def packed(sizes, device="cpu"):
+    return Packing(torch.tensor(np.cumsum([0, *sizes])), sum(sizes), torch.device(device))
+
+
+def loop_neighbours(points, sizes, k, angular):
+    points, found, start = points.tolist(), [], 0
+
+    def apart(i, j):
+        step = [a - b for a, b in zip(points[i], points[j], strict=True)]
+        return step[0] ** 2 + math.remainder(step[1], math.tau) ** 2 if angular else sum(s * s for s in step)
+
+    for size in sizes:
+        rows, start = range(start, start + size), start + size
+        found += [sorted(j for _, j in sorted((apart(i, j), j) for j in rows if j != i)[:k]) for i in rows]
+    return found
+
+
+def as_sets(rows):
+    return [sorted(j for j in row if j >= 0) for row in rows.tolist()]
+
+
+@pytest.fixture
+def route(request, monkeypatch):
+    if request.param == "plain":
+        monkeypatch.setattr(operations, "_compiled", lambda tensor: False)
+
+
+@pytest.mark.parametrize(("device", "route"), ROUTES, indirect=["route"])
+@pytest.mark.parametrize("angular", [True, False])
+def test_neighbours_are_those_of_a_loop(device, route, angular):
+    points = torch.rand(sum(SIZES), 2 if angular else 64, generator=torch.Generator().manual_seed(0)) * 6.2 - 3.1
+    rows = operations.neighbours(points.to(device), packed(SIZES, device), K, angular=angular)
+    assert as_sets(rows) == loop_neighbours(points, SIZES, K, angular)
+
+
+@given(st.lists(st.integers(0, 24), min_size=1, max_size=4), st.integers(1, 6), st.integers(0, 1000))
+def test_exact_ties_go_to_the_earlier_row(sizes, k, seed):
+    points = torch.randint(-3, 4, (sum(sizes), 2), generator=torch.Generator().manual_seed(seed)) / 8
+    expected = loop_neighbours(points, sizes, k, True)
+    for search in (operations.neighbours, plain.neighbours):
+        assert as_sets(search(points, packed(sizes), k, angular=True)) == expected
+
+
+@pytest.mark.parametrize(("device", "route"), ROUTES, indirect=["route"])
+def test_the_backbone_is_torch_geometrics_edgeconv(device, route):
+    torch.manual_seed(0)
+    backbone = regressor.EdgeConvBackbone(7, NetworkConfig()).to(device)
+    features = torch.randn(sum(SIZES), 7, device=device, requires_grad=True)
+    position = torch.rand(sum(SIZES), 2, device=device) * 6.2 - 3.1
+    ours = backbone(Table({"features": features, "position": position}, packed(SIZES).host))
+    x = features
+    for number, block in enumerate(backbone.blocks):
+        rows = loop_neighbours(x if number else position, SIZES, K, angular=not number)
+        edges = torch.tensor([(j, i) for i, row in enumerate(rows) for j in row], device=device).T
+        layer = EdgeConv(torch.nn.Identity(), aggr="mean")
+        layer.nn = torch.nn.Sequential(block.edge, torch.nn.ReLU(), block.mix)
+        x = (layer(x, edges) + block.shortcut(x)).relu()
+    theirs = global_mean_pool(x, torch.arange(len(SIZES)).repeat_interleave(torch.tensor(SIZES)).to(device), len(SIZES))
+    torch.testing.assert_close(ours, theirs, atol=1e-5, rtol=1e-4)
+    direction, leaves = torch.randn_like(ours), [features, *backbone.parameters()]
+    for a, b in zip(*(torch.autograd.grad(out, leaves, direction) for out in (ours, theirs)), strict=True):
+        torch.testing.assert_close(a, b, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("device", "route"), ROUTES, indirect=["route"])
+def test_gradcheck(device, route):
+    torch.manual_seed(0)
+    sizes = [0, 1, 3, 9]
+    packing = packed(sizes, device)
+    rows = operations.neighbours(torch.randn(sum(sizes), 2, device=device), packing, 4, angular=True)
+    terms = [torch.randn(sum(sizes), 5, dtype=torch.float64, device=device, requires_grad=True) for _ in range(2)]
+    assert torch.autograd.gradcheck(lambda a, b: operations.edge_mean(a, b, rows, packing), terms, nondet_tol=1e-9)
+
+
+@pytest.mark.parametrize(("device", "route"), ROUTES, indirect=["route"])
+@pytest.mark.parametrize("sizes", [[0], [0, 0, 0], [1], [0, 5]])
+def test_empty_clouds_give_finite_outputs_and_gradients(device, route, sizes):
+    backbone = regressor.EdgeConvBackbone(3, NetworkConfig()).to(device)
+    columns = {
+        "features": torch.randn(sum(sizes), 3, device=device),
+        "position": torch.randn(sum(sizes), 2, device=device),
+    }
+    out = backbone(Table(columns, packed(sizes).host))
+    out.sum().backward()
+    assert out.shape == (len(sizes), 64)
+    assert not out[torch.tensor(sizes) == 0].any()
+    assert all(parameter.grad.isfinite().all() for parameter in backbone.parameters())

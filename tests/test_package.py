@@ -1,0 +1,70 @@
+import ast
+import re
+import subprocess
+import sys
+import tomllib
+
+import pytest
+
+import scouting_sr as sr
+from support.command import sr_command
+from support.files import PROJECT
+
+COMMANDS = ["run", "prepare", "train", "evaluate", "apply", "validate", "schema", "simulate", "export", "plugin list"]
+
+
+def test_the_package_list_is_the_tree():
+    listed = tomllib.loads((PROJECT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    folders = {file.parent for top in ("core", "plugins", "schemas") for file in (PROJECT / top).rglob("*.py")}
+    assert set(listed) == {"scouting_sr", *(".".join(["scouting_sr", *f.relative_to(PROJECT).parts]) for f in folders)}
+
+
+def test_nothing_installs_at_the_top_level():
+    code = "import importlib.util as u; print([n for n in ('core', 'plugins', 'schemas', 'cli') if u.find_spec(n)])"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_every_exported_name_exists_and_is_typed():
+    tree = ast.parse((PROJECT / "__init__.py").read_text())
+    typed = {
+        a.asname or a.name
+        for n in ast.walk(tree)
+        if isinstance(n, ast.ImportFrom) and n.module != "typing"
+        for a in n.names
+    }
+    assert typed == set(sr.__all__)
+    assert all(getattr(sr, name) is not None for name in sr.__all__)
+    with pytest.raises(AttributeError):
+        _ = sr.core_function
+
+
+def test_the_core_names_no_object_type():
+    names = {declaration.name for plugin in sr.list_plugins() for declaration in plugin.types}
+    assert {"jet", "electron"} <= names
+    # The photon is also a kind of particle in a cloud.
+    pattern = re.compile(rf"\b({'|'.join(names - {'photon', 'tau'})})s?\b|[\"'](photon|tau)[\"']", re.IGNORECASE)
+    assert [str(file) for file in (PROJECT / "core").rglob("*.py") if pattern.search(file.read_text())] == []
+
+
+def test_plugins_use_only_exported_names():
+    for file in (PROJECT / "plugins").rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and node.value.id in ("sr", "toy"):
+                assert node.attr in (sr if node.value.id == "sr" else sr.simulation).__all__, file
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_has_an_example(command):
+    assert f"Example: sr {command}" in sr_command(*command.split(), "--help").stdout
+
+
+@pytest.mark.parametrize(
+    "arguments", ["--help", "schema --object jet", "validate {} --object jet", "prepare {} --object jet", "plugin list"]
+)
+def test_light_commands_never_import_torch(arguments, data):
+    code = (
+        "import atexit, sys; atexit.register(lambda: print('torch' in sys.modules)); from scouting_sr.cli import "
+        "main; main()"
+    )
+    output = subprocess.check_output([sys.executable, "-c", code, *arguments.format(data).split()], text=True)
+    assert output.splitlines()[-1] == "False"
