@@ -209,12 +209,12 @@ class Expression:
             return CONSTANTS[name] if name in CONSTANTS else lookup(name)
         match node:
             case ast.Constant(number):
-                return number
+                return _bounded(number)
             case ast.BinOp(left, op, right):
-                return _binary(type(op), value(left), value(right))
+                return _bounded(_binary(type(op), value(left), value(right)))
             case ast.UnaryOp(op, operand):
                 x = value(operand)
-                return x == 0 if isinstance(op, ast.Not) else x * (-1 if isinstance(op, ast.USub) else 1)
+                return x == 0 if isinstance(op, ast.Not) else _bounded(x * (-1 if isinstance(op, ast.USub) else 1))
             case ast.BoolOp(op, values):
                 join = operator.and_ if isinstance(op, ast.And) else operator.or_
                 return functools.reduce(join, (value(v) != 0 for v in values))
@@ -227,6 +227,11 @@ class Expression:
         if reduce is None:
             raise self._error(f"uses {node.func.id}(), which needs a collection")
         return reduce(node.func.id, self._reduced[node], value(node.args[1]) if len(node.args) > 1 else 0)
+
+
+def _bounded(x: Any) -> Any:
+    """A whole number that no 64-bit type holds becomes a float."""
+    return float(x) if isinstance(x, int) and not -(2**63) <= x < 2**64 else x
 
 
 def _binary(op: type, a: Any, b: Any) -> Any:

@@ -67,7 +67,7 @@ class Workers:
         payloads = [cloudpickle.dumps((job, item)) for item in items]
         futures = client.map(functools.partial(_run, self._plugins), payloads, pure=False)
         index = {future.key: position for position, future in enumerate(futures)}
-        for future in as_completed(futures):
+        for future in as_completed(futures, loop=client.loop):
             try:
                 error, result = future.result()
             except KilledWorker:

@@ -33,7 +33,7 @@ class TrainingConfig(Value):
     warmup: float = Field(0.05, ge=0, le=1, description="Share of the steps with a rising learning rate")
     batch_size: int | None = Field(None, ge=1, description="Objects per step; by default it grows with the sample")
     learning_rate: float = Field(3e-3, gt=0, le=1, description="Adam's peak rate")
-    weight_decay: float = Field(0.1, ge=0, le=10, description="Decoupled weight decay")
+    weight_decay: float = Field(0.2, ge=0, le=10, description="Decoupled weight decay")
     clip: float = Field(5.0, gt=0, description="Largest gradient norm")
 
 

@@ -120,9 +120,15 @@ def _validated(key: str, radii: dict[str, Any]) -> Geometry:
 
 
 def _folded(table: Mapping[str, Any]) -> dict[str, Any]:
-    folded = {key.lower(): value for key, value in table.items()}
-    if len(folded) < len(table):
-        raise ValueError(f"two of the keys {', '.join(table)} differ only in letter case")
+    """With keys in lower case. [Name.online] and [name.offline] are parts of one table."""
+    folded: dict[str, Any] = {}
+    for key, value in table.items():
+        earlier = folded.get(key.lower())
+        if isinstance(earlier, dict) and isinstance(value, dict) and not earlier.keys() & value.keys():
+            value = earlier | value
+        elif earlier is not None:
+            raise ValueError(f"'{key}' is given twice, in different letter case")
+        folded[key.lower()] = value
     return folded
 
 

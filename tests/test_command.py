@@ -25,7 +25,7 @@ def damage(path, start):
 
 
 BAD_FILES = {
-    "does not exist": lambda path, events: None,
+    "matches no file": lambda path, events: None,
     "is empty": lambda path, events: path.touch(),
     "neither a ROOT nor a Parquet file": lambda path, events: text(path, "pt,eta\n1,2"),
     "is truncated": lambda path, events: path.write_bytes(write(path, events).read_bytes()[:90_000]),

@@ -90,6 +90,9 @@ def test_low_pt_electrons_can_be_the_target(monitor):
 
 def test_a_zeroed_isolation_is_never_learned(data):
     events = read(data)
+    events |= {
+        f"Electron_{name}": events[f"HLTElectron_{name}"] for name in ["pt", "eta", "phi", "scEta", "charge", "dEtaIn"]
+    }
     events["Electron_ecalIso"] = events["HLTElectron_ecalIso"] + 3
     run = sr.train(
         sr.prepare("electron", write("m.root", without(nano.scouting(events), *CLOUD) | nano.offline(events))),

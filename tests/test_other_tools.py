@@ -27,7 +27,8 @@ def test_root_reads_a_friend(events, jet_run):
         tree->AddFriend("sr=Events", "out/a_sr.root");
         ROOT::RDataFrame(*tree).Foreach(
             [](ULong64_t event, ROOT::RVecF &online, ROOT::RVecF &pt, ROOT::RVecB &done, ROOT::RVec<UChar_t> &flags) {
-                for (size_t i = 0; i < pt.size(); i++) printf("= %llu %.9g %.9g %d %d\\n", event, online.at(i), pt[i], done[i], flags[i]);
+                for (size_t i = 0; i < pt.size(); i++)
+                    printf("= %llu %.9g %.9g %d %d\\n", event, online.at(i), pt[i], done[i], flags[i]);
             }, {"sr.event", "HLTJet_pt", "SRJet_pt", "SRJet_corrected", "SRJet_flags"});
         printf("drawn %lld\\n", tree->Draw("SRJet_pt", "SRJet_pt > HLTJet_pt", "goff"));
     """)

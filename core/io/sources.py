@@ -93,22 +93,37 @@ class TreeSource(Source):
 
 
 class NestedSource(Source):
-    """A source whose fields may be records."""
+    """A source whose fields may be records. `events` is the awkward type of one entry."""
 
-    def __init__(self, name: str, entries: int, form: Any) -> None:
-        self.name, self.entries, self._form = name, entries, form
-        self.branches = field_paths({outer: form[outer].fields for outer in form.fields})
+    def __init__(self, name: str, entries: int, events: Any) -> None:
+        self.name, self.entries, self._types = name, entries, _fields(events)
+        self.branches = field_paths({outer: list(_fields(inner)) for outer, inner in self._types.items()})
 
     def typename(self, branch: str) -> str:
-        return str(self._form[self.branches[branch]].type.content)
+        outer, *inner = self.branches[branch]
+        holder = self._types[outer]
+        return ("var * " if _is_list(holder) else "") + str(_fields(holder)[inner[0]]) if inner else str(holder)
 
     def _select(self, array: Any, names: list[str]) -> dict[str, Any]:
         return {name: array[self.branches[name]] for name in names}
 
 
+def _is_list(kind: Any) -> bool:
+    return (
+        _is_list(kind.content) if isinstance(kind, ak.types.OptionType) else not isinstance(kind, ak.types.RecordType)
+    )
+
+
+def _fields(kind: Any) -> Mapping[str, Any]:
+    """The types of the fields of a record, or of a list of records."""
+    while isinstance(kind, ak.types.OptionType | ak.types.ListType | ak.types.RegularType):
+        kind = kind.content
+    return dict(zip(kind.fields or (), kind.contents, strict=False)) if isinstance(kind, ak.types.RecordType) else {}
+
+
 class NTupleSource(NestedSource):
     def __init__(self, name: str, ntuple: Any) -> None:
-        super().__init__(name, ntuple.num_entries, ak.Array(ntuple.to_akform()[0].length_zero_array()))
+        super().__init__(name, ntuple.num_entries, ntuple.to_akform()[0].type)
         self._ntuple = ntuple
 
     def _blocks(self, names: list[str], size: int) -> Iterator[Mapping[str, Any]]:
@@ -124,7 +139,7 @@ class NTupleSource(NestedSource):
 
 class ParquetSource(NestedSource):
     def __init__(self, name: str, file: Any) -> None:
-        super().__init__(name, file.metadata.num_rows, ak.from_arrow(file.schema_arrow.empty_table()))
+        super().__init__(name, file.metadata.num_rows, ak.from_arrow(file.schema_arrow.empty_table()).type.content)
         self._file = file
 
     def _blocks(self, names: list[str], size: int) -> Iterator[Mapping[str, Any]]:
@@ -139,14 +154,11 @@ class ArraySource(NestedSource):
     def __init__(self, events: Any) -> None:
         if not isinstance(events, ak.Array) or not events.fields:
             raise DataError("The events are not an awkward array of records.", "Pass one record per event.")
-        self.name, self.entries, self._form = "the array", len(events), events
-        form = events.layout.form
-        while not form.is_record:
-            form = form.content
-        self.branches = field_paths({outer: form.content(outer).fields for outer in events.fields})
+        super().__init__("the array", len(events), events.layout.form.type)
+        self._events = events
 
     def _blocks(self, names: list[str], size: int) -> Iterator[Mapping[str, Any]]:
-        yield {name: ak.materialize(array) for name, array in self._select(self._form, names).items()}
+        yield {name: ak.materialize(array) for name, array in self._select(self._events, names).items()}
 
     def chunks(self, names: Collection[str], size: int) -> Iterator[Chunk]:
         return self._chunks(sorted(names), size)

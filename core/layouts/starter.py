@@ -69,9 +69,11 @@ def _lead(schema: Schema) -> str:
 def _groups(folded: Collection[str], schema: Schema) -> list[Group]:
     """The name patterns under which every required field has a branch."""
     found = [(name[: m.start()], name[m.end() :]) for name in folded for m in re.finditer(_lead(schema), name)]
-    return [
-        (before, after) for before, after in found if all(f"{before}{n}{after}" in folded for n in _required(schema))
+    groups = [
+        (before, after) for before, after in found if all(before + n + after in folded for n in _required(schema))
     ]
+    # A list's length is often stored under its own name, after an n.
+    return [(before, after) for before, after in groups if not (before[:1] == "n" and (before[1:], after) in groups)]
 
 
 def _fields(schema: Schema, group: Group | None, folded: dict[str, str]) -> list[str]:

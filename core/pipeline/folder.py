@@ -47,7 +47,7 @@ def occupied(folder: Path, what: str) -> UsageError:
 def claim(folder: Path, entries: Sequence[str], finished: Sequence[str], *, overwrite: bool) -> Iterator[Path]:
     """The folder to write `entries` in. It is an error if any of `finished` exists, unless `overwrite` is given.
 
-    When overwriting a model or results, the work is done in a hidden subfolder and replaces the old only once it is complete.
+    A model or results are overwritten from a hidden subfolder, and only once the new work there is complete.
     """
     if os.path.lexists(folder) and not folder.is_dir():
         raise UsageError(f"{folder} is a file.", "Give a folder with --out.")
@@ -60,13 +60,15 @@ def claim(folder: Path, entries: Sequence[str], finished: Sequence[str], *, over
         kept = next(name for name in present if name in finished)
         raise occupied(folder, "a finished run" if RESULTS[-1] in present else f"a {kept}")
     work = folder / _PENDING if overwrite and {*present} & {MODEL, *finished} else folder
+    created = [path for path in (work, *work.parents) if not path.exists()]
     try:
         yield work
     except BaseException:
         if work.is_dir() and {path.name for path in work.iterdir()} <= {RUN_RECORD} and not present:
             remove(work / RUN_RECORD)
         with suppress(OSError):
-            work.rmdir()
+            for path in created:
+                path.rmdir()
         raise
     if work != folder:
         with writing(folder):

@@ -1,6 +1,8 @@
 """Events as dictionaries of branches, and the files made from them."""
 
 import json
+import re
+import shutil
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -21,13 +23,15 @@ IDS = ("run", "luminosityBlock", "event")
 def read(path, stop=None, tree="Events"):
     """Every branch but the counters."""
     with uproot.open({str(path): None}) as file:
-        counters = {branch.count_branch.name for branch in file[tree].values() if branch.count_branch is not None}
-        return file[tree].arrays(filter_name=lambda name: name not in counters, entry_stop=stop, how=dict)
+        names = [name for name in file[tree].keys() if not re.match("n[A-Z]", name)]  # noqa: SIM118 (not a dict)
+        return file[tree].arrays(filter_name=names, entry_stop=stop, how=dict)
 
 
 def write(path, branches, tree="Events", basket=None):
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
+    if not branches:  # uproot cannot write such a tree.
+        return Path(shutil.copy(PROJECT / "tests" / "data" / "no_branches.root", path))
     branches = {name: ak.to_packed(ak.Array(values)) for name, values in branches.items()}
     size = len(next(iter(branches.values()), []))
     with path.open("w+b") as stream, uproot.recreate(stream) as file:

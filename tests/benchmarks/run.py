@@ -1,0 +1,41 @@
+"""Speed and memory, as ratios within one run. `make bench ARGS="--help"` lists the options."""
+
+import argparse
+import platform
+import sys
+import tempfile
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+import torch
+from benchmarks import commands, network
+
+import scouting_sr as sr
+from support.files import SAMPLES
+
+PARTS = {"network": network.main, "commands": commands.main}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"any of: {', '.join(PARTS)}")
+    parser.add_argument("--files", nargs="+", type=Path, help="paired files in the replay layout")
+    parser.add_argument("--device", default="cpu")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        options.scratch = Path(scratch)
+        options.files = options.files or sorted(SAMPLES.glob("replay/*.root"))
+        if not options.files:
+            options.files = [sr.simulate(["jet", "electron"], options.scratch / "toy.root", events=30_000)]
+        where = torch.cuda.get_device_name() if options.device != "cpu" else platform.machine()
+        print(
+            f"{where}, {torch.get_num_threads()} threads, torch {torch.__version__}; "
+            f"{', '.join(f.name for f in options.files)}"
+        )
+        for part in options.parts:
+            PARTS[part](options)
+
+
+if __name__ == "__main__":
+    main()
