@@ -8,7 +8,7 @@ EDITABLE := --config-settings editable_mode=strict --editable
 SOURCES := $(sort $(shell find core plugins schemas -type f -not -path '*/__pycache__/*'))
 LINKED := $(VENV)/.linked-$(firstword $(shell echo $(SOURCES) | cksum))
 
-.PHONY: install demo lint test test-gpu bench clean
+.PHONY: install demo lint test test-gpu bench docs clean
 
 install: $(LINKED)
 
@@ -42,6 +42,9 @@ test-gpu: install
 bench: install
 	$(PIP) --no-deps weaver-core==0.5.5
 	$(BIN)/python tests/benchmarks/run.py $(ARGS)
+
+docs: install
+	$(BIN)/python tests/support/generated.py
 
 clean:
 	rm -rf $(VENV) build runs *.egg-info

@@ -1,5 +1,7 @@
 """The `sr` command: parse, call one library function, print. Imports wait until a command runs."""
 
+import atexit
+import gc
 import logging
 import sys
 from typing import TYPE_CHECKING, Annotated, Any
@@ -304,6 +306,10 @@ class _Notes(logging.Handler):
 
 def main() -> None:
     logging.getLogger("scouting_sr").addHandler(_Notes())
+    # Importing torch and numba makes objects by the hundred thousand, none of them garbage. Searching them over and
+    # over, and once more on the way out, would take a third of a short command's time.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="sr")
     except sr.SRError as error:

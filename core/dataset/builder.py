@@ -19,8 +19,6 @@ from scouting_sr.core.io.atomic import writing
 from scouting_sr.core.io.columns import Chunk
 from scouting_sr.core.io.files import open_file
 from scouting_sr.core.io.lumimask import LumiMask
-from scouting_sr.core.layouts.binder import branches_of
-from scouting_sr.core.layouts.inventory import Inventory
 from scouting_sr.core.layouts.reader import EventReader
 from scouting_sr.core.workers import Tick, Workers
 from scouting_sr.schemas import limits
@@ -132,21 +130,13 @@ class DatasetBuilder:
         tree with one object per entry, where an event's identifiers repeat."""
         declaration, binding = self.plans[0].declaration, self.plans[0].online[file]
         fields: dict[str, Sequence[str]] = {"event": IDENTIFIERS}
-        if self.offline or _is_flat(declaration, binding, self.online.files[file]):
+        if self.offline or self.online.files[file].flat:
             fields[declaration.anchor] = identity.leading_fields(declaration, declaration.anchor)
         return _Reading(declaration, binding.only(fields), self.scratch, None)
 
 
 def _sizes(sample: Sample) -> list[int]:
     return [file.entries for file in sample.files]
-
-
-def _is_flat(declaration: ObjectType, binding: Binding, file: Inventory) -> bool:
-    texts = [
-        binding.tables[declaration.anchor].read[name]
-        for name in identity.leading_fields(declaration, declaration.anchor)
-    ]
-    return not any(file.is_list(branch) for text in texts for branch in branches_of(text, binding.constants))
 
 
 def _key_file(job: _Job, tick: Tick) -> Path:

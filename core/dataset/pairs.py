@@ -1,6 +1,7 @@
 """From a chunk of events to labelled objects in their splits, counting all that is dropped on the way."""
 
 from collections import Counter
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -59,13 +60,15 @@ def _nonzero(counts: Counter[str]) -> dict[str, int]:
 
 
 class Pairer:
-    """Pairs the chunks of one file, and writes them to that file's shards."""
+    """Pairs the chunks of one file, and writes them to that file's shards in a thread of its own."""
 
     def __init__(
         self, declaration: ObjectType, binding: Binding, mask: LumiMask | None, folder: Path, file: int
     ) -> None:
         self._declaration, self._binding, self._mask, self._file = declaration, binding, mask, file
         self._writers = [ShardWriter(folder / split, f"{file:06d}") for split in SPLITS]
+        self._thread = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
         self.harvest = Harvest()
 
     def add(self, events: Events, first: int, status: Array | None) -> None:
@@ -85,15 +88,26 @@ class Pairer:
         split = identity.split_of(identity.mix(ids.values()) if "number" in events["event"] else digest)[objects.owners]
         weight = events["event"].columns.get("weight", np.ones(len(digest), np.float32))
         per_event = ids | {"digest": digest, "weight": weight, "entry": first + np.arange(len(digest))}
+        batch, owners = with_clouds(declaration, objects, events, geometry), objects.owners
+        meta = batch.meta | {name: column[owners] for name, column in per_event.items()}
+        meta["file"] = np.full(len(batch), self._file, np.int32)
+        self._record(batch, meta["run"])
+        labelled = Batch(batch.inputs, declaration.task.label(batch, partners, events), meta)
+        self._finish_writing()
+        self._writing = self._thread.submit(self._write, labelled, split)
+
+    def _write(self, batch: Batch, split: Array) -> None:
         for number, writer in enumerate(self._writers):
-            chosen = objects.where(split == number)
-            batch, owners = with_clouds(declaration, chosen, events, geometry), chosen.owners
-            meta = batch.meta | {name: column[owners] for name, column in per_event.items()}
-            meta["file"] = np.full(len(batch), self._file, np.int32)
-            writer.write(Batch(batch.inputs, declaration.task.label(batch, partners[split == number], events), meta))
-            self._record(batch, meta["run"])
+            writer.write(batch.take(np.flatnonzero(split == number)))
+
+    def _finish_writing(self) -> None:
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
 
     def close(self) -> None:
+        with self._thread:
+            self._finish_writing()
         self.harvest.shards = {split: writer.close() for split, writer in zip(SPLITS, self._writers, strict=True)}
 
     def _good_events(self, event: Table, status: Array | None) -> Array:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from scouting_sr.core.declaration import ObjectType
 from scouting_sr.core.io.files import open_file
 from scouting_sr.core.layouts.binder import Binder, MissingBranchError, NoCollectionError
-from scouting_sr.core.layouts.inventory import Inventory, detect, is_simulation, open_source
+from scouting_sr.core.layouts.inventory import Inventory, detect, is_flat, is_simulation, open_source
 from scouting_sr.core.layouts.leaks import refuse_offline_inputs
 from scouting_sr.core.layouts.remembered import as_trained, truth_as_trained
 from scouting_sr.core.workers import Tick, Workers
@@ -64,7 +64,9 @@ def _inventory(
         found = Inventory.of(file, source)
         if found.entries and role == "online":
             layout = layouts[0] if chosen else detect(declaration, layouts, found)
-            found = replace(found, simulation=is_simulation(declaration, layout, source))
+            found = replace(
+                found, simulation=is_simulation(declaration, layout, source), flat=is_flat(declaration, layout, source)
+            )
     tick(1)
     return found
 

@@ -4,6 +4,7 @@ import hashlib
 import io
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -82,11 +83,26 @@ class DataFile:
         return source
 
 
+_kept: ContextVar[tuple[ExitStack, dict[str, DataFile]] | None] = ContextVar("kept", default=None)
+_MOST_KEPT = 32
+
+
+@contextmanager
+def keeping_open() -> Iterator[None]:
+    """Within this block the first few files stay open, since a small file takes longer to open than to read."""
+    with ExitStack() as stack:
+        stack.callback(_kept.reset, _kept.set((stack, {})))
+        yield
+
+
 @contextmanager
 def open_file(name: str) -> Iterator[DataFile]:
     with ExitStack() as stack:
+        owner, kept = _kept.get() or (stack, {})
+        if name not in kept and (len(kept) >= _MOST_KEPT or is_url(name)):
+            owner, kept = stack, {}
         try:
-            file = DataFile(name, stack)
+            file = kept[name] = kept.get(name) or DataFile(name, owner)
         except SRError:
             raise
         except ImportError as error:

@@ -33,7 +33,7 @@ class Source(abc.ABC):
         """Awkward arrays of consecutive entries, about `size` at a time."""
 
     def is_list(self, branch: str) -> bool:
-        return is_list_type(self.typename(branch))
+        return re.search(r"[\[*]|vector|RVec", self.typename(branch)) is not None
 
     def chunks(self, names: Collection[str], size: int) -> Iterator[Chunk]:
         """These branches, at most `size` entries at a time. A thread reads ahead while the caller works."""
@@ -65,10 +65,6 @@ class Source(abc.ABC):
     def _chunk(self, names: list[str], block: Mapping[str, Any], first: int) -> Chunk:
         columns = {name: to_column(self.name, name, block[name]) for name in names}
         return Chunk(self.name, first, len(block[names[0]]), columns)
-
-
-def is_list_type(typename: str) -> bool:
-    return re.search(r"[\[*]|vector|RVec", typename) is not None
 
 
 def damaged(name: str, error: BaseException, where: str = "") -> DataError:

@@ -1,11 +1,13 @@
 """What a file holds, and which layout fits it."""
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from scouting_sr.core.declaration import ObjectType
+from scouting_sr.core.expressions import parse
 from scouting_sr.core.io.files import DataFile, NoTreeError
-from scouting_sr.core.io.sources import Source, is_list_type
+from scouting_sr.core.io.sources import Source
 from scouting_sr.core.layouts.binder import Binder, MissingBranchError, branches_of
 from scouting_sr.core.layouts.reader import EventReader
 from scouting_sr.core.layouts.starter import starter_layout
@@ -20,18 +22,27 @@ class Inventory:
     name: str
     signature: str
     entries: int
-    branches: Mapping[str, str]
-    """The type of each."""
+    branches: frozenset[str]
     tree: str | None
     simulation: bool = False
+    flat: bool = False
+    """Whether it has one online object per entry."""
 
     @classmethod
     def of(cls, file: DataFile, source: Source) -> "Inventory":
-        branches = {name: source.typename(name) for name in source.branches}
-        return cls(file.name, file.signature, source.entries, branches, source.path)
+        return cls(file.name, file.signature, source.entries, _shared(frozenset(source.branches)), source.path)
 
-    def is_list(self, branch: str) -> bool:
-        return is_list_type(self.branches[branch])
+
+@functools.lru_cache(maxsize=64)
+def _shared(branches: frozenset[str]) -> frozenset[str]:
+    """One copy of a branch list for the thousands of files that have it."""
+    return branches
+
+
+def is_flat(declaration: ObjectType, layout: Layout, source: Source) -> bool:
+    sections = layout.find(declaration.name, declaration.anchor)
+    texts = [text for section in sections for entry in section.entries.values() for text in entry.alternatives]
+    return not any(source.is_list(name) for text in texts for name in parse(text).row_names if name in source.branches)
 
 
 def open_source(file: DataFile, layouts: Sequence[Layout], declaration: ObjectType, *, chosen: bool) -> Source:
@@ -65,7 +76,7 @@ def no_layout_fits(declaration: ObjectType, layouts: Sequence[Layout], inventory
         tables = [*declaration.online_tables(), *declaration.truth_tables()]
         entries = [e for t in tables for section in layout.find(declaration.name, t) for e in section.entries.values()]
         names = {b for e in entries for text in e.alternatives for b in branches_of(text, layout.header.constants)}
-        return len(names & inventory.branches.keys()) / max(len(names), 1)
+        return len(names & inventory.branches) / max(len(names), 1)
 
     cause = f"No built-in layout finds online {declaration.name} objects in {inventory.name}."
     if layouts:

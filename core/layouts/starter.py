@@ -24,7 +24,7 @@ Group = tuple[str, str]
 
 
 def starter_layout(declaration: ObjectType, tree: str | None, branches: Collection[str]) -> str:
-    folded = {name.lower(): name for name in branches}
+    folded = {name.lower(): name for name in sorted(branches)}
     lines = [f"tree = {json.dumps(tree)}"] if tree else []
     lines += ["[event]"]
     for field, pattern in _EVENT.items():
@@ -48,7 +48,7 @@ def starter_layout(declaration: ObjectType, tree: str | None, branches: Collecti
         free = [group for group in free if group != best]
         lines += [f"[{declaration.name}.{table}]", *_fields(tables[table], best, folded)]
     leading = [folded[f"{before}{_lead(tables[declaration.anchor])}{after}"] for before, after in groups]
-    shown = leading[:30] or list(branches)[:30]
+    shown = leading[:30] or sorted(branches)[:30]
     lines.append(f"# {'Collections' if leading else 'Branches'} in the file: {json.dumps(shown)}")
     lines.append('# Units are GeV, cm and radians. Convert others in place: pt = "name / 1000".')
     return "\n".join(lines)

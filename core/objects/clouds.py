@@ -74,9 +74,9 @@ class Cone(Part):
         particles = members.Particles.of(events)
         links = members.Links.of(events)
         axes = (objects.owners, objects["row"], np.array(objects["eta"]), np.array(objects["phi"]))
-        cone = (radius or self.radius, self.veto, self.candidates, self.tracks)
+        cone = (radius or self.radius, self.veto, (self.candidates, self.tracks))
         rows, offsets, flags = members.collect(*axes, particles, links, *cone)
-        columns = dict(zip(members.COLUMNS, particles.values.take(rows, axis=1), strict=True))
+        columns = dict(zip(members.COLUMNS, particles.values.take(rows, axis=1, mode="clip"), strict=True))
         return Cloud({PARTICLES: Table(columns, offsets)}, flags)
 
 

@@ -12,6 +12,7 @@ COLUMNS = ("pt", "eta", "phi", "kind", "dz", "dxy", "normChi2")
 """Also the order in which ties are broken, so that the order in the file cannot matter."""
 
 POSITIVE, NEGATIVE, NEUTRAL, PHOTON, TRACK = range(5)
+_LANES = 32
 _INVALID, _SKIPPED, _REPAIRED = Flag.INVALID.value, Flag.NOT_SELECTED.value, Flag.BAD_INPUT.value
 _BAD, _EMPTY = Flag.BAD_PARTICLES.value, Flag.EMPTY_CLOUD.value
 
@@ -71,25 +72,63 @@ def _kinds(codes: Array) -> Array:
     return kinds
 
 
-@compiled(inline="always")
+@compiled()
 def _precedes(values: Array, a: int, b: int) -> bool:
     for column in range(values.shape[0]):
         if values[column, a] != values[column, b]:
             return bool(values[column, a] > values[column, b])
-    return False
+    return a < b
 
 
-@compiled(inline="always")
-def _insert(values: Array, rows: Array, start: int, end: int, most: int, particle: int) -> int:
-    """Put a particle in its place in rows[start:end], which keeps its `most` hardest. Returns the new end."""
-    place = end
-    while place > start and _precedes(values, particle, rows[place - 1]):
-        if place < start + most:
-            rows[place] = rows[place - 1]
-        place -= 1
-    if place < start + most:
-        rows[place] = particle
-    return min(end + 1, start + most)
+@compiled()
+def _hardest(values: Array, found: Array, count: int, keys: Array, most: int, rows: Array, start: int) -> int:
+    """Write the `most` hardest of found[:count] to rows[start:], in order, and return where they end.
+
+    A particle's place is the number of harder ones. Counting them has no branch to mispredict, unlike sorting.
+    """
+    for n in range(count):
+        keys[n] = values[0, found[n]]
+    if count > 4 * most:  # Counting is quadratic, so first drop those that cannot make it.
+        least, kept = np.sort(keys[:count])[count - most], 0
+        for n in range(count):
+            found[kept], keys[kept] = found[n], keys[n]
+            kept += keys[kept] >= least
+        count = kept
+    padded = -(-count // _LANES) * _LANES
+    for n in range(count, padded):
+        keys[n] = 0
+    for n in range(count):
+        harder = equal = np.int32(0)
+        for other in range(padded):
+            harder = np.int32(harder + np.int32(keys[other] > keys[n]))
+            equal = np.int32(equal + np.int32(keys[other] == keys[n]))
+        for other in range(count if equal > 1 else 0):
+            if keys[other] == keys[n] and other != n:
+                harder += np.int32(
+                    _precedes(values, found[other], found[n]) or (found[other] == found[n] and other < n)
+                )
+        if harder < most:
+            rows[start + harder] = found[n]
+    return start + min(count, most)
+
+
+@compiled()
+def _unpromoted(particles: Particles, veto: float) -> Array:
+    """For each particle: whether it is a candidate, or a track with no charged candidate within `veto`."""
+    values, state, candidates, tracks = particles
+    keep = np.ones(len(state), np.bool_)
+    charged = np.empty((2, candidates[-1] + 1), np.float32)
+    for event in range(len(candidates) - 1):
+        count = 0
+        for p in range(candidates[event], candidates[event + 1]):
+            charged[0, count], charged[1, count] = values[1, p], values[2, p]
+            count += (values[3, p] <= NEGATIVE) & (state[p] & (_INVALID | _SKIPPED) == 0)
+        for p in range(tracks[event], tracks[event + 1]):
+            promoted = False
+            for n in range(count):
+                promoted |= separation2(values[1, p], values[2, p], charged[0, n], charged[1, n]) < veto * veto
+            keep[p] = not promoted
+    return keep
 
 
 @compiled()
@@ -102,54 +141,40 @@ def collect(
     links: Links,
     radius: float,
     veto: float,
-    most_candidates: int,
-    most_tracks: int,
+    most: tuple[int, int],
 ) -> tuple[Array, Array, Array]:
-    """The particles of each object's cloud, their offsets, and each object's flags.
+    """The particles of each object's cloud (at `most` so many candidates and tracks), their offsets, and each
+    object's flags. An invalid particle is left out, and flags the objects that it could have belonged to.
 
-    An invalid particle is left out and flags the objects that it could have belonged to.
+    The loops append without branching: they always write, and count the entry only if it belongs.
     """
-    values, state = particles.values, particles.flags
-    rows = np.empty(len(eta) * (most_candidates + most_tracks), np.int32)
-    offsets = np.zeros(len(eta) + 1, np.int64)
-    flags = np.zeros(len(eta), np.uint8)
-    charged = np.empty(len(state), np.int32)
-    linked = len(links.offsets) > 0
+    values, state, candidates, tracks = particles
+    link_offsets, link_objects, link_candidates, link_state = links
+    usable = _unpromoted(particles, veto) & (state & _SKIPPED == 0)
+    rows = np.empty(len(eta) * (most[0] + most[1]), np.int32)
+    offsets, flags = np.zeros(len(eta) + 1, np.int64), np.zeros(len(eta), np.uint8)
+    found = np.empty(len(state) + len(link_state) + _LANES, np.int32)
+    keys = np.empty(len(found), np.float32)
     for i, event in enumerate(event_of):
-        start = end = offsets[i]
-        first, near, trouble = particles.candidates[event], 0, 0
-        for p in range(first, particles.candidates[event + 1]):
-            distance = separation2(eta[i], phi[i], values[1, p], values[2, p])
-            if distance > (radius + veto) ** 2 or state[p] & _SKIPPED:
-                continue
-            if values[3, p] <= NEGATIVE and not state[p] & _INVALID:
-                charged[near], near = p, near + 1
-            if not linked and not distance >= radius * radius:  # A direction that is NaN could be anywhere.
-                trouble |= state[p]
-                if not state[p] & _INVALID:
-                    end = _insert(values, rows, start, end, most_candidates, p)
-        for link in range(links.offsets[event], links.offsets[event + 1]) if linked else range(0):
-            if links.objects[link] != row_of[i] or links.flags[link] & _SKIPPED:
-                continue
-            trouble |= links.flags[link]
-            if not links.flags[link] & _INVALID:
-                p = first + int(links.candidates[link])
-                trouble |= state[p]
-                if not state[p] & (_INVALID | _SKIPPED):
-                    end = _insert(values, rows, start, end, most_candidates, p)
-        start = end
-        for p in range(particles.tracks[event], particles.tracks[event + 1]):
-            if separation2(eta[i], phi[i], values[1, p], values[2, p]) >= radius * radius or state[p] & _SKIPPED:
-                continue
-            promoted = False
+        end, trouble = offsets[i], 0
+        for kind in range(2):
+            first, last = (tracks[event], tracks[event + 1]) if kind else (candidates[event], candidates[event + 1])
+            near = count = 0
+            if kind == 0 and len(link_offsets):
+                for link in range(link_offsets[event], link_offsets[event + 1]):
+                    own = link_objects[link] == row_of[i]
+                    trouble |= link_state[link] * own
+                    found[near] = first + int(link_candidates[link] if link_state[link] == 0 else 0)
+                    near += own & (link_state[link] == 0)
+            else:
+                for p in range(first, last):
+                    found[near] = p  # A direction that is NaN could be anywhere.
+                    near += not separation2(eta[i], phi[i], values[1, p], values[2, p]) >= radius * radius
             for n in range(near):
-                promoted |= (
-                    separation2(values[1, p], values[2, p], values[1, charged[n]], values[2, charged[n]]) < veto**2
-                )
-            if not promoted:
-                trouble |= state[p]
-                if not state[p] & _INVALID:
-                    end = _insert(values, rows, start, end, most_tracks, p)
+                p = found[count] = found[n]
+                trouble |= state[p] * usable[p]
+                count += usable[p] & (state[p] & _INVALID == 0)
+            end = _hardest(values, found, count, keys, most[kind], rows, end)
         offsets[i + 1] = end
         flags[i] = (_BAD if trouble & (_INVALID | _REPAIRED) else 0) | (_EMPTY if end == offsets[i] else 0)
     return rows[: offsets[-1]], offsets, flags

@@ -10,7 +10,7 @@ import xarray as xr
 
 from scouting_sr.core.dataset.plan import plan_as_trained
 from scouting_sr.core.dataset.store import Dataset
-from scouting_sr.core.interfaces.tables import OBJECTS, Batch, Columns, Flag, Table, concatenate
+from scouting_sr.core.interfaces.tables import Batch, Columns, Flag, Table, concatenate
 from scouting_sr.core.interfaces.task import OUTPUTS, Assessment, Section
 from scouting_sr.core.io.atomic import write_bytes, write_json
 from scouting_sr.core.io.paths import RUN_RECORD, Files, as_list
@@ -144,7 +144,7 @@ def evaluate_in(work: Path, model: Model, dataset: Dataset, *, new: bool = False
         else None
     )
     sample = ", ".join(filter(None, [name, kind, f"{len(meta['row']):,} test pairs"]))
-    common = [*data_sections(manifest.cut_flow, metrics, model.setup.schemas[OBJECTS])]
+    common = [*data_sections(manifest.cut_flow, metrics, model.setup)]
     *learning, provenance = model_sections(model.manifest, model.hash, manifest.origin)
     sections = [assessment.summary, *common, *learning, *assessment.sections, provenance]
     write_report(work, f"Scouting super resolution: {name}", sample, assessment.verdict, notes, sections)

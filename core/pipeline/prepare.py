@@ -14,6 +14,7 @@ from scouting_sr.core.dataset.plan import Plan, Sample, make_plan, survey
 from scouting_sr.core.dataset.store import MANIFEST, Dataset
 from scouting_sr.core.declaration import ObjectType
 from scouting_sr.core.io.atomic import atomic, remove, write_json, writing
+from scouting_sr.core.io.files import keeping_open
 from scouting_sr.core.io.lumimask import LumiMask
 from scouting_sr.core.io.paths import Files, as_list, expand
 from scouting_sr.core.layouts.catalogue import Catalogue
@@ -104,6 +105,7 @@ def surveyed(
             inputs = _simulated(
                 declarations, catalogue, inputs, config, stack.enter_context(scratch(work, "simulated"))
             )
+        stack.enter_context(keeping_open())
         layouts = catalogue.candidates(declarations[0], inputs.layout)
         yield (
             replace(open_files(declarations[0], layouts, inputs.layout is not None, inputs), simulated=simulated),

@@ -9,14 +9,15 @@ from matplotlib.figure import Figure
 
 from scouting_sr.core.evaluation import plotting
 from scouting_sr.core.evaluation.statistics import wilson
-from scouting_sr.core.interfaces.task import Section
+from scouting_sr.core.interfaces.tables import OBJECTS
+from scouting_sr.core.interfaces.task import Section, Setup
 from scouting_sr.schemas.fields import Schema
 from scouting_sr.schemas.manifest import CutFlow, ModelManifest, Origin
 
 _FILES_SHOWN = 12
 
 
-def data_sections(flow: CutFlow, metrics: Mapping[str, Any], schema: Schema) -> Iterator[Section]:
+def data_sections(flow: CutFlow, metrics: Mapping[str, Any], setup: Setup) -> Iterator[Section]:
     rows = [["Step", "Dropped", "Left"]]
     for counts in (flow.events, flow.objects):
         (first, left), *drops = counts.items()
@@ -27,8 +28,8 @@ def data_sections(flow: CutFlow, metrics: Mapping[str, Any], schema: Schema) -> 
     if seen := metrics.get("seen_in_training"):
         rows.append(["… seen in training", f"{seen:,}", f"{left - seen:,}"])
     rows += [[f"Pairs for {split}", "", f"{count:,}"] for split, count in metrics["counts"].items()]
-    profiles = {name: bins for name, bins in flow.profiles.items() if name in schema}
-    figures = {"matched_fraction": functools.partial(_matched, profiles, schema)} if profiles else {}
+    profiles = {name: flow.profiles[name] for name in setup.axes if name in flow.profiles}
+    figures = {"matched_fraction": functools.partial(_matched, profiles, setup.schemas[OBJECTS])} if profiles else {}
     yield Section(
         "Cut flow", "The matched fraction is of the selected online objects, with 68% Wilson intervals.", rows, figures
     )
@@ -60,6 +61,7 @@ def model_sections(model: ModelManifest, checksum: str, origin: Origin) -> Itera
         "Collections": ", ".join(
             f"{n}: {t.collection}" for n, t in (origin.online.tables | origin.truth.tables).items() if n != "event"
         ),
+        "Treated as": "simulation" if origin.simulation else "data: the files have no mark of simulation",
         "Runs": "{} to {}".format(*origin.runs) if origin.runs else "not known",
         "Luminosity mask": origin.lumi_mask or "none",
         "Files": "\n".join(names + [f"and {len(files) - len(names)} more"] * (len(files) > len(names))),

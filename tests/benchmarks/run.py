@@ -1,6 +1,7 @@
 """Speed and memory, as ratios within one run. `make bench ARGS="--help"` lists the options."""
 
 import argparse
+import logging
 import platform
 import sys
 import tempfile
@@ -23,6 +24,7 @@ def main():
     parser.add_argument("--files", nargs="+", type=Path, help="paired files in the replay layout")
     parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
+    logging.disable()
     with tempfile.TemporaryDirectory() as scratch:
         options.scratch = Path(scratch)
         options.files = options.files or sorted(SAMPLES.glob("replay/*.root"))

@@ -133,15 +133,16 @@ class Corrector(nn.Module):
 
     def calibrate(self, validation: Blocks, predict: Predict) -> None:
         """Do no harm: pass through each group of targets that its correction does not clearly improve."""
-        names, before, after = self.fitted.learned, [], []
+        names, before, after, weights = self.fitted.learned, [], [], []
         for block in validation():
             before.append(self.targets.residuals(names, block.objects.columns, block.labels[OBJECTS]))
             after.append(self.targets.residuals(names, predict(block), block.labels[OBJECTS]))
+            weights.append(block.meta["weight"])
         scales, passed = np.array(self.fitted.whitening.scales), dict(self.fitted.passed)
         online, corrected = np.concatenate(before) / scales, np.concatenate(after) / scales
         for group in self.targets.groups(names):
             columns = [names.index(name) for name in group]
-            if not _improves(online[:, columns], corrected[:, columns]):
+            if not _improves(online[:, columns], corrected[:, columns], np.concatenate(weights)[:, None]):
                 whose = "its correction" if len(group) == 1 else f"the correction of {' and '.join(group)}"
                 passed |= dict.fromkeys(group, f"{whose} does not beat the online value on the validation split")
         self.fitted = self.fitted.replace(passed=passed)
@@ -160,10 +161,13 @@ class Corrector(nn.Module):
         return [f"The target {name} is passed through: {reason}." for name, reason in self.fitted.passed.items()]
 
 
-def _improves(before: Array, after: Array) -> bool:
+def _improves(before: Array, after: Array, weights: Array) -> bool:
     """The group's Huber loss falls significantly, and no member's Huber loss or mean absolute residual rises."""
     known = ~np.isnan(before)
-    gains = [np.where(known, measure(before) - measure(after), 0.0) for measure in (lambda r: huber(r, np), np.abs)]
+    gains = [
+        np.where(known, weights * (measure(before) - measure(after)), 0.0)
+        for measure in (lambda r: huber(r, np), np.abs)
+    ]
     total = gains[0].sum(1)[known.any(1)]
     if len(total) < 2 or not all(np.all(gain.sum(0) >= 0) for gain in gains):
         return False
