@@ -8,6 +8,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from scouting_sr.core.authoring.scaffold import new_plugin
     from scouting_sr.core.declaration import API_VERSION, ObjectType
     from scouting_sr.core.friends.reader import read_with_friend
     from scouting_sr.core.friends.writer import Outcome
@@ -25,9 +26,12 @@ if TYPE_CHECKING:
     from scouting_sr.core.interfaces.task import Assessment, Phase, Predictor, Section, Setup, Task
     from scouting_sr.core.model.model import Model
     from scouting_sr.core.objects.clouds import Cone, Constituents
-    from scouting_sr.core.objects.features import Distance
-    from scouting_sr.core.objects.matchers import Nearest
+    from scouting_sr.core.objects.features import Distance, ParticleSum
+    from scouting_sr.core.objects.kinematics import Kinematics, isolation
+    from scouting_sr.core.objects.matchers import Nearest, SameEvent
+    from scouting_sr.core.objects.stages import CorrectedObjects, CorrectedSum
     from scouting_sr.core.pipeline.apply import ApplyError, apply
+    from scouting_sr.core.pipeline.check import CheckResult, PluginTests, check_plugin
     from scouting_sr.core.pipeline.evaluate import Result, evaluate
     from scouting_sr.core.pipeline.export import export
     from scouting_sr.core.pipeline.load import load
@@ -57,12 +61,15 @@ __all__ = [
     "Assessment",
     "Batch",
     "Builder",
+    "CheckResult",
     "Cloud",
     "CloudBuilder",
     "Columns",
     "Cone",
     "Config",
     "Constituents",
+    "CorrectedObjects",
+    "CorrectedSum",
     "DataError",
     "Difference",
     "Distance",
@@ -73,6 +80,7 @@ __all__ = [
     "Finaliser",
     "Flag",
     "InputTransform",
+    "Kinematics",
     "Linear",
     "Log",
     "Log1p",
@@ -83,13 +91,16 @@ __all__ = [
     "OneHot",
     "Outcome",
     "Part",
+    "ParticleSum",
     "Phase",
     "PluginError",
+    "PluginTests",
     "Predictor",
     "ResidualTransform",
     "Residuals",
     "Result",
     "SRError",
+    "SameEvent",
     "Schema",
     "Section",
     "Setup",
@@ -103,13 +114,16 @@ __all__ = [
     "Wrapped",
     "angle",
     "apply",
+    "check_plugin",
     "evaluate",
     "export",
     "field",
     "field_tables",
     "hookimpl",
+    "isolation",
     "list_plugins",
     "load",
+    "new_plugin",
     "prepare",
     "read_with_friend",
     "run",
@@ -121,6 +135,7 @@ __all__ = [
 ]
 
 _MODULES = {
+    "core.authoring.scaffold": "new_plugin",
     "core.declaration": "API_VERSION ObjectType",
     "core.friends.reader": "read_with_friend",
     "core.friends.writer": "Outcome",
@@ -130,9 +145,12 @@ _MODULES = {
     "core.interfaces.task": "Assessment Phase Predictor Section Setup Task",
     "core.model.model": "Model",
     "core.objects.clouds": "Cone Constituents",
-    "core.objects.features": "Distance",
-    "core.objects.matchers": "Nearest",
+    "core.objects.features": "Distance ParticleSum",
+    "core.objects.kinematics": "Kinematics isolation",
+    "core.objects.matchers": "Nearest SameEvent",
+    "core.objects.stages": "CorrectedObjects CorrectedSum",
     "core.pipeline.apply": "ApplyError apply",
+    "core.pipeline.check": "CheckResult PluginTests check_plugin",
     "core.pipeline.evaluate": "Result evaluate",
     "core.pipeline.export": "export",
     "core.pipeline.load": "load",

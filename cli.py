@@ -53,6 +53,9 @@ Plugins = Annotated[
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace finished results.")]
 OtherKind = Annotated[bool, Option("--allow-other-kind", help="Use a model of data on simulation, or the reverse.")]
+Stages = Annotated[
+    list[str] | None, Option("--model", metavar="DIR", help="An earlier stage, for a type that has some. Repeatable.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
@@ -81,12 +84,13 @@ def _start(
 
 @app.command()
 def run(
-    object: Object,
+    object: Annotated[list[str], Option("--object", metavar="NAME", help="An object type, or all. Repeatable.")],
     files: MaybeFiles = None,
     out: Out = None,
     layout: Layout = None,
     offline: Offline = None,
     lumi_mask: Mask = None,
+    models: Stages = None,
     config: Config = None,
     source: Source = None,
     target: Target = None,
@@ -114,6 +118,7 @@ def prepare(
     layout: Layout = None,
     offline: Offline = None,
     lumi_mask: Mask = None,
+    models: Stages = None,
     config: Config = None,
     source: Source = None,
     target: Target = None,
@@ -153,12 +158,11 @@ def train(
 def evaluate(
     run: Run,
     files: MaybeFiles = None,
-    out: Annotated[
-        str | None, Option("--out", metavar="DIR", help="By default DIR, or DIR/evaluation for files.")
-    ] = None,
+    out: Annotated[str | None, Option("--out", metavar="DIR", help="By default DIR, or a subfolder for files.")] = None,
     layout: Layout = None,
     offline: Offline = None,
     lumi_mask: Mask = None,
+    models: Stages = None,
     device: Device = "auto",
     allow_other_kind: OtherKind = False,
     workers: Workers = None,
@@ -276,6 +280,32 @@ def list_plugins(plugins: Plugins = None) -> None:
     Example: sr plugin list
     """
     _terminal().show_plugins(sr.list_plugins(**_given(locals())))
+
+
+@plugin_app.command("new")
+def new_plugin(
+    name: Annotated[str, Argument(metavar="NAME", help="The object type, in lower case.")],
+    out: Annotated[str | None, Option("--out", metavar="DIR", help="The package's folder; by default NAME.")] = None,
+) -> None:
+    """Write a plugin package that installs and trains as it is.
+
+    Example: sr plugin new kaon
+    """
+    print(f"Written: {sr.new_plugin(name, out)}\nNext: pip install that folder, then: sr plugin check {name.lower()}")
+
+
+@plugin_app.command("check")
+def check_plugin(
+    object: Annotated[str, Argument(metavar="NAME", help="The object type.")], plugins: Plugins = None
+) -> None:
+    """Try a plugin on its own simulated events, against the rules that all must keep.
+
+    Example: sr plugin check kaon
+    """
+    results = sr.check_plugin(**_given(locals()))
+    for result in results:
+        _terminal().say(f"{'passed' if result.passed else 'FAILED'}  {result.rule} {result.detail}".rstrip())
+    raise typer.Exit(0 if all(result.passed for result in results) else 1)
 
 
 def _terminal() -> Any:

@@ -19,9 +19,11 @@ from scouting_sr.core.transforms.inputs import Log1p
 from scouting_sr.schemas.config import Config
 from scouting_sr.schemas.errors import PluginError, UsageError, suggest
 from scouting_sr.schemas.fields import DeclaredFields, FieldSpec, Schema
+from scouting_sr.schemas.layout import Header
 from scouting_sr.schemas.values import Value, explain, slot
 
 API_VERSION = 1
+ALL = "all"
 NAME = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")
 COLLECTION = re.compile(r"[A-Za-z][A-Za-z0-9]*")
 """No underscore: analysis tools take the text before the first one as the collection's name."""
@@ -46,6 +48,10 @@ class ObjectType(Value):
     regions: dict[str, str] = Field(default_factory=dict)
     axes: tuple[str, ...] = ("pt", "eta", "nVertices", "rho")
     """The inputs that the report plots against, of those that a file has."""
+    needs: tuple[str, ...] = ()
+    """Object types whose corrected objects this one can build on. A run uses those that it has models of."""
+    one_per_event: bool = False
+    """Outputs are then plain branches, and not lists."""
     collection: str | None = None
     """The name in friend trees; by default SR and the capitalised name."""
 
@@ -62,7 +68,7 @@ class ObjectType(Value):
             super().__init__(**declared)
         except ValidationError as error:
             cause = f"The declaration of '{declared.get('name')}' is wrong: {explain(error)}."
-            raise PluginError(cause, "docs/plugins.md describes each part.") from None
+            raise PluginError(cause, "docs/interfaces.md describes each part.") from None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -70,8 +76,7 @@ class ObjectType(Value):
             raise ValueError(
                 f"it is for plugin API {self.api_version}; this release has {API_VERSION}. Update one of them"
             )
-        if not NAME.fullmatch(self.name):
-            raise ValueError("the name must be lower-case letters, digits and underscores, starting with a letter")
+        check_type_name(self.name)
         if not COLLECTION.fullmatch(self.output_name):
             raise ValueError("the collection must be letters and digits")
         if taken := [name for name in [*self.fields, *self.features] if name in RESERVED]:
@@ -131,6 +136,15 @@ class ObjectType(Value):
 
     def fingerprint(self) -> str:
         return hashlib.sha256(json.dumps(self.stored()).encode()).hexdigest()
+
+
+def check_type_name(name: str) -> None:
+    if not NAME.fullmatch(name) or len(name) > 40:
+        raise ValueError(
+            "the name must be up to 40 lower-case letters, digits and single underscores, starting with a letter"
+        )
+    if name in {ALL, "event", "offline_event", "candidates", "tracks", "dataset", "model", *Header.model_fields}:
+        raise ValueError(f"the name '{name}' has another meaning in commands, layouts or run folders")
 
 
 def check_names(what: str, text: str | None, known: Mapping[str, Any] | list[str]) -> None:

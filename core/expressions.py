@@ -89,6 +89,8 @@ class Expression:
             raise self._error(f"is longer than the limit of {limits.EXPRESSION_LENGTH} characters")
         self._quoted: dict[str, str] = {}
         source = re.sub(r"`([^`]+)`|&&|\|\||!(?!=)", self._respell, self.text).strip()
+        if not source:
+            raise self._error("is empty", "Remove the line, or write false.")
         if "#" in source:
             raise self._error("holds '#'")
         try:

@@ -10,12 +10,22 @@ from pathlib import Path
 from types import ModuleType
 
 import pluggy
+from pydantic import ValidationError
 
-from scouting_sr.core.declaration import ObjectType
+from scouting_sr.core.declaration import ALL, ObjectType
 from scouting_sr.schemas.errors import PluginError, SRError, UsageError, unknown
+from scouting_sr.schemas.values import explain
 
 GROUP = "scouting_sr"
 hookimpl = pluggy.HookimplMarker(GROUP)
+
+
+Wanted = str | ObjectType | Sequence[str | ObjectType]
+
+
+def means_all(wanted: Wanted) -> bool:
+    items = [wanted] if isinstance(wanted, str | ObjectType) else wanted
+    return any(isinstance(item, str) and item.strip().lower() == ALL for item in items)
 
 
 class Hooks:
@@ -55,9 +65,23 @@ class Registry:
     def providers(self, name: str) -> list[Plugin]:
         return [plugin for plugin in self.plugins for declaration in plugin.types if declaration.name == name]
 
-    def several(self, wanted: str | ObjectType | Sequence[str | ObjectType]) -> list[ObjectType]:
-        found = map(self.get, [wanted] if isinstance(wanted, str | ObjectType) else wanted)
+    def several(self, wanted: Wanted) -> list[ObjectType]:
+        """The named types, each once. "all" stands for every sound one."""
+        items = [wanted] if isinstance(wanted, str | ObjectType) else wanted
+        found = [
+            self.get(name) for item in items for name in ([d.name for d in self.types] if means_all(item) else [item])
+        ]
+        if not found:
+            raise UsageError("No object type was given.", "Name one with --object.")
         return list({declaration.name: declaration for declaration in found}.values())
+
+    def with_needs(self, declarations: Sequence[ObjectType]) -> list[ObjectType]:
+        """These types, after the installed ones that they build on."""
+        own = {declaration.name for declaration in declarations}
+        needed = dict.fromkeys(
+            name for d in declarations for name in d.needs if name not in own and self.providers(name)
+        )
+        return [*map(self.get, needed), *declarations]
 
     def get(self, wanted: str | ObjectType) -> ObjectType:
         if isinstance(wanted, ObjectType):
@@ -88,6 +112,8 @@ def _load(name: str, origin: str, load: Callable[[], object]) -> Plugin:
             )
     except SRError as error:
         return Plugin(name, origin, problem=str(error))
+    except ValidationError as error:
+        return Plugin(name, origin, problem=f"{error.title}: {explain(error)}.")
     except Exception as error:  # A plugin is somebody else's code, and may raise anything.
         return Plugin(name, origin, problem=f"{type(error).__name__}: {error}")
     return Plugin(name, origin, types)

@@ -107,7 +107,6 @@ class Workers:
             dashboard_address=f"{LOOPBACK}:0",
             worker_dashboard_address=f"{LOOPBACK}:0",
             scheduler_kwargs={"dashboard": False},
-            dashboard=False,
             memory_limit=0,
             silence_logs=logging.CRITICAL,
         )

@@ -1,13 +1,15 @@
 """The settings of a run."""
 
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from scouting_sr.schemas.errors import UsageError, suggest
 from scouting_sr.schemas.text import read_toml
 from scouting_sr.schemas.values import Value, explain
+
+_ANY_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 
 
 class DataConfig(Value):
@@ -15,17 +17,22 @@ class DataConfig(Value):
     target: str | None = Field(None, description="Offline collection, where the layout offers several")
     chunk_events: int = Field(10_000, ge=1, description="Most events read at a time")
     memory_mb: float = Field(1024, gt=0, description="Larger training sets are streamed in blocks of this size")
-    min_pairs: int = Field(200, ge=20, description="Fewest pairs that a run accepts")
+    min_pairs: int = Field(200, ge=1, description="Fewest pairs that a run accepts")
 
 
 class NetworkConfig(Value):
-    backbone: Literal["edgeconv"] = Field("edgeconv", description="The network that reads the cloud")
+    backbone: Annotated[Literal["edgeconv"], _ANY_CASE] = Field(
+        "edgeconv", description="The network that reads the cloud"
+    )
     blocks: int = Field(2, ge=1, le=8, description="EdgeConv blocks")
     channels: int = Field(64, ge=1, le=1024, description="Channels per block")
     neighbours: int = Field(16, ge=1, le=128, description="k of the neighbour search")
     head: int = Field(128, ge=1, le=4096, description="Units of the head")
     dropout: float = Field(0.1, ge=0, lt=1, description="Dropout in the head")
-    outputs: Literal["scaled", "physical"] = Field("scaled", description="Residuals in units of s_q, or physical ones")
+    time_steps: int = Field(32, ge=1, le=1024, description="Most stretches into which the training period is cut")
+    outputs: Annotated[Literal["scaled", "physical"], _ANY_CASE] = Field(
+        "scaled", description="Residuals in units of s_q, or physical ones"
+    )
 
 
 class TrainingConfig(Value):
@@ -54,7 +61,9 @@ class SimulationConfig(Value):
 
 
 class Config(Value):
-    base: Literal["default", "paper"] = Field("default", description="The named configuration that this one changes")
+    base: Annotated[Literal["default", "paper"], _ANY_CASE] = Field(
+        "default", description="The named configuration that this one changes"
+    )
     seed: int = Field(0, ge=0, lt=2**32, description="Seed of the weights, the shuffling and the simulator")
     data: DataConfig = Field(default_factory=DataConfig)
     network: NetworkConfig = Field(default_factory=NetworkConfig)
@@ -74,7 +83,10 @@ class Config(Value):
             raise UsageError(f"Bad option: {explain(error)}.", "See --help for what it takes.") from None
 
 
-_NAMED: dict[str, dict[str, dict[str, Any]]] = {"default": {}, "paper": {"training": {"weight_decay": 0.0}}}
+_NAMED: dict[str, dict[str, dict[str, Any]]] = {
+    "default": {},
+    "paper": {"network": {"time_steps": 1}, "training": {"weight_decay": 0.0}},
+}
 
 ConfigLike = Config | str | Path | None
 

@@ -32,10 +32,10 @@ class PluginError(UsageError):
     """A plugin's declaration is wrong, or the plugin cannot be loaded."""
 
 
-def suggest(name: str, known: Iterable[str]) -> str:
+def suggest(name: str, known: Iterable[str], likeness: float = 0.7) -> str:
     """Return " Did you mean ...?" for the known name closest to `name`, or nothing if none is close."""
     folded = {candidate.lower(): candidate for candidate in known}
-    close = difflib.get_close_matches(name.lower(), folded, n=1, cutoff=0.7)
+    close = difflib.get_close_matches(name.lower(), folded, n=1, cutoff=likeness)
     return f" Did you mean '{folded[close[0]]}'?" if close else ""
 
 

@@ -58,7 +58,7 @@ class Layout(Value):
 
     def find(self, object_name: str, table: str) -> tuple[Section, ...]:
         """An object's own section for a table, or else the shared one."""
-        return self.sections.get(f"{object_name}.{table}".lower()) or self.sections.get(table.lower(), ())
+        return self.sections.get(f"{object_name}.{table}".lower(), self.sections.get(table.lower(), ()))
 
     def merged(self, child: "Layout") -> "Layout":
         """This layout with the keys, sections and fields of `child` laid over it."""
@@ -94,7 +94,9 @@ def parse_layout(name: str, written: Mapping[str, Any], *, built_in: bool) -> La
     sections: dict[str, tuple[Section, ...]] = {}
     try:
         for key, value in _folded(written).items():
-            if key in Header.model_fields or not _is_table(value):
+            if value is False and key not in Header.model_fields:
+                sections[key] = ()
+            elif key in Header.model_fields or not _is_table(value):
                 header[key] = value
             elif isinstance(value, dict) and any(
                 _is_table(v) or k.lower().endswith("radius") for k, v in value.items()

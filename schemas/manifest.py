@@ -57,6 +57,11 @@ class FileRecord(Value):
     entries: int
 
 
+class StageRecord(Value):
+    hash: str
+    folder: str
+
+
 class Origin(Value):
     """Where pairs came from and how they were read."""
 
@@ -68,6 +73,8 @@ class Origin(Value):
     files: tuple[FileRecord, ...]
     offline_files: tuple[FileRecord, ...] = ()
     lumi_mask: str | None = None
+    stages: dict[str, StageRecord] = Field(default_factory=dict)
+    """The earlier models whose outputs were inputs, by object type."""
 
 
 class Shard(Value):

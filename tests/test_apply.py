@@ -138,11 +138,11 @@ def test_the_events_where_and_weight_do_not_act(events):
 @pytest.mark.parametrize(
     ("dropped", "message"),
     [
-        ("HLT_rho", r"lacks the model's input event\.rho \(no branch HLT_rho\)"),
-        ("HLTJet_mass", r"lacks the model's input online\.mass"),
-        ("HLTCand_*", "has no candidates"),
-        ("HLTJetCand_*", "has no constituents"),
-        ("HLTPixelTrack_*", "has no tracks"),
+        ("HLT_rho", r"trained with: event\.rho \(no branch HLT_rho\)"),
+        ("HLTJet_mass", r"trained with: online\.mass"),
+        ("HLTCand_*", "trained with: the candidates"),
+        ("HLTJetCand_*", "trained with: the constituents"),
+        ("HLTPixelTrack_*", "trained with: the tracks"),
         ("HLTJet_*", "no online jet collection"),
     ],
 )
@@ -158,6 +158,19 @@ def test_a_file_in_other_units_is_refused_and_a_layout_mends_it(events, jet_run)
         friend(in_mev, jet_run)
     mended = friend(in_mev, jet_run, layout=text("l.toml", 'extends = "replay"\n[jet.online]\npt = "HLTJet_pt / 1000"'))
     assert_agree(jet_run, collection(mended, "SRJet"), collection(friend(events, jet_run, "gev"), "SRJet"))
+
+
+@pytest.mark.parametrize("branch", ["HLTCand_pt", "HLTJet_mass"])
+def test_any_field_in_mev_stops_training_and_applying(events, jet_run, branch):
+    with pytest.raises(sr.ApplyError, match="look like MeV"):
+        friend(events | {branch: events[branch] * 1000}, jet_run)
+    with pytest.raises(sr.DataError, match="look like MeV"):
+        sr.prepare("jet", write("mev.root", events | {branch: events[branch] * 1000}))
+
+
+def test_a_file_far_from_the_training_range_gets_a_note(events, jet_run, caplog):
+    friend(events | {"HLTJet_pt": events["HLTJet_pt"] / 1000}, sr.load(jet_run))
+    assert "Most rows of SRJet are outside the training range" in caplog.text
 
 
 def test_a_model_of_data_corrects_simulation_only_on_request(toy, jet_run):

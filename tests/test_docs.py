@@ -16,11 +16,13 @@ PAGES = [PROJECT / "README.md", *sorted(generated.DOCS.glob("*.md"))]
 BLOCK = re.compile(r"(?s)(?:<!-- ([\w ]+) -->\n)?```(\w+)\n(.*?)```")
 # The real command, with training cut short.
 BRIEF = f'sr() {{ case "$1" in run) "{SR}" "$@" --epochs 4;; *) "{SR}" "$@";; esac; }}\n'
+# pip installs into a folder of the test's own.
+BRIEF += f'pip() {{ "{sys.executable}" -m pip "$@" --no-deps --no-build-isolation --target site; }}\n'
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if "```" in page.read_text()], ids=lambda page: page.name)
 def test_examples(page):
-    environment = os.environ | {"MPLBACKEND": "agg", "PYTHONPATH": "."}
+    environment = os.environ | {"MPLBACKEND": "agg", "PYTHONPATH": "site"}
     script, ran = "", 0
     for mark, language, code in BLOCK.findall(page.read_text()):
         if named := re.match(r"# (\S+\.\w+)\n", code):

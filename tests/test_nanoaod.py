@@ -126,8 +126,14 @@ def test_central_files_train_without_a_cloud_and_say_how_to_get_one(monitor, cap
     with_cloud, without_cloud = (read(sr.apply(path, plain, "out")[0].output) for path in (full, central))
     assert ak.array_equal(with_cloud["SRJet_pt"], without_cloud["SRJet_pt"])
     write("tracks only.root", without(monitor, CLOUD[0]))
-    with pytest.raises(sr.DataError, match=r"(?s)has no candidates .*addScoutingPFCandidate"):
+    with pytest.raises(sr.DataError, match=r"(?s)the candidates .*addScoutingPFCandidate"):
         sr.apply("tracks only.root", sr.train(sr.prepare("jet", full), epochs=0), "refused")
+
+
+def test_a_layout_can_switch_the_cloud_off(monitor):
+    layout = text("l.toml", 'extends = "scoutingnano"\ncandidates = false\ntracks = false\n[event]\nnTracks = false')
+    run = sr.train(sr.prepare("jet", write("full.root", monitor), layout=layout), epochs=0)
+    assert sr.apply(write("central.root", without(monitor, *CLOUD)), run, "out")[0].status == "written"
 
 
 def test_files_may_differ_in_what_is_not_needed(monitor):

@@ -13,6 +13,9 @@ from support.files import PROJECT
 COMMANDS = ["run", "prepare", "train", "evaluate", "apply", "validate", "schema", "simulate", "export", "plugin list"]
 
 
+COMMANDS += ["plugin new", "plugin check"]
+
+
 def test_the_package_list_is_the_tree():
     listed = tomllib.loads((PROJECT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
     folders = {file.parent for top in ("core", "plugins", "schemas") for file in (PROJECT / top).rglob("*.py")}

@@ -37,7 +37,8 @@ def test_real_trigger_jets_lose_their_bias_and_an_empty_file_gets_a_friend():
     assert tree["SRJet_pt"].tolist() == ntuple["SRJet_pt"].tolist()
 
 
-def test_real_electrons_are_not_harmed():
+def test_real_electrons_are_data_and_are_not_harmed():
+    assert sr.validate(real("data2023_dielectron"), "electron").files[0].simulation is False
     for views in sr.run("electron", real("data2023_dielectron")).metrics["targets"].values():
         assert all(views["corrected"][key] <= views["online"][key] for key in ("mae", "rms"))
 

@@ -1,7 +1,7 @@
 """Reading the files once, for any number of object types, into one dataset each."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,15 +10,19 @@ import numpy as np
 from scouting_sr.core.dataset import identity
 from scouting_sr.core.dataset.index import Index, build_index, keys_of
 from scouting_sr.core.dataset.pairs import Harvest, Pairer
-from scouting_sr.core.dataset.plan import Plan, Sample
+from scouting_sr.core.dataset.plan import EarlierStages, Plan, Sample
 from scouting_sr.core.dataset.spool import Spool
 from scouting_sr.core.declaration import ObjectType
 from scouting_sr.core.event import IDENTIFIERS
 from scouting_sr.core.interfaces.tables import offsets_of
-from scouting_sr.core.io.atomic import writing
+from scouting_sr.core.io.atomic import atomic, writing
 from scouting_sr.core.io.columns import Chunk
 from scouting_sr.core.io.files import open_file
 from scouting_sr.core.io.lumimask import LumiMask
+from scouting_sr.core.io.sources import Source
+from scouting_sr.core.io.writers import ParquetWriter
+from scouting_sr.core.layouts.binder import branches_read
+from scouting_sr.core.layouts.inventory import Inventory
 from scouting_sr.core.layouts.reader import EventReader
 from scouting_sr.core.workers import Tick, Workers
 from scouting_sr.schemas import limits
@@ -34,25 +38,39 @@ class _Reading:
     binding: Binding
     folder: Path
     spool: Spool | None
+    stages: EarlierStages | None = None
 
 
 @dataclass(frozen=True)
 class _Job:
-    name: str
-    tree: str | None
+    file: Inventory
     number: int
     first: int
     """The position of the file's first entry among all files of its side."""
     chunk_events: int
     scratch: Path
-    readings: Sequence[_Reading]
+    readings: Sequence[_Reading] = ()
     index: Index | None = None
     mask: LumiMask | None = None
+    keep: frozenset[str] = frozenset()
+    """Branches that a later pass needs. With them, all that is read is copied aside."""
 
-    def chunks(self, readers: Iterable[EventReader], tick: Tick) -> Iterator[Chunk]:
-        with open_file(self.name) as file:
-            branches = {branch for reader in readers for branch in reader.branches}
-            for chunk in file.source(self.tree).chunks(branches, self.chunk_events):
+    @contextmanager
+    def source(self) -> Iterator[Source]:
+        copied = self.file.copy is not None and self.file.copy.exists()
+        with open_file(str(self.file.copy) if copied else self.file.name) as file:
+            source = file.source(self.file.tree)
+            source.name = self.file.name
+            yield source
+
+    def chunks(self, source: Source, branches: Iterable[set[str]], tick: Tick) -> Iterator[Chunk]:
+        with ExitStack() as stack:
+            copy = None
+            if self.keep and self.file.copy and not self.file.copy.exists():
+                copy = stack.enter_context(ParquetWriter(stack.enter_context(atomic(self.file.copy, sync=False))))
+            for chunk in source.chunks(set().union(*branches, self.keep if copy else ()), self.chunk_events):
+                if copy:
+                    copy.write_columns(chunk.columns)
                 yield chunk
                 tick(chunk.size)
 
@@ -67,6 +85,7 @@ class DatasetBuilder:
     chunk_events: int
     scratch: Path
     workers: Workers
+    later: Sequence[Plan] = ()
 
     def build(self) -> tuple[list[Harvest], Index | None]:
         totals = [Harvest() for _ in self.plans]
@@ -77,10 +96,18 @@ class DatasetBuilder:
             for plan, folder, spool in zip(self.plans, self.folders, spools, strict=True):
                 binding = plan.online[file]
                 tables = binding.tables if spool else plan.truth[file].tables | binding.tables
-                yield _Reading(plan.declaration, binding.replace(tables=binding.tables | tables), folder, spool)
+                yield _Reading(
+                    plan.declaration, binding.replace(tables=binding.tables | tables), folder, spool, plan.stages
+                )
 
         jobs = [
-            replace(job, readings=list(readings(job.number)), index=index, mask=self.mask)
+            replace(
+                job,
+                readings=list(readings(job.number)),
+                index=index,
+                mask=self.mask,
+                keep=self._keep(job.number, online=True),
+            )
             for job in self._jobs(self.online)
         ]
         for harvests in self.workers.map("Pairing events", _pair_file, jobs, _sizes(self.online)):
@@ -90,9 +117,15 @@ class DatasetBuilder:
 
     def _jobs(self, sample: Sample) -> list[_Job]:
         starts = offsets_of(np.array(_sizes(sample))).tolist()
-        return [
-            _Job(f.name, f.tree, n, starts[n], self.chunk_events, self.scratch, []) for n, f in enumerate(sample.files)
+        return [_Job(file, n, starts[n], self.chunk_events, self.scratch) for n, file in enumerate(sample.files)]
+
+    def _keep(self, file: int, *, online: bool) -> frozenset[str]:
+        """What the later plans read from this file, their earlier stages aside: those are read now anyway."""
+        sides = [
+            (plan.online if online else (), plan.truth if not (online and self.offline) else ()) for plan in self.later
         ]
+        wanted = {branch for both in sides for side in both if side for branch in branches_read(side[file])}
+        return frozenset(wanted)
 
     def _spool(self, number: int) -> Spool | None:
         if self.offline is None:
@@ -112,6 +145,7 @@ class DatasetBuilder:
         jobs = [
             replace(
                 job,
+                keep=self._keep(job.number, online=False),
                 readings=[
                     _Reading(p.declaration, p.truth[job.number], self.scratch, s)
                     for p, s in zip(self.plans, spools, strict=True)
@@ -143,8 +177,8 @@ def _key_file(job: _Job, tick: Tick) -> Path:
     declaration, path = job.readings[0].declaration, job.scratch / f"online{job.number}.keys"
     reader = EventReader(declaration, job.readings[0].binding)
     leading = identity.leading_fields(declaration, declaration.anchor)
-    with writing(path), path.open("wb") as keys:
-        for chunk in job.chunks([reader], tick):
+    with job.source() as source, writing(path), path.open("wb") as keys:
+        for chunk in job.chunks(source, [reader.branches], tick):
             events = reader.read(chunk)
             digest = identity.digest(events[declaration.anchor], leading) if declaration.anchor in events else None
             keys.write(keys_of(events["event"], digest, job.first + chunk.first).tobytes())
@@ -154,8 +188,8 @@ def _key_file(job: _Job, tick: Tick) -> Path:
 def _spool_file(job: _Job, tick: Tick) -> tuple[Path, list[Harvest]]:
     path = job.scratch / f"offline{job.number}.keys"
     readers = [EventReader(reading.declaration, reading.binding) for reading in job.readings]
-    with writing(path), path.open("wb") as keys:
-        for chunk in job.chunks(readers, tick):
+    with job.source() as source, writing(path), path.open("wb") as keys:
+        for chunk in job.chunks(source, [reader.branches for reader in readers], tick):
             digests = []
             for reading, reader in zip(job.readings, readers, strict=True):
                 assert reading.spool is not None
@@ -169,20 +203,22 @@ def _spool_file(job: _Job, tick: Tick) -> tuple[Path, list[Harvest]]:
 def _pair_file(job: _Job, tick: Tick) -> list[Harvest]:
     readers = [EventReader(reading.declaration, reading.binding) for reading in job.readings]
     pairers = [Pairer(r.declaration, r.binding, job.mask, r.folder, job.number) for r in job.readings]
-    with writing(job.readings[0].folder), ExitStack() as stack:
+    with job.source() as source, writing(job.scratch.parent), ExitStack() as stack:
         for pairer in pairers:
             stack.callback(pairer.close)
-        for chunk in job.chunks(readers, tick):
+        stages = [reading.stages.bind(source) if reading.stages else None for reading in job.readings]
+        for chunk in job.chunks(source, [part.branches for part in (*readers, *stages) if part], tick):
             status = job.index.lookup(job.first + chunk.first, chunk.size) if job.index else None
-            for reading, reader, pairer in zip(job.readings, readers, pairers, strict=True):
+            for reading, reader, earlier, pairer in zip(job.readings, readers, stages, pairers, strict=True):
                 offline = reading.spool.fetch(status) if reading.spool and status is not None else {}
-                pairer.add(reader.read(chunk) | offline, chunk.first, status)
+                events = reader.read(chunk) | offline | (earlier.read(chunk) if earlier else {})
+                pairer.add(events, chunk.first, status, earlier.seen(chunk) if earlier else None)
     return [
         replace(pairer.harvest, tallies=_checked(job, reader)) for pairer, reader in zip(pairers, readers, strict=True)
     ]
 
 
 def _checked(job: _Job, reader: EventReader) -> Tallies:
-    for problem in reader.problems(job.name, limits.INVALID_FRACTION):
+    for problem in reader.problems(job.file.name, limits.INVALID_FRACTION):
         raise problem
     return reader.tallies

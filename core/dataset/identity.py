@@ -38,6 +38,11 @@ def digest(table: Table, fields: Iterable[str]) -> Array:
     return np.asarray(np.diff(running[table.offsets]))
 
 
+def event_keys(events: Columns) -> Columns:
+    """Two ways to know an event again: by its identifiers, and by what it holds."""
+    return {"identity": mix(events[name] for name in IDENTIFIERS), "digest": events["digest"]}
+
+
 def split_of(key: Array) -> Array:
     """0, 1 or 2 for training, validation or test, in the ratio 2:1:1."""
     return np.asarray(np.array([0, 0, 1, 2], np.uint8)[mix([key]) >> 62])

@@ -1,7 +1,7 @@
 """What to tell the user about a dataset that has just been made."""
 
 from scouting_sr.core.dataset.index import AMBIGUOUS, REASONS, Index
-from scouting_sr.core.dataset.pairs import Harvest
+from scouting_sr.core.dataset.pairs import UNMATCHED, Harvest
 from scouting_sr.core.dataset.plan import Plan
 from scouting_sr.core.interfaces.tables import OBJECTS
 from scouting_sr.core.objects.selection import cuts
@@ -44,8 +44,8 @@ def outcome_notes(plan: Plan, harvest: Harvest, index: Index | None) -> list[str
 def check_enough(manifest: DatasetManifest, least: int) -> None:
     """With too few pairs, say where the events and objects went."""
     counts, files = manifest.counts, manifest.origin.files
-    total = sum(counts.values())
-    if total >= least and min(counts.values()) >= least // 10:
+    total, unmatched = sum(counts.values()), manifest.cut_flow.objects.get(UNMATCHED, 0)
+    if total >= least and min(counts.values()) >= min(least - 1, max(least // 10, 1)):
         return
     source = files[0].name + (f" and {len(files) - 1} more files" if len(files) > 1 else "")
     if total >= least:
@@ -54,8 +54,8 @@ def check_enough(manifest: DatasetManifest, least: int) -> None:
     raise DataError(
         f"{source}: too few pairs: {total:,}, and at least {least:,} are needed. "
         f"{_flow(manifest.cut_flow.events)} {_flow(manifest.cut_flow.objects)}",
-        "Give more events, or loosen whatever dropped them. Few matches can mean a wrong branch or unit "
-        "for eta or phi.",
+        "Give more events, or loosen whatever dropped them."
+        + " So few matches can mean a wrong branch or unit for eta or phi." * (unmatched > total),
     )
 
 

@@ -17,6 +17,7 @@ from scouting_sr.schemas.binding import Binding
 from scouting_sr.schemas.manifest import SPLITS, CutFlow, Shard
 from scouting_sr.schemas.tally import FieldTally, Tallies
 
+UNMATCHED = "with no offline match"
 _BINS_PER_UNIT = 64
 """Profiles are binned in asinh(value): finely enough for any axis, and the same in every chunk."""
 
@@ -71,30 +72,37 @@ class Pairer:
         self._writing: Future[None] | None = None
         self.harvest = Harvest()
 
-    def add(self, events: Events, first: int, status: Array | None) -> None:
-        """`status` is what the index says of each event."""
+    def add(self, events: Events, first: int, status: Array | None, seen: Array | None) -> None:
+        """`status` is what the index says of each event, and `seen` whether an earlier stage was trained on it."""
         declaration, geometry, counts = self._declaration, self._binding.geometry, self.harvest.objects
-        rows = source_rows(declaration, events, geometry)
-        rows = rows.where(np.repeat(self._good_events(events["event"], status), np.diff(rows.offsets)))
+        # Whatever makes inputs never gets to see the offline tables.
+        online = {name: table for name, table in events.items() if name not in declaration.truth_tables()}
+        ids = identity.identifiers(events["event"])
+        digest = identity.digest(events[declaration.anchor], identity.leading_fields(declaration, declaration.anchor))
+        split = identity.split_of(identity.mix(ids.values()) if "number" in events["event"] else digest)
+        good = self._good_events(
+            events["event"], status, None if seen is None else seen & (split == SPLITS.index("test"))
+        )
+
+        rows = source_rows(declaration, online, geometry)
+        rows = rows.where(np.repeat(good, np.diff(rows.offsets)))
         objects = rows.where(select(declaration, rows, counts, keep_copies=False))
         partners = declaration.task.pair(objects, events, geometry.match_radius)
         paired = partners >= 0
-        counts["with no offline match"] += int(np.count_nonzero(~paired))
+        counts[UNMATCHED] += int(np.count_nonzero(~paired))
         self._profile(objects, paired)
         objects, partners = objects.where(paired), partners[paired]
 
-        ids = identity.identifiers(events["event"])
-        digest = identity.digest(events[declaration.anchor], identity.leading_fields(declaration, declaration.anchor))
-        split = identity.split_of(identity.mix(ids.values()) if "number" in events["event"] else digest)[objects.owners]
         weight = events["event"].columns.get("weight", np.ones(len(digest), np.float32))
         per_event = ids | {"digest": digest, "weight": weight, "entry": first + np.arange(len(digest))}
-        batch, owners = with_clouds(declaration, objects, events, geometry), objects.owners
+        per_event |= {} if seen is None else {"seen": seen}
+        batch, owners = with_clouds(declaration, objects, online, geometry), objects.owners
         meta = batch.meta | {name: column[owners] for name, column in per_event.items()}
         meta["file"] = np.full(len(batch), self._file, np.int32)
         self._record(batch, meta["run"])
         labelled = Batch(batch.inputs, declaration.task.label(batch, partners, events), meta)
         self._finish_writing()
-        self._writing = self._thread.submit(self._write, labelled, split)
+        self._writing = self._thread.submit(self._write, labelled, split[owners])
 
     def _write(self, batch: Batch, split: Array) -> None:
         for number, writer in enumerate(self._writers):
@@ -110,13 +118,15 @@ class Pairer:
             self._finish_writing()
         self.harvest.shards = {split: writer.close() for split, writer in zip(SPLITS, self._writers, strict=True)}
 
-    def _good_events(self, event: Table, status: Array | None) -> Array:
+    def _good_events(self, event: Table, status: Array | None, spoilt: Array | None) -> Array:
         reasons = {reason: status == code for code, reason in index.REASONS.items() if status is not None}
         if self._mask:
             reasons["outside the luminosity mask"] = ~self._mask(event["run"], event["lumi"])
         reasons["failing the event's where"] = ~usable(event)
         if "weight" in event:
             reasons["with a weight that is zero or invalid"] = ~(event["weight"] > 0)
+        if spoilt is not None:
+            reasons["of the test split that an earlier stage was trained on"] = spoilt
         good = np.ones(event.size, bool)
         self.harvest.events["events read"] += event.size
         for reason, failing in reasons.items():

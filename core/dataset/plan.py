@@ -3,18 +3,23 @@
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Protocol
 
 from scouting_sr.core.declaration import ObjectType
+from scouting_sr.core.interfaces.tables import Array, Events
+from scouting_sr.core.io.columns import Chunk
 from scouting_sr.core.io.files import open_file
+from scouting_sr.core.io.sources import Source
 from scouting_sr.core.layouts.binder import Binder, MissingBranchError, NoCollectionError
-from scouting_sr.core.layouts.inventory import Inventory, detect, is_flat, is_simulation, open_source
+from scouting_sr.core.layouts.inventory import Choice, Inventory, is_flat, is_simulation
 from scouting_sr.core.layouts.leaks import refuse_offline_inputs
 from scouting_sr.core.layouts.remembered import as_trained, truth_as_trained
 from scouting_sr.core.workers import Tick, Workers
 from scouting_sr.schemas.binding import Binding
 from scouting_sr.schemas.errors import DataError, UsageError
 from scouting_sr.schemas.layout import Layout
-from scouting_sr.schemas.manifest import FileRecord, Origin
+from scouting_sr.schemas.manifest import FileRecord, Origin, StageRecord
 
 Bind = Callable[[Binder], Binding]
 
@@ -26,10 +31,37 @@ class Sample:
     files: Sequence[Inventory]
     empty: Sequence[Inventory]
 
+    def copied_to(self, folder: Path, role: str) -> "Sample":
+        return replace(
+            self, files=[replace(file, copy=folder / f"{role}{n}.parquet") for n, file in enumerate(self.files)]
+        )
+
     def records(self) -> tuple[FileRecord, ...]:
         return tuple(
             FileRecord(name=f.name, signature=f.signature, entries=f.entries) for f in [*self.files, *self.empty]
         )
+
+
+class StageReader(Protocol):
+    @property
+    def branches(self) -> set[str]: ...
+
+    def read(self, chunk: Chunk) -> Events:
+        """The tables of corrected objects."""
+
+    def seen(self, chunk: Chunk) -> Array:
+        """Whether any of the models was trained on each event."""
+
+
+class EarlierStages(Protocol):
+    """Trained models whose outputs are inputs."""
+
+    def records(self) -> dict[str, StageRecord]: ...
+
+    def check(self, file: str, simulation: bool) -> None:
+        """Raise unless the models were trained on this kind of events."""
+
+    def bind(self, source: Source) -> StageReader: ...
 
 
 @dataclass(frozen=True)
@@ -42,13 +74,16 @@ class Plan:
     truth: Sequence[Binding]
     simulation: bool
     notes: Sequence[str]
+    stages: EarlierStages | None = None
+
+    def building_on(self, stages: EarlierStages | None, sample: Sample) -> "Plan":
+        if stages:
+            stages.check(sample.files[0].name, self.simulation)
+        return replace(self, stages=stages)
 
 
-def survey(
-    names: Sequence[str], declaration: ObjectType, layouts: Sequence[Layout], chosen: bool, role: str, workers: Workers
-) -> Sample:
-    job = functools.partial(_inventory, declaration, layouts, chosen, role)
-    found = workers.map(f"Checking {role} files", job, sorted(names))
+def survey(names: Sequence[str], choices: Sequence[Choice], role: str, workers: Workers) -> Sample:
+    found = workers.map(f"Checking {role} files", functools.partial(_inventory, choices, role), sorted(names))
     sample = Sample([file for file in found if file.entries], [file for file in found if not file.entries])
     if not sample.files:
         which = f"{names[0]} has" if len(names) == 1 else f"All {len(names)} files ({names[0]}, ...) have"
@@ -56,32 +91,23 @@ def survey(
     return sample
 
 
-def _inventory(
-    declaration: ObjectType, layouts: Sequence[Layout], chosen: bool, role: str, name: str, tick: Tick
-) -> Inventory:
+def _inventory(choices: Sequence[Choice], role: str, name: str, tick: Tick) -> Inventory:
     with open_file(name) as file:
-        source = open_source(file, layouts, declaration, chosen=chosen)
+        source = choices[0].open(file)
         found = Inventory.of(file, source)
-        if found.entries and role == "online":
-            layout = layouts[0] if chosen else detect(declaration, layouts, found)
-            found = replace(
-                found, simulation=is_simulation(declaration, layout, source), flat=is_flat(declaration, layout, source)
-            )
+        fitting = [
+            (choice.declaration, layout) for choice in choices if role == "online" and (layout := choice.detect(found))
+        ]
+        if fitting:
+            flat = all(is_flat(*fit, source) for fit in fitting)
+            found = replace(found, simulation=is_simulation(*fitting[0], source), flat=flat)
     tick(1)
     return found
 
 
-def make_plan(
-    declaration: ObjectType,
-    layouts: Sequence[Layout],
-    chosen: bool,
-    collections: Mapping[str, str | None],
-    online: Sample,
-    offline: Sample | None,
-) -> Plan:
+def make_plan(choice: Choice, collections: Mapping[str, str | None], online: Sample, offline: Sample | None) -> Plan:
     """Read all that the files give."""
-    layout = layouts[0] if chosen else detect(declaration, layouts, online.files[0])
-    binder = Binder(declaration, layout, "", (), collections)
+    binder = Binder(choice.declaration, choice.layout_for(online.files[0]), "", (), collections)
     return _plan(binder, Binder.online, lambda b: b.truth(separate=offline is not None), online, offline)
 
 
@@ -151,7 +177,9 @@ def describe(binder: Binder, online: Binding, truth_binder: Binder, truth: Bindi
         if mapped := [name for name in absent if binder.entry(table, name, given.collection)]:
             notes.append(f"The files lack the optional {table} inputs {', '.join(mapped)}.")
     if declaration.cloud and not declaration.cloud.describe(online.tables):
-        advice = binder.layout.header.cloud_advice or "A [candidates] section in the layout adds one."
+        switched_off = binder.layout.sections.get("candidates") == ()
+        advice = "The layout switches it off." if switched_off else binder.layout.header.cloud_advice
+        advice = advice or "A [candidates] section in the layout adds one."
         notes.append(f"The files give no particle cloud, so the model uses high-level fields alone. {advice}")
     if not online.identified:
         notes.append("The layout gives no run and event number, so duplicate events cannot be found.")

@@ -6,13 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from scouting_sr.core.interfaces.tables import Array, Flag, Table, concatenate, offsets_of
+from scouting_sr.core.interfaces.tables import Flag, Table, concatenate, offsets_of
 from scouting_sr.core.io.columns import Chunk
-from scouting_sr.core.io.sources import Source
 from scouting_sr.core.layouts.inventory import is_simulation
+from scouting_sr.core.model.bound import ModelBinder
 from scouting_sr.core.model.model import Model
 from scouting_sr.schemas.errors import DataError, UsageError
-from scouting_sr.schemas.layout import Layout
 
 
 def check_compatible(name: str, models: Sequence[Model]) -> None:
@@ -43,38 +42,33 @@ def check_compatible(name: str, models: Sequence[Model]) -> None:
 class Collection:
     """The models of one collection, bound to one source."""
 
-    def __init__(self, models: Sequence[Model], source: Source, layout: Layout | None, allow_other_kind: bool) -> None:
+    def __init__(self, models: Sequence[Model], binder: ModelBinder) -> None:
         if len(models) > 1:
-            simulation = is_simulation(models[0].declaration, layout or models[0].manifest.origin.layout, source)
+            simulation = is_simulation(
+                models[0].declaration, binder.layout or models[0].manifest.origin.layout, binder.source
+            )
             models = [model for model in models if model.manifest.origin.simulation == simulation] or models
-        self.models, self._source = models, source.name
-        self.readers = [model.reader(source, layout, allow_other_kind) for model in models]
-        if len(models) > 1 and "run" not in self.readers[0].binding.tables["event"].read:
-            raise DataError(f"{source.name} has no run numbers, by which to pick a model.", "Give one model.")
+        self.bound = [binder.bind(model) for model in models]
+        if len(models) > 1 and "run" not in self.bound[0].reader.binding.tables["event"].read:
+            raise DataError(f"{binder.source.name} has no run numbers, by which to pick a model.", "Give one model.")
         self.counts: Counter[str] = Counter()
 
-    def correct(self, chunk: Chunk) -> tuple[Table, Table]:
-        """The event table, and the corrected rows."""
-        events = self.readers[0].read(chunk)
-        if len(self.models) == 1:
-            table = self.models[0].correct_events(events)
-        else:
-            table = self._by_run(chunk, events["event"]["run"].astype(np.int64))
+    def correct(self, chunk: Chunk) -> Table:
+        table = self.bound[0].corrected(chunk) if len(self.bound) == 1 else self._by_run(chunk)
         self.counts.update({"rows": table.size, "corrected": int(table["corrected"].sum())})
         for flag in Flag:
             self.counts[str(flag.name)] += int(np.count_nonzero(table["flags"] & flag.value))
-        return events["event"], table
+        return table
 
-    def check(self) -> None:
-        for model, reader in zip(self.models, self.readers, strict=True):
-            model.refuse_misread(reader, self._source)
-
-    def _by_run(self, chunk: Chunk, run: Array) -> Table:
+    def _by_run(self, chunk: Chunk) -> Table:
         """A run that no model has goes to the nearest one, and is flagged."""
-        first, last = np.array([model.manifest.origin.runs for model in self.models]).T
+        run = self.bound[0].events(chunk)["event"]["run"].astype(np.int64)
+        first, last = np.array([bound.model.manifest.origin.runs for bound in self.bound]).T
         distance = np.maximum(np.maximum(first[:, None] - run, run - last[:, None]), 0)
         choice = distance.argmin(0)
-        tables = [self.models[n].correct_events(self.readers[n].read(chunk), choice == n) for n in np.unique(choice)]
+        tables = [
+            self.bound[n].model.correct_events(self.bound[n].events(chunk), choice == n) for n in np.unique(choice)
+        ]
         owners = np.concatenate([table.owners for table in tables])
         order = np.argsort(owners, kind="stable")
         columns = {name: column[order] for name, column in concatenate([table.columns for table in tables]).items()}

@@ -1,6 +1,5 @@
 """Correcting one file."""
 
-import functools
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,12 +10,14 @@ import numpy as np
 
 from scouting_sr.core.friends.collection import Collection
 from scouting_sr.core.friends.provenance import IDENTIFIER_BRANCHES, ForeignFileError, Provenance, provenance_of
-from scouting_sr.core.interfaces.tables import Columns
+from scouting_sr.core.interfaces.tables import Columns, Flag, Table
 from scouting_sr.core.io.atomic import atomic
 from scouting_sr.core.io.files import DataFile, open_file
 from scouting_sr.core.io.sources import Source
 from scouting_sr.core.io.writers import WRITERS
-from scouting_sr.core.model.model import Model
+from scouting_sr.core.model.bound import ModelBinder
+from scouting_sr.core.model.model import Model, Pointer
+from scouting_sr.core.model.stages import cached_model
 from scouting_sr.core.workers import Tick
 from scouting_sr.schemas.binding import Binding
 from scouting_sr.schemas.errors import DataError, SRError
@@ -32,21 +33,13 @@ class Outcome:
     events: int = 0
     counts: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     """For each collection: its rows, how many were corrected, and how many have each flag."""
-
-
-@functools.lru_cache(maxsize=64)
-def cached_model(folder: Path, checksum: str, device: str) -> Model:
-    """A worker loads each model once."""
-    model = Model(folder, device)
-    if model.hash != checksum:
-        raise DataError(f"The model in {folder} changed while it was being applied.", "Run the command again.")
-    return model
+    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class FriendJob:
-    models: Mapping[str, Sequence[tuple[Path, str]]]
-    """The folder and the hash of each model, by collection."""
+    models: Mapping[str, Sequence[Pointer]]
+    """By collection."""
     layout: Layout | None
     format: str
     chunk_events: int
@@ -69,7 +62,7 @@ class FriendJob:
         """What, beside the source, decides the content."""
         layout = self.layout and hashlib.sha256(self.layout.replace(name="").model_dump_json().encode()).hexdigest()
         return {
-            "models": {name: sorted(h for _, h in models) for name, models in self.models.items()},
+            "models": {name: sorted(model.hash for model in models) for name, models in self.models.items()},
             "layout": layout,
         }
 
@@ -83,31 +76,27 @@ class FriendJob:
         return recorded == recorded.replace(signature=file.signature, **self._request())
 
     def _write(self, file: DataFile, output: Path) -> Outcome:
-        models = {name: [cached_model(*model, self.device) for model in group] for name, group in self.models.items()}
-        leading = next(iter(models.values()))[0]
-        source = self._source(file, models)
-        collections = {}
-        if source.entries:
-            collections = {
-                name: Collection(group, source, self.layout, self.allow_other_kind) for name, group in models.items()
-            }
-        binding = next(iter(collections.values())).readers[0].binding if collections else leading.manifest.origin.online
-        branches = {
-            branch for collection in collections.values() for reader in collection.readers for branch in reader.branches
+        models = {
+            name: [cached_model(pointer, self.device) for pointer in group] for name, group in self.models.items()
         }
+        leading = {name: group[0] for name, group in models.items()}
+        source = self._source(file, models)
+        binder = ModelBinder(source, self.layout, allow_other_kind=self.allow_other_kind)
+        collections = {name: Collection(group, binder) for name, group in models.items() if source.entries}
+        lead = next(iter(collections.values())).bound[0] if collections else None
+        binding = lead.reader.binding if lead else next(iter(leading.values())).manifest.origin.online
         with atomic(output) as partial, WRITERS[self.format](partial) as writer:
-            empty = {name: np.zeros(0, np.uint64) for name in IDENTIFIER_BRANCHES}
-            writer.write(
-                _identifiers(binding, empty, 0, 0), {name: group[0].no_rows(0) for name, group in models.items()}
-            )
-            for chunk in source.chunks(branches, self.chunk_events):
-                events, tables = zip(*(collection.correct(chunk) for collection in collections.values()), strict=True)
+            empty = _identifiers(binding, dict.fromkeys(IDENTIFIER_BRANCHES, np.zeros(0, np.uint64)), 0, 0)
+            writer.write(*_branches(empty, {name: model.no_rows() for name, model in leading.items()}, leading))
+            for chunk in source.chunks(binder.branches, self.chunk_events):
+                assert lead is not None
+                ids = _identifiers(binding, lead.events(chunk)["event"].columns, chunk.first, chunk.size)
                 writer.write(
-                    _identifiers(binding, events[0].columns, chunk.first, chunk.size),
-                    dict(zip(collections, tables, strict=True)),
+                    *_branches(
+                        ids, {name: collection.correct(chunk) for name, collection in collections.items()}, leading
+                    )
                 )
-            for collection in collections.values():
-                collection.check()
+            binder.refuse_misread()
             read = binding.tables["event"].read
             provenance = {
                 "source": file.name,
@@ -119,8 +108,13 @@ class FriendJob:
             writer.describe(
                 Provenance.model_validate(provenance | self._request() | {"identifiers": identifiers}).model_dump()
             )
+        notes = binder.suspicions() + [
+            f"Most rows of {name} are outside the training range. Check the units, or train on more of this kind."
+            for name, collection in collections.items()
+            if 2 * collection.counts[str(Flag.OUTSIDE_RANGE.name)] > max(collection.counts["corrected"], 40)
+        ]
         counts = {name: dict(+collection.counts) for name, collection in collections.items()}
-        return Outcome(file.name, output, "written", events=source.entries, counts=counts)
+        return Outcome(file.name, output, "written", events=source.entries, counts=counts, notes=notes)
 
     def _source(self, file: DataFile, models: Mapping[str, Sequence[Model]]) -> Source:
         trees = {
@@ -132,6 +126,15 @@ class FriendJob:
                 f"The models read different trees of {file.name}: {list(sources)}.", "Apply them one at a time."
             )
         return next(iter(sources.values()))
+
+
+def _branches(
+    identifiers: Columns, tables: Mapping[str, Table], models: Mapping[str, Model]
+) -> tuple[Columns, dict[str, Table]]:
+    """Plain branches, and collections."""
+    single = [name for name in tables if models[name].declaration.one_per_event]
+    plain = {f"{name}_{field}": values for name in single for field, values in tables[name].columns.items()}
+    return identifiers | plain, {name: table for name, table in tables.items() if name not in single}
 
 
 def _identifiers(binding: Binding, event: Columns, first: int, size: int) -> Columns:

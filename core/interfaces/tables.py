@@ -13,6 +13,8 @@ Columns = dict[str, Any]
 """Equally long arrays by name: numpy arrays in the pipeline, tensors inside a network."""
 
 OBJECTS = "objects"
+CORRECTED = "corrected."
+"""Before the name of an object type: the table of its corrected objects, in the events of a later stage."""
 
 
 class Flag(IntFlag):

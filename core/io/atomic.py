@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from scouting_sr.schemas.errors import DataError
+from scouting_sr.schemas.errors import DataError, UsageError
 
 
 @contextmanager
@@ -47,6 +47,26 @@ def writing(path: Path) -> Iterator[None]:
     except OSError as error:
         remedy = "Check the folder's permissions and free space, then run the same command again."
         raise DataError(f"{path} cannot be written: {error.strerror or error}.", remedy) from None
+
+
+@contextmanager
+def scratch(parent: Path, purpose: str) -> Iterator[Path]:
+    """An empty hidden folder beside the outputs, where workers on other machines can reach it too."""
+    folder = parent.absolute() / f".{purpose}"
+    try:
+        with writing(parent):
+            remove(folder)
+            folder.mkdir(parents=True)
+            yield folder
+    finally:
+        remove(folder)
+
+
+def require_folder(path: Path) -> None:
+    """Raise unless `path` is a folder, or can become one."""
+    existing = next(place for place in (path, *path.absolute().parents) if os.path.lexists(place))
+    if not existing.is_dir():
+        raise UsageError(f"{existing} is a file.", "Give a folder with --out.")
 
 
 def remove(path: Path) -> None:

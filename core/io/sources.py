@@ -150,6 +150,10 @@ class ArraySource(NestedSource):
     def __init__(self, events: Any) -> None:
         if not isinstance(events, ak.Array) or not events.fields:
             raise DataError("The events are not an awkward array of records.", "Pass one record per event.")
+        if events.layout.is_option and ak.any(ak.is_none(events)):
+            raise DataError(
+                "Some events of the array are None.", "Select with events[condition], not events.mask[...]."
+            )
         super().__init__("the array", len(events), events.layout.form.type)
         self._events = events
 

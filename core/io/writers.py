@@ -10,6 +10,7 @@ import numpy as np
 import uproot
 
 from scouting_sr.core.interfaces.tables import Array, Table
+from scouting_sr.core.io.columns import Column
 from scouting_sr.core.io.files import DataFile
 
 TREE = "Events"
@@ -68,17 +69,23 @@ class ParquetWriter:
                 self._writer.close()
 
     def write(self, scalars: Mapping[str, Array], collections: Mapping[str, Table]) -> None:
+        columns = {name: Column(values, None) for name, values in scalars.items()}
+        for name, table in collections.items():
+            columns[f"n{name}"] = Column(np.diff(table.offsets).astype(np.int32), None)
+            columns |= {f"{name}_{field}": Column(values, table.offsets) for field, values in table.columns.items()}
+        self.write_columns(columns)
+
+    def write_columns(self, columns: Mapping[str, Column]) -> None:
         import pyarrow as pa
         import pyarrow.parquet
 
-        columns = {name: pa.array(values) for name, values in scalars.items()}
-        for name, table in collections.items():
-            columns[f"n{name}"] = pa.array(np.diff(table.offsets).astype(np.int32))
-            offsets = pa.array(table.offsets.astype(np.int32))
-            columns |= {
-                f"{name}_{field}": pa.ListArray.from_arrays(offsets, pa.array(v)) for field, v in table.columns.items()
-            }
-        rows = pa.table(columns)
+        arrays = {
+            name: pa.array(values)
+            if offsets is None
+            else pa.ListArray.from_arrays(offsets.astype(np.int32), pa.array(values))
+            for name, (values, offsets) in columns.items()
+        }
+        rows = pa.table(arrays)
         if self._writer is None:
             options = {"compression": "zstd", "use_dictionary": False, "store_schema": False}
             self._writer = pyarrow.parquet.ParquetWriter(self._stream, rows.schema, **options)

@@ -149,7 +149,7 @@ class Binder:
             lacking = " or ".join(dict.fromkeys(name for text in tried for name in self.lacking(text)[:1]))
             raise NoCollectionError(
                 f"{self.file} has no {table} {self.declaration.name} collection: there is no branch {lacking} "
-                f"(layout {self.layout.name}).{suggest(lacking, self.branches) if len(tried) == 1 else ''}",
+                f"(layout {self.layout.name}).{suggest(lacking, self.branches, 0.9) if len(tried) == 1 else ''}",
                 "Give files that hold it, or name its branches in a layout file (docs/your-own-files.md).",
             )
         return None
@@ -200,6 +200,6 @@ class Binder:
         branch = self.lacking(entry.alternatives[0])[0]
         return MissingBranchError(
             f"{self.file} has no branch {branch}, which the layout {self.layout.name} needs for [{label}] {name}."
-            + suggest(branch, self.branches),
+            + suggest(branch, self.branches, 0.85),
             "Give files that have it, or name the right branch in a layout file (docs/layouts.md).",
         )

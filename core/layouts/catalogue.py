@@ -6,6 +6,7 @@ from pathlib import Path
 
 from scouting_sr.core.declaration import ObjectType
 from scouting_sr.core.expressions import parse
+from scouting_sr.core.layouts.inventory import Choice
 from scouting_sr.schemas.errors import UsageError, suggest, unknown
 from scouting_sr.schemas.layout import Layout, parse_layout
 from scouting_sr.schemas.text import read_toml
@@ -21,16 +22,17 @@ class Catalogue:
                 name = path.stem.lower()
                 part = parse_layout(str(path), read_toml(path), built_in=True).replace(name=name)
                 known = self.built_in.get(name)
-                # Two types may share a folder or a section; whoever comes first keeps it.
+                # Of two plugins with the same section, the first keeps it.
                 own = {key: value for key, value in part.sections.items() if not known or key not in known.sections}
                 self.built_in[name] = known.merged(part.replace(sections=own)) if known else part
 
-    def candidates(self, declaration: ObjectType, wanted: str | Path | None) -> list[Layout]:
+    def choice(self, declaration: ObjectType, wanted: str | Path | None) -> Choice:
         """The layout asked for, or else the built-in ones that know this type, best first."""
         if wanted is not None:
-            return [self.get(wanted)]
+            return Choice(declaration, [self.get(wanted)], chosen=True)
         fitting = [layout for layout in self.built_in.values() if layout.find(declaration.name, declaration.anchor)]
-        return [self._guarded(layout) for layout in sorted(fitting, key=lambda layout: -layout.header.priority)]
+        fitting.sort(key=lambda layout: -layout.header.priority)
+        return Choice(declaration, [self._guarded(layout) for layout in fitting], chosen=False)
 
     def get(self, wanted: str | Path) -> Layout:
         name = str(wanted)

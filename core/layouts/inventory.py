@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from scouting_sr.core.declaration import ObjectType
 from scouting_sr.core.expressions import parse
@@ -14,7 +15,8 @@ from scouting_sr.core.layouts.starter import starter_layout
 from scouting_sr.schemas.errors import DataError
 from scouting_sr.schemas.layout import Layout
 
-_GENERATOR_BRANCHES = {"genWeight", "Generator_weight", "GenPart_pt", "Pileup_nTrueInt"}
+_GENERATOR_BRANCHES = {"genWeight", "Generator_weight", "GenPart_pt"}
+"""Not Pileup_*: real data can carry those branches."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Inventory:
     simulation: bool = False
     flat: bool = False
     """Whether it has one online object per entry."""
+    copy: Path | None = None
+    """Where a first pass may leave the branches that a later one needs."""
 
     @classmethod
     def of(cls, file: DataFile, source: Source) -> "Inventory":
@@ -45,50 +49,70 @@ def is_flat(declaration: ObjectType, layout: Layout, source: Source) -> bool:
     return not any(source.is_list(name) for text in texts for name in parse(text).row_names if name in source.branches)
 
 
-def open_source(file: DataFile, layouts: Sequence[Layout], declaration: ObjectType, *, chosen: bool) -> Source:
-    """The file's events. If no layout was chosen and the tree is not obvious, the error helps to write one."""
-    try:
-        return file.source(layouts[0].header.tree if len(layouts) == 1 else None)
-    except NoTreeError:
-        if chosen or not file.trees():
-            raise
-    largest = max((file.source(tree) for tree in file.trees()), key=lambda source: len(source.branches))
-    raise no_layout_fits(declaration, layouts, Inventory.of(file, largest))
+@dataclass(frozen=True)
+class Choice:
+    """The layouts that may describe an object type: the one that the user `chose`, or the built-in ones, best first."""
 
+    declaration: ObjectType
+    layouts: Sequence[Layout]
+    chosen: bool
 
-def detect(declaration: ObjectType, layouts: Sequence[Layout], inventory: Inventory) -> Layout:
-    """The first of the built-in layouts whose online collection the file has, in whole or in part."""
-    schema = declaration.online_tables()[declaration.anchor]
-    required = {name.lower() for name, spec in schema.items() if spec.required}
-    for layout in layouts:
-        binder = Binder(declaration, layout, inventory.name, inventory.branches)
-        for section in layout.find(declaration.name, declaration.anchor):
-            texts = [
-                t for name, entry in section.entries.items() if name.lower() in required for t in entry.alternatives
-            ]
-            if any(not binder.lacking(text) for text in texts):
-                return layout
-    raise no_layout_fits(declaration, layouts, inventory)
-
-
-def no_layout_fits(declaration: ObjectType, layouts: Sequence[Layout], inventory: Inventory) -> DataError:
-    def share_present(layout: Layout) -> float:
-        tables = [*declaration.online_tables(), *declaration.truth_tables()]
-        entries = [e for t in tables for section in layout.find(declaration.name, t) for e in section.entries.values()]
-        names = {b for e in entries for text in e.alternatives for b in branches_of(text, layout.header.constants)}
-        return len(names & inventory.branches) / max(len(names), 1)
-
-    cause = f"No built-in layout finds online {declaration.name} objects in {inventory.name}."
-    if layouts:
-        nearest = max(layouts, key=share_present)
+    def open(self, file: DataFile) -> Source:
+        """The file's events. If no layout was chosen and the tree is not obvious, the error helps to write one."""
         try:
-            Binder(declaration, nearest, "the file", inventory.branches).online()
-        except MissingBranchError as error:
-            cause += f" The nearest is {nearest.name}, but {error.cause}"
-    starter = starter_layout(declaration, inventory.tree, inventory.branches)
-    return DataError(
-        cause, f"Save this starter as layout.toml, check each line, and add --layout layout.toml:\n\n{starter}"
-    )
+            return file.source(self.layouts[0].header.tree if len(self.layouts) == 1 else None)
+        except NoTreeError:
+            if self.chosen or not file.trees():
+                raise
+        largest = max((file.source(tree) for tree in file.trees()), key=lambda source: len(source.branches))
+        raise self._none_fits(Inventory.of(file, largest))
+
+    def layout_for(self, inventory: Inventory) -> Layout:
+        found = self.layouts[0] if self.chosen else self.detect(inventory)
+        if found is None:
+            raise self._none_fits(inventory)
+        return found
+
+    def detect(self, inventory: Inventory) -> Layout | None:
+        """The first layout whose online collection the file has, in whole or in part."""
+        declaration = self.declaration
+        required = {
+            name.lower() for name, spec in declaration.online_tables()[declaration.anchor].items() if spec.required
+        }
+        for layout in self.layouts:
+            binder = Binder(declaration, layout, inventory.name, inventory.branches)
+            entries = [
+                e
+                for s in layout.find(declaration.name, declaration.anchor)
+                for n, e in s.entries.items()
+                if n.lower() in required
+            ]
+            if any(not binder.lacking(text) for entry in entries for text in entry.alternatives):
+                return layout
+        return None
+
+    def _none_fits(self, inventory: Inventory) -> DataError:
+        declaration = self.declaration
+
+        def share_present(layout: Layout) -> float:
+            tables = [*declaration.online_tables(), *declaration.truth_tables()]
+            entries = [
+                e for t in tables for section in layout.find(declaration.name, t) for e in section.entries.values()
+            ]
+            names = {b for e in entries for text in e.alternatives for b in branches_of(text, layout.header.constants)}
+            return len(names & inventory.branches) / max(len(names), 1)
+
+        cause = f"No built-in layout finds online {declaration.name} objects in {inventory.name}."
+        if self.layouts:
+            nearest = max(self.layouts, key=share_present)
+            try:
+                Binder(declaration, nearest, "the file", inventory.branches).online()
+            except MissingBranchError as error:
+                cause += f" The nearest is {nearest.name}, but {error.cause}"
+        starter = starter_layout(declaration, inventory.tree, inventory.branches)
+        return DataError(
+            cause, f"Save this starter as layout.toml, check each line, and add --layout layout.toml:\n\n{starter}"
+        )
 
 
 def is_simulation(declaration: ObjectType, layout: Layout, source: Source) -> bool:

@@ -41,12 +41,23 @@ class EventReader:
         return self.schemas[table][name]
 
     def problems(self, file: str, fraction: float, least: int = 1) -> list[DataError]:
-        """The required fields with more than this share of invalid values, and at least `least` of them."""
+        """The required fields with more than this share of invalid values, and at least `least` of them.
+
+        Also any field that is plainly in another unit.
+        """
         problems = []
         for key, tally in self.tallies.items():
             table, _, name = key.partition(".")
             spec = self.spec(key)
-            if (
+            suspicion = tally.suspect_unit(spec)
+            # Large values alone could be real. Together with impossible ones, they are a wrong unit.
+            if suspicion and tally.out_of_range > max(2, 1e-3 * tally.values):
+                where = f"{key} ({self.binding.tables[table].read[name]})"
+                cause = (
+                    f"{file}: {tally.out_of_range:,} of {tally.values:,} values of {where} are outside {spec.range}."
+                )
+                problems.append(DataError(cause, suspicion))
+            elif (
                 (spec.required or name == "weight")
                 and tally.invalid >= least
                 and tally.invalid > fraction * tally.values
@@ -64,7 +75,7 @@ class EventReader:
                     f"outside the valid range, {valid}. First entries: {', '.join(map(str, tally.first_entries))}."
                 )
                 remedy = "Correct the layout, or leave placeholder rows out with its `where`."
-                problems.append(DataError(cause, tally.suspect_unit(spec) or remedy))
+                problems.append(DataError(cause, suspicion or remedy))
         return problems
 
     def _table(self, table: str, chunk: Chunk, events: Events) -> Table:

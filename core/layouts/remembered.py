@@ -58,17 +58,22 @@ def same_fields(binder: Binder, trained: Binding, found: Binding, main: str, opt
             f"Train a model on {ours}. If they are one collection under two names, say so in the layout: "
             f'collection = "{theirs}".',
         )
-    tables = {}
+    tables, lacking = {}, []
     for name, table in trained.tables.items():
-        given = found.tables.get(name)
-        spare = optional if name == "event" else set()
-        if lacking := [
-            field for field in table.read if field not in spare and (given is None or field not in given.read)
-        ]:
-            raise _lacks(binder, name, lacking, whole=given is None, collection=found.collection(name))
-        assert given is not None
+        given, spare = found.tables.get(name), optional if name == "event" else set()
+        absent = [field for field in table.read if field not in spare and (given is None or field not in given.read)]
+        if given is None:
+            lacking.append(f"the {name} ({binder.absence(name, absent[0], None)})")
+            continue
+        lacking += [f"{name}.{field} ({binder.absence(name, field, given.collection)})" for field in absent]
         read = {field: text for field, text in given.read.items() if field in table.read or field in spare}
         tables[name] = given.replace(read=read, computed=table.computed)
+    if lacking:
+        advice = binder.layout.header.cloud_advice if trained.tables.keys() - found.tables.keys() else ""
+        raise MissingBranchError(
+            f"{binder.file} lacks inputs that the model was trained with: {'; '.join(lacking)}.",
+            f"Use files that have them, or train without them: `NAME = false` in a layout (docs/layouts.md). {advice}",
+        )
     return found.replace(tables=tables, extras=trained.extras, geometry=trained.geometry)
 
 
@@ -80,17 +85,3 @@ def _pinned(binder: Binder, table: str, trained: Binding) -> Binder:
     except (MissingBranchError, UsageError):
         return binder
     return pinned
-
-
-def _lacks(binder: Binder, table: str, fields: list[str], *, whole: bool, collection: str | None) -> DataError:
-    reason = binder.absence(table, fields[0], collection)
-    if whole:
-        return MissingBranchError(
-            f"{binder.file} has no {table} ({reason}), which the model was trained with.",
-            f"Use files that have them, or train a model on files without. {binder.layout.header.cloud_advice}",
-        )
-    return MissingBranchError(
-        f"{binder.file} lacks the model's input {', '.join(f'{table}.{field}' for field in fields)} ({reason}).",
-        f"Use files that have it, or train without it: `{fields[0]} = false` in a layout that extends "
-        f"{binder.layout.name}.",
-    )

@@ -1,26 +1,34 @@
 """`Model`: a trained correction, ready to use."""
 
+import functools
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from scouting_sr.core.dataset.identity import event_keys
 from scouting_sr.core.declaration import ObjectType
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Events, Flag, Table, concatenate_tables
-from scouting_sr.core.io.sources import ArraySource, Source
+from scouting_sr.core.io.sources import ArraySource
 from scouting_sr.core.io.writers import to_awkward
-from scouting_sr.core.layouts.reader import EventReader
-from scouting_sr.core.layouts.remembered import rebind
 from scouting_sr.core.model import storage
+from scouting_sr.core.model.bound import ModelBinder
 from scouting_sr.core.model.inference import agree, predict
 from scouting_sr.core.networks.tensors import choose_device
 from scouting_sr.core.objects.selection import select, source_rows, with_clouds
 from scouting_sr.schemas.errors import DataError
-from scouting_sr.schemas.layout import Layout
 from scouting_sr.schemas.manifest import ModelManifest
+
+
+class Pointer(NamedTuple):
+    """Enough to load a model and its stages again, in another process."""
+
+    folder: Path
+    hash: str
+    stages: tuple[tuple[str, Any], ...]
 
 
 class Model:
@@ -36,7 +44,11 @@ class Model:
             self.predictor = self.declaration.task.restore(self.setup, self.manifest.state)
         storage.load_weights(self.folder, self.manifest, self.predictor)
         self.predictor.module.to(self.device).eval()
+        self.stages: dict[str, Model] = {}
         self._check_reference()
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
 
     def __repr__(self) -> str:
         return f"<Model of {self.declaration.name} objects from {self.folder}>"
@@ -57,24 +69,22 @@ class Model:
 
         Returns:
             For each event, a list with one record per row of the online collection: the outputs, `corrected` and
-            `flags`.
+            `flags`. A type with one object per event gives that record alone.
         """
         source = ArraySource(events)
-        reader = self.reader(source, None, allow_other_kind)
-        chunks = source.chunks(reader.branches, self.manifest.config.data.chunk_events)
-        tables = [self.correct_events(reader.read(chunk)) for chunk in chunks]
-        self.refuse_misread(reader, source.name)
-        return to_awkward(concatenate_tables(tables or [self.no_rows(0)]))
+        binder = ModelBinder(source, allow_other_kind=allow_other_kind)
+        bound = binder.bind(self)
+        tables = [
+            bound.corrected(chunk) for chunk in source.chunks(binder.branches, self.manifest.config.data.chunk_events)
+        ]
+        binder.refuse_misread()
+        corrected = to_awkward(concatenate_tables(tables or [self.no_rows()]))
+        return corrected[:, 0] if self.declaration.one_per_event else corrected
 
-    def reader(self, source: Source, layout: Layout | None, allow_other_kind: bool) -> EventReader:
-        """How this model reads the source. Raises if it should not be applied to it."""
-        binding = rebind(self.declaration, self.manifest.origin, source, layout, allow_other_kind=allow_other_kind)
-        return EventReader(self.declaration, binding)
-
-    def refuse_misread(self, reader: EventReader, source: str) -> None:
-        """Invalid rows are flagged. But if they are the majority, the file is not what the layout thinks."""
-        for problem in reader.problems(source, 0.5, least=20):
-            raise problem
+    def pointer(self) -> Pointer:
+        return Pointer(
+            self.folder.resolve(), self.hash, tuple((name, stage.pointer()) for name, stage in self.stages.items())
+        )
 
     def predict(self, batch: Batch) -> Columns:
         return predict(self.predictor, batch, self.device)
@@ -97,12 +107,26 @@ class Model:
         outputs = Table(columns, rows.offsets)
         return Table(declaration.finalise.finalise(outputs, events), rows.offsets) if declaration.finalise else outputs
 
-    def no_rows(self, events: int) -> Table:
+    def no_rows(self) -> Table:
         types = dict.fromkeys(self.predictor.outputs, "f4") | {"corrected": "?", "flags": "u1"}
-        return Table({name: np.zeros(0, dtype) for name, dtype in types.items()}, np.zeros(events + 1, np.int64))
+        return Table({name: np.zeros(0, dtype) for name, dtype in types.items()}, np.zeros(1, np.int64))
 
-    def trained_on(self) -> Mapping[str, Array]:
-        """Sorted hashes of the identifiers ("identity") and contents ("digest") of the events that shaped the model."""
+    def has_seen(self, events: Columns, *, by_identifiers: bool) -> Array:
+        """Whether each event shaped the model: by its content or, in data, by its identifiers."""
+        origin = self.manifest.origin
+        kinds = (
+            ["digest", "identity"]
+            if by_identifiers and origin.online.identified and not origin.simulation
+            else ["digest"]
+        )
+        keys, seen = event_keys(events), np.zeros(len(events["digest"]), bool)
+        for kind in kinds:
+            known = self._trained_on[kind]
+            seen |= known[np.searchsorted(known, keys[kind]) % len(known)] == keys[kind]
+        return seen
+
+    @functools.cached_property
+    def _trained_on(self) -> Mapping[str, Array]:
         return storage.read_arrays(self.folder, self.manifest, storage.TRAINED_ON)
 
     def reference(self) -> tuple[Batch, Columns]:

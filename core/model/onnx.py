@@ -16,6 +16,7 @@ from scouting_sr.core.model.storage import flatten, unflatten
 from scouting_sr.schemas.errors import DataError
 
 OPSET = 18
+EXTRAS = ("onnx", "onnxscript", "onnxruntime")
 
 
 class _Graph(nn.Module):

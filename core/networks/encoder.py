@@ -37,6 +37,8 @@ class Scaling(Value):
     scale: str | None
     edges: tuple[float, float] | None
     """Where the training sample thins out in the field `scale`."""
+    knots: list[float]
+    """Times that cut the training period into stretches with equally many objects; none without a clock."""
 
 
 class Encoder(nn.Module):
@@ -47,9 +49,12 @@ class Encoder(nn.Module):
     - A time outside the training period is shown as missing, for which the network has learned the average.
     """
 
+    knots: Tensor
+
     def __init__(self, schemas: Mapping[str, Schema], scaling: Scaling) -> None:
         super().__init__()
         self.schemas, self.scaling = schemas, scaling
+        self.register_buffer("knots", torch.tensor(scaling.knots, dtype=torch.float64)[:, None], persistent=False)
         self.standardise = nn.ModuleDict({name: _Standardise(table) for name, table in scaling.tables.items()})
         self.widths = {name: len(table.mean) + len(table.gaps) for name, table in scaling.tables.items()}
 
@@ -71,9 +76,9 @@ class Encoder(nn.Module):
         if self.scaling.scale and self.scaling.edges:
             factor = objects[self.scaling.scale].clamp(*self.scaling.edges) / objects[self.scaling.scale]
         own = self._raw(OBJECTS, objects, factor)
-        if CLOCK in self.scaling.tables[OBJECTS].inputs:
-            own[CLOCK] = self._clock(objects[CLOCK])
         stacked = {OBJECTS: self._stack(OBJECTS, own)}
+        if self.scaling.knots:
+            stacked[OBJECTS] = torch.cat([stacked[OBJECTS], self._clock(objects[CLOCK])])
         for name, fitted in self.scaling.tables.items():
             if name == OBJECTS:
                 continue
@@ -92,11 +97,10 @@ class Encoder(nn.Module):
 
     def without_clock(self, features: Tensor, hidden: Tensor) -> Tensor:
         """The objects' features, with the time missing where `hidden` is true."""
-        fitted = self.scaling.tables[OBJECTS]
-        if CLOCK not in fitted.inputs:
+        if not self.scaling.knots:
             return features
-        features = features.clone()
-        features[:, len(fitted.mean) - 1].masked_fill_(hidden, 0.0)
+        end, features = len(self.scaling.tables[OBJECTS].mean), features.clone()
+        features[:, end - len(self.scaling.knots) + 1 : end].masked_fill_(hidden[:, None], 0.0)
         features[:, -1].masked_fill_(hidden, 1.0)
         return features
 
@@ -106,10 +110,10 @@ class Encoder(nn.Module):
         return {f: table[f] * factor if factor is not None and schema[f].unit == "GeV" else table[f] for f in read}
 
     def _clock(self, time: Tensor) -> Tensor:
-        # As tensors, since an exported graph would hold plain numbers in float32.
-        start, stop = (torch.tensor(end, dtype=torch.float64) for end in self.scaling.ranges[CLOCK])
-        share = ((time - start) / (stop - start + 1e-9)).float()
-        return torch.where((time >= start) & (time <= stop), share, torch.nan)
+        """One ramp from 0 to 1 for each stretch, so that steps and sawteeth are a linear function of the inputs."""
+        start, stop = self.knots[:-1], self.knots[1:]
+        ramps = ((time - start) / (stop - start + 1e-9)).float().clamp(0, 1)
+        return torch.where((time >= start[0]) & (time <= stop[-1]), ramps, torch.nan)
 
     def _stack(self, name: str, columns: Columns) -> Tensor:
         transforms = [(self.schemas[name][field].input, columns[field]) for field in self.scaling.tables[name].inputs]
@@ -119,15 +123,17 @@ class Encoder(nn.Module):
 
     def _flags(self, objects: Table, columns: Tensor) -> Tensor:
         fitted, ranges = self.scaling.tables[OBJECTS], self.scaling.ranges
-        ranged = [name for name in fitted.inputs if name != CLOCK and not self.schemas[OBJECTS][name].is_azimuth]
+        ranged = [name for name in fitted.inputs if not self.schemas[OBJECTS][name].is_azimuth]
         flags = torch.zeros_like(columns[0], dtype=torch.int32)
         if ranged:
             values = torch.stack([objects[name] for name in ranged], dim=1)
             low, high = torch.tensor([ranges[name] for name in ranged], device=values.device).T
             flags = flags + ((values < low) | (values > high)).any(1).int() * Flag.OUTSIDE_RANGE.value
-        if complete := [column for column in range(len(fitted.mean)) if column not in fitted.gaps]:
+        if complete := [
+            column for column in range(len(fitted.mean) - len(self.scaling.knots[1:])) if column not in fitted.gaps
+        ]:
             flags = flags + columns[complete].isnan().any(0).int() * Flag.BAD_INPUT.value
-        if CLOCK in fitted.inputs:
+        if self.scaling.knots:
             flags = flags + columns[-1].isnan().int() * Flag.OUTSIDE_PERIOD.value
         return flags
 

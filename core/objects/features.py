@@ -5,7 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 from pydantic import Field
 
+from scouting_sr.core.expressions import parse
 from scouting_sr.core.interfaces.tables import Array, Events, Table
+from scouting_sr.core.objects.clouds import Candidate, Track
 from scouting_sr.core.objects.selection import directions, usable
 from scouting_sr.core.transforms.inputs import Linear
 from scouting_sr.schemas.fields import Fields, FieldSpec, Schema, angle, field
@@ -37,3 +39,33 @@ class Distance(Part):
 
         others = events[self.to].where(usable(events[self.to]))
         return np.asarray(np.minimum(closest(*directions(objects), *directions(others))[1], self.most))
+
+
+class ParticleSum(Part):
+    """The sum of an expression over the whole event's candidates or, with `lost`, over its unpromoted tracks.
+
+    The expression can read pt, eta, phi, kind, dz, dxy and normChi2, as in a cloud.
+    """
+
+    value: str
+    lost: bool = False
+    veto: float = Field(0.02, ge=0)
+    unit: str = "GeV"
+
+    def tables(self) -> Mapping[str, Schema]:
+        return {"candidates": Candidate.specs()} | ({"tracks": Track.specs()} if self.lost else {})
+
+    def spec(self) -> FieldSpec:
+        description = f"Sum of {self.value} over {'unpromoted tracks' if self.lost else 'candidates'}"
+        return FieldSpec(unit=self.unit, description=description, input=Linear())
+
+    def compute(self, objects: Table, events: Events) -> Array | None:
+        if not self.tables().keys() <= events.keys():
+            return None
+        from scouting_sr.core.objects import members
+
+        particles, table = members.Particles.of(events), events["tracks" if self.lost else "candidates"]
+        rows = slice(events["candidates"].size, None) if self.lost else slice(table.size)
+        counted = usable(table) & (members.unpromoted(particles, self.veto)[rows] if self.lost else True)
+        terms = parse(self.value)(dict(zip(members.COLUMNS, particles.values[:, rows], strict=True)))
+        return np.bincount(table.owners, np.where(counted, terms, 0), events["event"].size)[objects.owners]

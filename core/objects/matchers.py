@@ -29,3 +29,13 @@ class Nearest(Part):
             return np.asarray(geometry.one_to_one(*sides, radius or self.within))
         rows, distance = geometry.closest(*sides)
         return np.where(distance < (radius or self.within), rows, -1)
+
+
+class SameEvent(Part):
+    """For a type with one object per event: the event's offline object."""
+
+    def fields(self) -> tuple[str, ...]:
+        return ()
+
+    def match(self, online: Table, offline: Table, radius: float | None) -> Array:
+        return np.where(np.diff(offline.offsets) > 0, offline.offsets[:-1], -1)[online.owners]

@@ -113,7 +113,7 @@ def _hardest(values: Array, found: Array, count: int, keys: Array, most: int, ro
 
 
 @compiled()
-def _unpromoted(particles: Particles, veto: float) -> Array:
+def unpromoted(particles: Particles, veto: float) -> Array:
     """For each particle: whether it is a candidate, or a track with no charged candidate within `veto`."""
     values, state, candidates, tracks = particles
     keep = np.ones(len(state), np.bool_)
@@ -150,7 +150,7 @@ def collect(
     """
     values, state, candidates, tracks = particles
     link_offsets, link_objects, link_candidates, link_state = links
-    usable = _unpromoted(particles, veto) & (state & _SKIPPED == 0)
+    usable = unpromoted(particles, veto) & (state & _SKIPPED == 0)
     rows = np.empty(len(eta) * (most[0] + most[1]), np.int32)
     offsets, flags = np.zeros(len(eta) + 1, np.int64), np.zeros(len(eta), np.uint8)
     found = np.empty(len(state) + len(link_state) + _LANES, np.int32)

@@ -45,6 +45,10 @@ def passes(text: str | None, table: Table) -> Array:
 def source_rows(declaration: ObjectType, events: Events, geometry: Geometry) -> Table:
     """Every row of the online collection, with its inputs, its `row` in the event and its `flags`."""
     table = declaration.build.build(events) if declaration.build else events["online"]
+    if declaration.one_per_event and not np.all(np.diff(table.offsets) == 1):
+        raise DataError(
+            f"{declaration.name} has one object per event, and the layout reads a list.", "Use first(BRANCH, missing)."
+        )
     owners, event = table.owners, events["event"]
     flags = table.columns.get("flags", np.zeros(table.size, np.uint8)) | event["flags"][owners] & Flag.BAD_INPUT.value
     shared = {name: event[name][owners] for name in _SHARED if name in event}

@@ -8,12 +8,13 @@ from scouting_sr.core.declaration import COLLECTION
 from scouting_sr.core.friends.collection import check_compatible
 from scouting_sr.core.friends.provenance import assign, provenance_of
 from scouting_sr.core.friends.writer import FriendJob, Outcome
+from scouting_sr.core.io.atomic import require_folder
 from scouting_sr.core.io.paths import FRIEND, Files, as_list, expand, is_url
 from scouting_sr.core.io.writers import WRITERS
 from scouting_sr.core.layouts.catalogue import Catalogue
 from scouting_sr.core.model.model import Model
 from scouting_sr.core.networks.tensors import choose_device
-from scouting_sr.core.pipeline.load import load_model
+from scouting_sr.core.pipeline.load import link_stages, load_all
 from scouting_sr.core.progress import log
 from scouting_sr.core.registry import Registry
 from scouting_sr.core.workers import Workers
@@ -57,10 +58,11 @@ def apply(
         raise UsageError(f"--chunk-events is {chunk_events}.", "Give 1 or more.")
     if scheduler is None:
         choose_device(device)
+    require_folder(Path(out))
     groups = _collections(as_list(models), registry)
     declarations = [model.declaration for group in groups.values() for model in group]
     job = FriendJob(
-        models={name: [(model.folder.resolve(), model.hash) for model in group] for name, group in groups.items()},
+        models={name: [model.pointer() for model in group] for name, group in groups.items()},
         layout=Catalogue([*declarations, *registry.types]).get(layout) if layout else None,
         format=format,
         chunk_events=chunk_events,
@@ -79,6 +81,9 @@ def apply(
             items,
             on_crash=lambda item: Outcome(*item, "failed", f"{item[0]} stopped every worker that tried it."),
         )
+    for outcome in outcomes:
+        for note in outcome.notes:
+            log.warning("%s: %s", outcome.source, note)
     if failed := [outcome for outcome in outcomes if outcome.status == "failed"]:
         lines = [
             f"- {o.error if o.source in o.error else f'{o.source}: {o.error}'}".replace("\n", "\n  ")
@@ -104,10 +109,18 @@ def _collections(specs: Sequence[str], registry: Registry) -> dict[str, list[Mod
             raise UsageError(
                 f"'{name}' cannot name a collection.", "Use letters and digits: analysis tools split names at '_'."
             )
-        model = load_model(Path(folder).expanduser(), "cpu", registry)
-        group = groups.setdefault(name or model.declaration.output_name, [])
-        if all(other.hash != model.hash for other in group):
-            group.append(model)
+        found = load_all(Path(folder).expanduser(), registry)
+        if name and len(found) > 1:
+            raise UsageError(
+                f"{folder} holds several models, which cannot all be called {name}.", "Name its folders one by one."
+            )
+        for model in found:
+            group = groups.setdefault(name or model.declaration.output_name, [])
+            if all(other.hash != model.hash for other in group):
+                group.append(model)
+    given = [model for group in groups.values() for model in group]
+    for model in given:
+        link_stages(model, given)
     for name, group in groups.items():
         check_compatible(name, group)
     return groups

@@ -1,7 +1,7 @@
 """`sr evaluate`: metrics, predictions and the report, on the test split or on new paired files."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +12,17 @@ from scouting_sr.core.dataset.plan import plan_as_trained
 from scouting_sr.core.dataset.store import Dataset
 from scouting_sr.core.interfaces.tables import Batch, Columns, Flag, Table, concatenate
 from scouting_sr.core.interfaces.task import OUTPUTS, Assessment, Section
-from scouting_sr.core.io.atomic import write_bytes, write_json
+from scouting_sr.core.io.atomic import scratch, write_bytes, write_json
 from scouting_sr.core.io.paths import RUN_RECORD, Files, as_list
 from scouting_sr.core.layouts.catalogue import Catalogue
+from scouting_sr.core.layouts.inventory import Choice
 from scouting_sr.core.layouts.remembered import check_kind
 from scouting_sr.core.model.model import Model
 from scouting_sr.core.pipeline import folder as run_folder
-from scouting_sr.core.pipeline.load import load_model
-from scouting_sr.core.pipeline.prepare import SIMULATED, Inputs, build, open_files, scratch
-from scouting_sr.core.pipeline.train import event_keys, open_dataset
+from scouting_sr.core.pipeline.datasets import build_one
+from scouting_sr.core.pipeline.inputs import SIMULATED, Inputs, open_files
+from scouting_sr.core.pipeline.load import load, load_model, stages_for
+from scouting_sr.core.pipeline.train import open_dataset
 from scouting_sr.core.progress import log
 from scouting_sr.core.registry import Registry
 from scouting_sr.core.report.common import data_sections, model_sections
@@ -60,6 +62,7 @@ def evaluate(
     layout: str | Path | None = None,
     offline: Files = (),
     lumi_mask: str | Path | None = None,
+    models: Files = (),
     device: str = "auto",
     allow_other_kind: bool = False,
     workers: int | None = None,
@@ -69,15 +72,14 @@ def evaluate(
 ) -> Result:
     """Judge a model on its test split, or on every pair of new `files` whose event it was not trained on.
 
-    Results go to `out`: by default the run folder, or for new files its subfolder "evaluation".
+    Results go to `out`: by default the run folder, or for new files a subfolder named after the model's hash.
     """
-    registry, files, offline = Registry(plugins), as_list(files), as_list(offline)
-    if not files and (offline or layout or lumi_mask):
-        raise UsageError(
-            "--offline, --layout and --lumi-mask describe files, and none was given.", "Name the online files."
-        )
-    model = load_model(Path(run), device, registry)
-    folder = Path(out or (Path(run, "evaluation") if files else run))
+    registry, pool = Registry(plugins), Workers(workers, scheduler, plugins)
+    inputs = Inputs(files := as_list(files), as_list(offline), layout, lumi_mask, pool)
+    model = (
+        load(run, models=models, device=device, plugins=plugins) if files else load_model(Path(run), device, registry)
+    )
+    folder = Path(out or (Path(run, f"evaluation-{model.hash[:8]}") if files else run))
     own = folder.resolve() == Path(run).resolve()
     if own and files:
         raise UsageError(
@@ -94,19 +96,22 @@ def evaluate(
         if not files:
             result = evaluate_in(work, model, open_dataset(Path(run)))
         else:
-            with Workers(workers, scheduler, plugins) as pool, scratch(work, "pairs") as temporary:
-                chosen = (
-                    Catalogue([model.declaration, *registry.types]).get(layout)
-                    if layout
-                    else model.manifest.origin.layout
+            with pool, scratch(work, "pairs") as temporary:
+                result = evaluate_in(
+                    work, model, _new_pairs(temporary, model, inputs, registry, allow_other_kind), new=True
                 )
-                found = open_files(model.declaration, [chosen], True, Inputs(files, offline, layout, lumi_mask, pool))
-                plan = plan_as_trained(model.declaration, chosen, model.manifest.origin, found.online, found.offline)
-                if not allow_other_kind:
-                    check_kind(found.online.files[0].name, plan.simulation, model.manifest.origin.simulation)
-                build([plan], [temporary], found, model.manifest.config, least=1)
-                result = evaluate_in(work, model, Dataset(temporary / run_folder.DATASET), new=True)
     return Result(folder, result.metrics, result.verdict, result.summary)
+
+
+def _new_pairs(work: Path, model: Model, inputs: Inputs, registry: Registry, allow_other_kind: bool) -> Dataset:
+    declaration, origin = model.declaration, model.manifest.origin
+    layout = Catalogue([declaration, *registry.types]).get(inputs.layout) if inputs.layout else origin.layout
+    found = open_files([Choice(declaration, [layout], chosen=True)], inputs)
+    plan = plan_as_trained(declaration, layout, origin, found.online, found.offline)
+    if not allow_other_kind:
+        check_kind(found.online.files[0].name, plan.simulation, origin.simulation)
+    plan = replace(plan, stages=stages_for(declaration, model.stages, str(model.device)))
+    return build_one(work, plan, found, model.manifest.config.overridden(min_pairs=1))
 
 
 def evaluate_in(work: Path, model: Model, dataset: Dataset, *, new: bool = False) -> Result:
@@ -164,12 +169,10 @@ class _Scorer:
         return (self._scored(block, split == "test") for block in self._dataset.blocks(split, self._budget))
 
     def unseen(self) -> Iterator[Batch]:
-        """Identifiers name an event in data only: simulated samples reuse them."""
-        known, origins = self._model.trained_on(), (self._model.manifest.origin, self._dataset.manifest.origin)
-        unique = all(origin.online.identified and not origin.simulation for origin in origins)
+        origin = self._dataset.manifest.origin
         for block in (block for split in SPLITS for block in self._dataset.blocks(split, self._budget)):
-            keys = event_keys(block)
-            seen = np.isin(keys["digest"], known["digest"]) | (np.isin(keys["identity"], known["identity"]) & unique)
+            seen = self._model.has_seen(block.meta, by_identifiers=origin.online.identified and not origin.simulation)
+            seen |= block.meta.get("seen", False)
             self.seen += int(seen.sum())
             if not seen.all():
                 yield self._scored(block.take(np.flatnonzero(~seen)), True)

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from scouting_sr.core.interfaces.tables import OBJECTS, Columns, Flag
-from scouting_sr.core.io.atomic import remove, write_bytes, write_json
+from scouting_sr.core.io.atomic import remove, require_folder, write_bytes, write_json
 from scouting_sr.core.model.model import Model
-from scouting_sr.core.model.onnx import OPSET, check_onnx, to_onnx
+from scouting_sr.core.model.onnx import EXTRAS, OPSET, check_onnx, to_onnx
 from scouting_sr.core.pipeline.folder import occupied
-from scouting_sr.core.pipeline.load import load
+from scouting_sr.core.pipeline.load import load_model
+from scouting_sr.core.registry import Registry
 from scouting_sr.schemas.errors import UsageError
 
 GRAPH, DESCRIPTION, REFERENCE = "model.onnx", "description.json", "reference.json"
@@ -18,9 +19,10 @@ GRAPH, DESCRIPTION, REFERENCE = "model.onnx", "description.json", "reference.jso
 
 def export(run: str | Path, out: str | Path, *, plugins: Sequence[str | Path] = (), overwrite: bool = False) -> Path:
     """Write the model as ONNX, once it has agreed with the model in onnxruntime. Returns the graph's path."""
-    if not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
+    if not all(map(importlib.util.find_spec, EXTRAS)):
         raise UsageError("Exporting needs onnx, onnxscript and onnxruntime.", "pip install 'scouting-sr[onnx]'")
-    model, folder = load(run, plugins=plugins), Path(out)
+    model, folder = load_model(Path(run), "cpu", Registry(plugins)), Path(out)
+    require_folder(folder)
     if not overwrite and (folder / GRAPH).exists():
         raise occupied(folder, GRAPH)
     graph = to_onnx(model)

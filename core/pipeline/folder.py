@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from scouting_sr.core.io.atomic import remove, write_json, writing
+from scouting_sr.core.io.atomic import remove, require_folder, write_json, writing
 from scouting_sr.core.io.paths import RUN_RECORD
 from scouting_sr.schemas.errors import UsageError
 
@@ -49,8 +49,7 @@ def claim(folder: Path, entries: Sequence[str], finished: Sequence[str], *, over
 
     A model or results are overwritten from a hidden subfolder, and only once the new work there is complete.
     """
-    if os.path.lexists(folder) and not folder.is_dir():
-        raise UsageError(f"{folder} is a file.", "Give a folder with --out.")
+    require_folder(folder)
     present = [name for name in entries if os.path.lexists(folder / name)]
     if present and not read_record(folder):
         raise UsageError(
@@ -58,7 +57,7 @@ def claim(folder: Path, entries: Sequence[str], finished: Sequence[str], *, over
         )
     if not overwrite and any(name in finished for name in present):
         kept = next(name for name in present if name in finished)
-        raise occupied(folder, "a finished run" if RESULTS[-1] in present else f"a {kept}")
+        raise occupied(folder, "finished results" if RESULTS[-1] in present else f"a {kept}")
     work = folder / _PENDING if overwrite and {*present} & {MODEL, *finished} else folder
     created = [path for path in (work, *work.parents) if not path.exists()]
     try:

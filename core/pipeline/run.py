@@ -1,34 +1,44 @@
-"""`sr run`: prepare, train and evaluate."""
+"""`sr run`: prepare, train and evaluate, for one object type or several."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+import graphlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
 
+from scouting_sr.core.dataset.plan import Plan
 from scouting_sr.core.dataset.store import Dataset
 from scouting_sr.core.declaration import ObjectType
-from scouting_sr.core.io.paths import Files, as_list
-from scouting_sr.core.layouts.catalogue import Catalogue
+from scouting_sr.core.interfaces.task import Section
+from scouting_sr.core.io.atomic import scratch, write_json
+from scouting_sr.core.io.paths import RUN_RECORD, Files, as_list
 from scouting_sr.core.model.model import Model
 from scouting_sr.core.networks.tensors import choose_device
 from scouting_sr.core.pipeline import folder as run_folder
+from scouting_sr.core.pipeline.datasets import build, build_one
 from scouting_sr.core.pipeline.evaluate import Result, evaluate_in
-from scouting_sr.core.pipeline.prepare import Inputs, prepare_in
+from scouting_sr.core.pipeline.inputs import Inputs, Survey, surveyed
+from scouting_sr.core.pipeline.load import given_models, link_stages, stages_for
 from scouting_sr.core.pipeline.train import train_in
-from scouting_sr.core.registry import Registry
+from scouting_sr.core.progress import log
+from scouting_sr.core.registry import Registry, Wanted, means_all
+from scouting_sr.core.report.page import REPORT, write_page
 from scouting_sr.core.workers import Workers
 from scouting_sr.schemas.config import Config, ConfigLike, load_config
+from scouting_sr.schemas.errors import DataError, PluginError, SRError, UsageError
 
 
 def run(
-    object: str | ObjectType,
+    object: Wanted,
     files: Files = (),
     *,
     out: str | Path | None = None,
     layout: str | Path | None = None,
     offline: Files = (),
     lumi_mask: str | Path | None = None,
+    models: Files = (),
     config: ConfigLike = None,
     source: str | None = None,
     target: str | None = None,
@@ -43,21 +53,38 @@ def run(
 ) -> Result:
     """From files to a model and its report, in `out` (by default runs/NAME). With no files, the plugin simulates some.
 
-    After an interruption, the same call goes on from where it stopped.
+    Several object types, or "all" that the files support, each get a folder in `out`, beside an overview. `models`
+    are earlier stages that are already trained. After an interruption, the same call goes on from where it stopped.
     """
     settings = load_config(config).overridden(source=source, target=target, backbone=backbone, epochs=epochs, seed=seed)
-    registry, chosen = Registry(plugins), choose_device(device)
-    declaration = registry.get(object).variant(settings.base)
-    folder = Path(out or Path("runs", declaration.name))
-    with run_folder.claim(folder, run_folder.EVERYTHING, run_folder.RESULTS[-1:], overwrite=overwrite) as work:
-        with Workers(workers, scheduler, plugins) as pool:
-            inputs = Inputs(as_list(files), as_list(offline), layout, lumi_mask, pool)
-            prepare_in(work, declaration, Catalogue([declaration, *registry.types]), inputs, settings, overwrite)
-        result = finish(work, settings, chosen, overwrite)
+    registry, chosen, pool = Registry(plugins), choose_device(device), Workers(workers, scheduler, plugins)
+    inputs = Inputs(as_list(files), as_list(offline), layout, lumi_mask, pool)
+    declarations = [declaration.variant(settings.base) for declaration in registry.several(object)]
+    default = Path("runs", "all" if means_all(object) else "_".join(declaration.name for declaration in declarations))
+    given = given_models(as_list(models), declarations, registry)
+    if not inputs.files and not given:
+        simulated = [d for d in registry.with_needs(declarations) if d.simulator or not means_all(object)]
+        declarations = [declaration.variant(settings.base) for declaration in simulated]
+    with pool:
+        if len(declarations) > 1 or means_all(object):
+            several = _Several(Path(out or default), settings, chosen, overwrite, means_all(object), given)
+            return several.run(declarations, registry, inputs)
+        (declaration,) = declarations
+        folder, stages = Path(out or default), stages_for(declaration, given, str(chosen))
+        with run_folder.claim(folder, run_folder.EVERYTHING, [REPORT], overwrite=overwrite) as work:
+            with surveyed(declarations, registry, inputs, settings, work) as found:
+                build_one(
+                    work,
+                    found.plan(declaration, settings).building_on(stages, found.online),
+                    found,
+                    settings,
+                    overwrite=overwrite,
+                )
+            result = _finish(work, settings, chosen, overwrite)
     return replace(result, folder=folder)
 
 
-def finish(work: Path, config: Config, device: torch.device, overwrite: bool) -> Result:
+def _finish(work: Path, config: Config, device: torch.device, overwrite: bool) -> Result:
     """Train and evaluate in a prepared folder. A model that this very run saved before it was stopped is kept."""
     dataset = Dataset(work / run_folder.DATASET)
     saved = Model(work).manifest if (work / run_folder.MODEL).exists() else None
@@ -66,3 +93,125 @@ def finish(work: Path, config: Config, device: torch.device, overwrite: bool) ->
             raise run_folder.occupied(work, "a model with other settings")
         train_in(work, dataset, config, device)
     return evaluate_in(work, Model(work, str(device)), dataset)
+
+
+@dataclass
+class _Several:
+    """Object types in order of dependency. With `lenient`, one that the files do not support is skipped."""
+
+    folder: Path
+    config: Config
+    device: torch.device
+    overwrite: bool
+    lenient: bool
+    models: dict[str, Model]
+    results: dict[str, Result] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
+
+    def run(self, declarations: Sequence[ObjectType], registry: Registry, inputs: Inputs) -> Result:
+        if self.config.data.source or self.config.data.target:
+            raise UsageError(
+                "--source and --target name the collection of one object type.", "Run that type on its own."
+            )
+        if "object" in run_folder.read_record(self.folder):
+            raise UsageError(f"{self.folder} is the run folder of one object type.", "Choose another with --out.")
+        with (
+            run_folder.claim(
+                self.folder, (RUN_RECORD, "metrics.json", REPORT), [REPORT], overwrite=self.overwrite
+            ) as work,
+            surveyed(declarations, registry, inputs, self.config, work) as found,
+            scratch(work, "copies") as copies,
+        ):
+            if not self.models:  # A model from another run may read branches that the first pass does not.
+                offline = found.offline and found.offline.copied_to(copies, "offline")
+                found = replace(found, online=found.online.copied_to(copies, "online"), offline=offline)
+            waves = list(_waves(self._plans([d for d in declarations if d.name not in self.models], found)))
+            for number, wave in enumerate(waves):
+                self._train(wave, found, [plan for later in waves[number + 1 :] for plan in later])
+            if not self.results:
+                reasons = "\n".join(f"- {name}: {reason}" for name, reason in self.skipped.items())
+                raise DataError(
+                    f"No object type can be trained on these files:\n{reasons}", "Run one type to see its remedy."
+                )
+            return self._overview(work)
+
+    def _skip(self, name: str, error: SRError) -> None:
+        if not self.lenient:
+            raise error
+        self.skipped[name] = error.cause
+        log.warning("%s is skipped. %s", name, error.cause)
+
+    def _plans(self, declarations: Sequence[ObjectType], found: Survey) -> dict[str, Plan]:
+        plans = {}
+        for declaration in declarations:
+            try:
+                plans[declaration.name] = found.plan(declaration, self.config)
+            except SRError as error:
+                self._skip(declaration.name, error)
+        return plans
+
+    def _train(self, wave: Sequence[Plan], found: Survey, later: Sequence[Plan]) -> None:
+        with ExitStack() as stack:
+            plans, claims = {}, {}
+            for plan in wave:
+                try:
+                    staged = plan.building_on(stages_for(plan.declaration, self.models, str(self.device)), found.online)
+                except UsageError as error:
+                    self._skip(plan.declaration.name, error)
+                    continue
+                claim = stack.enter_context(ExitStack())
+                work = claim.enter_context(
+                    run_folder.claim(
+                        self.folder / plan.declaration.name, run_folder.EVERYTHING, (), overwrite=self.overwrite
+                    )
+                )
+                plans[work], claims[work] = staged, claim
+            for work, failure in build(plans, found, self.config, overwrite=self.overwrite, later=later).items():
+                self._skip(plans.pop(work).declaration.name, failure)
+            for work, plan in plans.items():
+                name = plan.declaration.name
+                log.info("Training %s.", name)
+                self.results[name] = _finish(work, self.config, self.device, self.overwrite)
+                claims[work].close()
+                self.models[name] = link_stages(Model(self.folder / name), list(self.models.values()))
+
+    def _overview(self, work: Path) -> Result:
+        rows = [[name, f"{r.metrics['counts']['test']:,}", r.verdict] for name, r in self.results.items()]
+        rows += [[name, "", f"Skipped. {reason}"] for name, reason in self.skipped.items()]
+        summary = Section("Object types", table=[["Type", "Test pairs", "Verdict"], *rows])
+        verdict = f"Trained: {', '.join(self.results)}." + (
+            f" Skipped: {', '.join(self.skipped)}." if self.skipped else ""
+        )
+        metrics = {
+            "format_version": 1,
+            "objects": {name: r.metrics for name, r in self.results.items()},
+            "skipped": self.skipped,
+        }
+        run_folder.update_record(work, objects=list(self.results), config=self.config.model_dump(mode="json"))
+        write_json(work / "metrics.json", metrics)
+        sections = [summary, *(replace(result.summary, title=name) for name, result in self.results.items())]
+        sample = "Simulation" if next(iter(self.results.values())).metrics["simulation"] else ""
+        links = {f"Report on {name}": f"{name}/{REPORT}" for name in self.results}
+        write_page(
+            work / REPORT,
+            title="Scouting super resolution",
+            sample=sample,
+            verdict=verdict,
+            sections=sections,
+            links=links,
+        )
+        return Result(self.folder, metrics, verdict, summary)
+
+
+def _waves(plans: Mapping[str, Plan]) -> Iterator[list[Plan]]:
+    """Groups of types that need only those of earlier groups."""
+    order = graphlib.TopologicalSorter({name: plans.keys() & plan.declaration.needs for name, plan in plans.items()})
+    try:
+        order.prepare()
+    except graphlib.CycleError as error:
+        raise PluginError(
+            f"These object types need each other: {', '.join(error.args[1])}.", "Correct their `needs`."
+        ) from None
+    while ready := order.get_ready():
+        yield [plans[name] for name in sorted(ready)]
+        order.done(*ready)

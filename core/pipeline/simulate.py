@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from scouting_sr.core.declaration import ObjectType
 from scouting_sr.core.io.atomic import atomic
 from scouting_sr.core.layouts.catalogue import Catalogue
-from scouting_sr.core.registry import Registry
-from scouting_sr.core.simulation.sample import LAYOUT, write_sample
+from scouting_sr.core.registry import Registry, Wanted, means_all
+from scouting_sr.core.simulation.sample import write_sample
 from scouting_sr.schemas.config import ConfigLike, load_config
 from scouting_sr.schemas.errors import UsageError
 
 
 def simulate(
-    object: str | ObjectType | Sequence[str | ObjectType],
+    object: Wanted,
     out: str | Path,
     *,
     events: int | None = None,
@@ -24,11 +23,11 @@ def simulate(
 ) -> Path:
     """Write events with both views of one or more object types, in the `replay` layout."""
     settings, registry, path = load_config(config).overridden(events=events, seed=seed), Registry(plugins), Path(out)
-    declarations = registry.several(object)
+    declarations = [d for d in registry.with_needs(registry.several(object)) if d.simulator or not means_all(object)]
     if path.is_dir() or (path.exists() and not overwrite):
         raise UsageError(
             f"{path} already exists.", "Choose another file with --out, or replace a file with --overwrite."
         )
     with atomic(path) as partial:
-        write_sample(partial, declarations, Catalogue([*declarations, *registry.types]).get(LAYOUT), settings)
+        write_sample(partial, declarations, Catalogue([*declarations, *registry.types]), settings)
     return path

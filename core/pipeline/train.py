@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from scouting_sr.core.dataset.identity import mix
+from scouting_sr.core.dataset.identity import event_keys
 from scouting_sr.core.dataset.store import Dataset
 from scouting_sr.core.declaration import ObjectType
-from scouting_sr.core.event import IDENTIFIERS
 from scouting_sr.core.interfaces.tables import Batch, Columns
 from scouting_sr.core.io.atomic import remove
 from scouting_sr.core.model.inference import predict
@@ -109,11 +108,6 @@ def train_in(work: Path, dataset: Dataset, config: Config, device: torch.device)
     remove(work / run_folder.CHECKPOINT)
 
 
-def event_keys(batch: Batch) -> Columns:
-    """Two ways to know an event again: by its identifiers, and by what it holds."""
-    return {"identity": mix(batch.meta[name] for name in IDENTIFIERS), "digest": batch.meta["digest"]}
-
-
 def _trained_on(dataset: Dataset, budget: float) -> Columns:
-    keys = [event_keys(block) for split in ("train", "validation") for block in dataset.blocks(split, budget)]
+    keys = [event_keys(block.meta) for split in ("train", "validation") for block in dataset.blocks(split, budget)]
     return {name: np.unique(np.concatenate([part[name] for part in keys])) for name in keys[0]}

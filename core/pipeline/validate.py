@@ -1,7 +1,7 @@
 """`sr validate`: check every value of every field that an object type reads."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from scouting_sr.core.dataset.plan import describe, supported_targets
@@ -11,7 +11,7 @@ from scouting_sr.core.io.paths import Files, expand
 from scouting_sr.core.io.sources import Source
 from scouting_sr.core.layouts.binder import Binder, NoCollectionError, branches_of
 from scouting_sr.core.layouts.catalogue import Catalogue
-from scouting_sr.core.layouts.inventory import Inventory, detect, is_simulation, open_source
+from scouting_sr.core.layouts.inventory import Choice, Inventory, is_simulation
 from scouting_sr.core.layouts.leaks import refuse_offline_inputs
 from scouting_sr.core.layouts.reader import EventReader
 from scouting_sr.core.registry import Registry
@@ -20,7 +20,6 @@ from scouting_sr.schemas import limits
 from scouting_sr.schemas.binding import Binding
 from scouting_sr.schemas.config import DataConfig
 from scouting_sr.schemas.errors import DataError, UsageError
-from scouting_sr.schemas.layout import Layout
 from scouting_sr.schemas.validation import FieldReport, FileReport, Validation
 
 
@@ -37,27 +36,25 @@ def validate(
     """Check files against an object type's fields. The result's `ok` is false if any of them cannot be used."""
     registry = Registry(plugins)
     declaration = registry.get(object)
-    layouts = Catalogue([declaration, *registry.types]).candidates(declaration, layout)
+    choice = Catalogue([declaration, *registry.types]).choice(declaration, layout)
     online_files, offline_files = expand(files), expand(offline)
     if not online_files:
         raise UsageError("There is no file to validate.", "Name the files that hold the online objects.")
-    checker = _Checker(
-        declaration, layouts, layout is not None, {declaration.anchor: source, "offline": target}, bool(offline_files)
-    )
+    checker = _Checker(choice, {declaration.anchor: source, "offline": target}, bool(offline_files))
     reports = Workers().map("Validating", checker.online, online_files)
     if offline_files:
-        used = [found for found in layouts if found.name in {report.layout for report in reports}] or layouts
+        used = [
+            found for found in choice.layouts if found.name in {report.layout for report in reports}
+        ] or choice.layouts
         reports += Workers().map(
-            "Validating", _Checker(declaration, used[:1], True, checker.collections, True).offline, offline_files
+            "Validating", replace(checker, choice=Choice(declaration, used[:1], True)).offline, offline_files
         )
     return Validation(object=declaration.name, files=reports)
 
 
 @dataclass(frozen=True)
 class _Checker:
-    declaration: ObjectType
-    layouts: Sequence[Layout]
-    chosen: bool
+    choice: Choice
     collections: Mapping[str, str | None]
     separate: bool
 
@@ -73,7 +70,7 @@ class _Checker:
             with open_file(name) as file:
                 source, binder = self._open(file, report)
                 binding = binder.truth(separate=True) if offline else self._bind(binder, report)
-                reader = EventReader(self.declaration, binding)
+                reader = EventReader(self.choice.declaration, binding)
                 for chunk in source.chunks(reader.branches, DataConfig().chunk_events):
                     reader.read(chunk)
                 report.collections = {
@@ -87,18 +84,18 @@ class _Checker:
         return report
 
     def _open(self, file: DataFile, report: FileReport) -> tuple[Source, Binder]:
-        source = open_source(file, self.layouts, self.declaration, chosen=self.chosen)
+        source = self.choice.open(file)
         report.entries = source.entries
         if not source.entries:
             raise DataError(
                 f"{file.name} has no events.", "Training skips such a file, and sr apply gives it an empty friend."
             )
-        layout = self.layouts[0] if self.chosen else detect(self.declaration, self.layouts, Inventory.of(file, source))
-        report.layout, report.simulation = layout.name, is_simulation(self.declaration, layout, source)
-        return source, Binder(self.declaration, layout, file.name, source.branches, self.collections)
+        layout = self.choice.layout_for(Inventory.of(file, source))
+        report.layout, report.simulation = layout.name, is_simulation(self.choice.declaration, layout, source)
+        return source, Binder(self.choice.declaration, layout, file.name, source.branches, self.collections)
 
     def _bind(self, binder: Binder, report: FileReport) -> Binding:
-        declaration, online = self.declaration, binder.online()
+        declaration, online = self.choice.declaration, binder.online()
         refuse_offline_inputs(declaration, binder.layout, online, same_file=not self.separate)
         report.cloud = declaration.cloud.describe(online.tables) if declaration.cloud else None
         if self.separate:

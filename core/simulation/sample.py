@@ -10,6 +10,7 @@ from scouting_sr.core.event import Event
 from scouting_sr.core.expressions import parse
 from scouting_sr.core.interfaces.tables import Array, Table
 from scouting_sr.core.io.writers import TreeWriter
+from scouting_sr.core.layouts.catalogue import Catalogue
 from scouting_sr.core.progress import progress
 from scouting_sr.core.simulation.detector import collide
 from scouting_sr.schemas.config import Config
@@ -22,9 +23,9 @@ _CHUNK = 5000
 _EVENTS_PER_BLOCK = 1000
 
 
-def write_sample(path: Path, declarations: Sequence[ObjectType], layout: Layout, config: Config) -> None:
+def write_sample(path: Path, declarations: Sequence[ObjectType], catalogue: Catalogue, config: Config) -> None:
     """Events that each hold objects of all the given types. The run number is 1, as in any simulation."""
-    total = config.simulation.events
+    total, layout = config.simulation.events, catalogue.get(LAYOUT)
     with TreeWriter(path) as writer, progress("Simulating", total) as advance:
         for first in range(0, total, _CHUNK):
             entries = np.arange(first, min(first + _CHUNK, total), dtype=np.uint64)

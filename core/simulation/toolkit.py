@@ -19,8 +19,11 @@ __all__ = [
     "cone_sum",
     "four_vector",
     "is_charged",
+    "isolations",
     "members",
     "particles_of",
+    "shower_shape",
+    "single_particles",
     "wrap",
 ]
 
@@ -56,6 +59,25 @@ def particles_of(primaries: Table, counts: Array, share: Array, d_eta: Array, d_
         "pdgId": pdg_id,
     }
     return Generated(primaries, Table(columns, offsets_of(counts)))
+
+
+def single_particles(primaries: Table, pdg_id: Array | int) -> Generated:
+    """Each primary is one particle."""
+    ones = np.ones(primaries.size, np.int64)
+    return particles_of(primaries, ones, ones, 0 * ones, 0 * ones, pdg_id * ones)
+
+
+def shower_shape(rng: np.random.Generator, eta: Array) -> Columns:
+    """sigmaIetaIeta and hOverE of electromagnetic showers."""
+    width = np.where(np.abs(eta) < 1.479, 0.0092, 0.026) * np.exp(rng.normal(0, 0.06, len(eta)))
+    return {"sigmaIetaIeta": width, "hOverE": rng.exponential(0.01, len(eta)) * (rng.random(len(eta)) < 0.3)}
+
+
+def isolations(axes: Table, candidates: Table) -> Columns:
+    """ecalIso, hcalIso and trackIso: sums of pt from 0.15 to 0.4 away."""
+    ring, code = members(axes, candidates, 0.4, inner=0.15), candidates["pdgId"]
+    kinds = {"ecalIso": code == 22, "hcalIso": code == 130, "trackIso": is_charged(candidates)}
+    return {name: cone_sum(axes, ring, candidates["pt"] * kind) for name, kind in kinds.items()}
 
 
 def bend(pt: Array, eta: Array) -> Array:

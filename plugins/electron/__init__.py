@@ -6,18 +6,15 @@ import scouting_sr as sr
 from scouting_sr.plugins.electron.simulator import ElectronSimulator
 
 
-class Electron(sr.Fields):
-    pt: float = sr.field("GeV", "Transverse momentum", gt=0, le=14_000, usual=4000, input=sr.Log(), required=True)
-    eta: float = sr.field("", "Pseudorapidity", ge=-6, le=6, input=sr.Linear(), required=True)
-    phi: float = sr.angle(input=sr.SinCos(), required=True)
+class Electron(sr.Kinematics):
     energy: float = sr.field("GeV", "Energy", gt=0, le=1e5, usual=10_000, input=sr.Log(), formula="pt * cosh(eta)")
-    scEta: float = sr.field("", "Supercluster pseudorapidity", ge=-6, le=6, required=True, formula="eta")
+    scEta: float = sr.field("", "Supercluster pseudorapidity", ge=-10, le=10, required=True, formula="eta")
     scPhi: float = sr.angle("Supercluster azimuth", required=True, formula="phi")
     sigmaIetaIeta: float = sr.field("", "Shower width in eta", ge=0, le=1, input=sr.Linear())
     hOverE: float = sr.field("", "Hadronic over electromagnetic energy", ge=0, input=sr.Log1p(scale=0.05))
-    ecalIso: float = sr.field("GeV", "ECAL isolation", ge=-100, le=14_000, usual=300, input=sr.Log1p())
-    hcalIso: float = sr.field("GeV", "HCAL isolation", ge=-100, le=14_000, usual=300, input=sr.Log1p())
-    trackIso: float = sr.field("GeV", "Tracker isolation", ge=-100, le=14_000, usual=300, input=sr.Log1p())
+    ecalIso: float = sr.isolation("ECAL")
+    hcalIso: float = sr.isolation("HCAL")
+    trackIso: float = sr.isolation("Tracker")
     dEtaIn: float = sr.field("", "Signed track-cluster distance in eta", ge=-1, le=1, input=sr.Linear())
     dPhiIn: float = sr.field("rad", "Signed track-cluster distance in phi", ge=-3.2, le=3.2, input=sr.Linear())
     absDEtaIn: float = sr.field("", "dEtaIn, where only its size is kept", ge=0, le=10, input=sr.Log1p(scale=0.005))

@@ -41,12 +41,11 @@ class ElectronSimulator(sr.Part):
         cluster = {
             "scEta": np.arcsinh(np.sinh(eta) + vertex / 129) + noise(0.002),
             "scPhi": toy.wrap(phi - charge * bend + noise(0.002)),
-            "sigmaIetaIeta": np.where(np.abs(eta) < 1.479, 0.0092, 0.026) * np.exp(noise(0.06)),
-            "hOverE": rng.exponential(0.01, size) * (rng.random(size) < 0.3),
+            **toy.shower_shape(rng, eta),
             "charge": charge,
         }
         offline = {"energy": energy, "eta": eta + noise(0.0003), "phi": toy.wrap(phi + noise(0.0003))}
-        offline |= {"dEtaIn": noise(0.001), "dPhiIn": noise(0.004), **_isolation(primaries, collisions.offline, 0.0)}
+        offline |= {"dEtaIn": noise(0.001), "dPhiIn": noise(0.004), **toy.isolations(primaries, collisions.offline)}
 
         lost = radiated * np.clip(0.15 + bend + noise(0.04), 0, 0.7)
         pull = charge * radiated * (0.006 + 0.15 * bend) * np.exp(noise(0.25))
@@ -64,17 +63,11 @@ class ElectronSimulator(sr.Part):
             "qualityMask": np.where(rng.random(size) < radiated, 3, 7),
             "d0": 0.05 * charge * radiated + noise(0.004),
             "dz": vertex + noise(0.01),
-            **_isolation(primaries, collisions.online, 0.3 * lost * pt),
+            **toy.isolations(primaries, collisions.online),
         }
+        online["ecalIso"] += 0.3 * lost * pt
         views = {}
         for name, view, efficiency in (("online", online, 0.97), ("offline", offline, 1 - 0.4 * np.exp(-pt / 4))):
             table = sr.Table(cluster | view | {"pt": view["energy"] / np.cosh(view["eta"])}, primaries.offsets)
             views[name] = table.where((table["pt"] > 2) & (rng.random(size) < efficiency))
         return views
-
-
-def _isolation(electrons: sr.Table, candidates: sr.Table, leak: float | sr.Array) -> sr.Columns:
-    ring, code = toy.members(electrons, candidates, 0.4, inner=0.15), candidates["pdgId"]
-    kinds = {"ecalIso": code == 22, "hcalIso": code == 130, "trackIso": toy.is_charged(candidates)}
-    sums = {name: toy.cone_sum(electrons, ring, candidates["pt"] * kind) for name, kind in kinds.items()}
-    return sums | {"ecalIso": sums["ecalIso"] + leak}

@@ -6,10 +6,7 @@ import scouting_sr as sr
 from scouting_sr.plugins.jet.simulator import JetSimulator
 
 
-class Jet(sr.Fields):
-    pt: float = sr.field("GeV", "Transverse momentum", gt=0, le=14_000, usual=4000, input=sr.Log(), required=True)
-    eta: float = sr.field("", "Pseudorapidity", ge=-10, le=10, input=sr.Linear(), required=True)
-    phi: float = sr.angle(input=sr.SinCos(), required=True)
+class Jet(sr.Kinematics):
     mass: float = sr.field("GeV", "Mass; rounding can make it negative", ge=-10, le=14_000, usual=1000, input=sr.Log())
     chargedEF: float = sr.field("", "Charged energy fraction, leptons included", ge=-0.1, le=1.1, input=sr.Linear())
     neutralEF: float = sr.field("", "Neutral-hadron energy fraction", ge=-0.1, le=1.1, input=sr.Linear())

@@ -5,10 +5,10 @@ import numpy as np
 import scouting_sr as sr
 from scouting_sr import simulation as toy
 
-RADIUS = 0.5
-
 
 class JetSimulator(sr.Part):
+    radius: float = 0.5
+
     def generate(self, rng: np.random.Generator, events: int, settings: toy.Settings) -> toy.Generated:
         jets = toy.back_to_back(rng, events, settings, pt=(15, 3000), eta=2.7)
         counts = 2 + rng.poisson(2.2 * jets["pt"] ** 0.42)
@@ -22,8 +22,8 @@ class JetSimulator(sr.Part):
     def reconstruct(
         self, rng: np.random.Generator, primaries: sr.Table, collisions: toy.Collisions
     ) -> dict[str, sr.Table]:
-        online, member_of = _cluster(primaries, collisions.online)
-        offline, _ = _cluster(primaries, collisions.offline)
+        online, member_of = _cluster(primaries, collisions.online, self.radius)
+        offline, _ = _cluster(primaries, collisions.offline, self.radius)
         kept, candidates = online["pt"] > 20, collisions.online
         online, event = online.where(kept), candidates.owners
         links = {
@@ -37,8 +37,8 @@ class JetSimulator(sr.Part):
         }
 
 
-def _cluster(axes: sr.Table, candidates: sr.Table) -> tuple[sr.Table, sr.Array]:
-    member_of, charged = toy.members(axes, candidates, RADIUS), toy.is_charged(candidates)
+def _cluster(axes: sr.Table, candidates: sr.Table, radius: float) -> tuple[sr.Table, sr.Array]:
+    member_of, charged = toy.members(axes, candidates, radius), toy.is_charged(candidates)
     jets, energy = toy.four_vector(axes, member_of, candidates), candidates["pt"] * np.cosh(candidates["eta"])
     kinds = {"chargedEF": charged, "neutralEF": candidates["pdgId"] == 130, "photonEF": candidates["pdgId"] == 22}
     for name, kind in kinds.items():

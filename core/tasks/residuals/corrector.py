@@ -69,7 +69,7 @@ class Corrector(nn.Module):
                 passed[name] = "it is identical online and offline"
         learned = [name for name in names if name not in passed]
         whitening = Whitening.fit(residuals[:, [names.index(name) for name in learned]], np.concatenate(weights))
-        scaling = fit_scaling(setup.schemas, train, scale)
+        scaling = fit_scaling(setup.schemas, train, scale, setup.config.network.time_steps)
         return cls(
             targets, setup, Fitted(scaling=scaling, fields=fields, learned=learned, whitening=whitening, passed=passed)
         )

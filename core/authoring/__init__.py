@@ -1,0 +1,1 @@
+"""Tools for plugin authors: a new package, and checks of a declaration."""

@@ -1,0 +1,103 @@
+"""A model bound to one source, together with its earlier stages."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from scouting_sr.core.dataset import identity
+from scouting_sr.core.interfaces.tables import CORRECTED, Array, Events, Flag, Table
+from scouting_sr.core.io.columns import Chunk
+from scouting_sr.core.io.sources import Source
+from scouting_sr.core.layouts.reader import EventReader
+from scouting_sr.core.layouts.remembered import rebind
+from scouting_sr.schemas.layout import Layout
+
+if TYPE_CHECKING:
+    from scouting_sr.core.model.model import Model
+
+
+class ModelBinder:
+    """Binds models to a source, each once, so that one which is also a later one's stage runs once."""
+
+    def __init__(self, source: Source, layout: Layout | None = None, *, allow_other_kind: bool = False) -> None:
+        self.source, self.layout, self.allow_other_kind = source, layout, allow_other_kind
+        self._bound: dict[str, Bound] = {}
+
+    def bind(self, model: "Model") -> "Bound":
+        """Raises if the model should not be applied to the source."""
+        if model.hash not in self._bound:
+            origin = model.manifest.origin
+            binding = rebind(
+                model.declaration, origin, self.source, self.layout, allow_other_kind=self.allow_other_kind
+            )
+            stages = BoundStages({name: self.bind(model.stages[name]) for name in origin.stages})
+            self._bound[model.hash] = Bound(model, EventReader(model.declaration, binding), stages)
+        return self._bound[model.hash]
+
+    @property
+    def branches(self) -> set[str]:
+        return {branch for bound in self._bound.values() for branch in bound.reader.branches}
+
+    def suspicions(self) -> list[str]:
+        readers = [bound.reader for bound in self._bound.values()]
+        hints = {
+            key: tally.suspect_unit(reader.spec(key)) for reader in readers for key, tally in reader.tallies.items()
+        }
+        return [f"{key}: {hint}" for key, hint in hints.items() if hint]
+
+    def refuse_misread(self) -> None:
+        """Invalid rows are flagged. But if they are the majority, the file is not what the layout thinks."""
+        for bound in self._bound.values():
+            for problem in bound.reader.problems(self.source.name, 0.5, least=20):
+                raise problem
+
+
+class Bound:
+    def __init__(self, model: "Model", reader: EventReader, stages: "BoundStages") -> None:
+        self.model, self.reader, self.stages = model, reader, stages
+        self._chunk: Chunk | None = None
+        self._events: Events = {}
+        self._corrected: Table | None = None
+
+    def events(self, chunk: Chunk) -> Events:
+        if chunk is not self._chunk:
+            self._chunk, self._events, self._corrected = chunk, self.reader.read(chunk) | self.stages.read(chunk), None
+        return self._events
+
+    def corrected(self, chunk: Chunk) -> Table:
+        events = self.events(chunk)
+        self._corrected = self._corrected or self.model.correct_events(events)
+        return self._corrected
+
+
+class BoundStages:
+    def __init__(self, stages: Mapping[str, Bound]) -> None:
+        self._stages = stages
+
+    @property
+    def branches(self) -> set[str]:
+        return {branch for bound in self._stages.values() for branch in bound.reader.branches | bound.stages.branches}
+
+    def read(self, chunk: Chunk) -> Events:
+        """Each stage's corrected objects, once each, with their online values as `online.NAME`."""
+        tables = {}
+        for name, bound in self._stages.items():
+            table, online = bound.corrected(chunk), bound.events(chunk).get("online", Table({}))
+            before = {f"online.{field}": online[field] for field in bound.model.predictor.outputs if field in online}
+            tables[CORRECTED + name] = table.with_columns(**before).where(
+                table["corrected"] & (table["flags"] & Flag.COPY.value == 0)
+            )
+        return tables
+
+    def seen(self, chunk: Chunk) -> Array:
+        """Whether any stage was trained or validated on each event."""
+        seen = np.zeros(chunk.size, bool)
+        for bound in self._stages.values():
+            events, anchor = bound.events(chunk), bound.model.declaration.anchor
+            digest = identity.digest(events[anchor], identity.leading_fields(bound.model.declaration, anchor))
+            keys = identity.identifiers(events["event"]) | {"digest": digest}
+            seen |= bound.model.has_seen(keys, by_identifiers=bound.reader.binding.identified) | bound.stages.seen(
+                chunk
+            )
+        return seen

@@ -1,0 +1,43 @@
+"""Trained models as they travel to workers, and as the earlier stages of a dataset."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from scouting_sr.core.io.sources import Source
+from scouting_sr.core.layouts.remembered import check_kind
+from scouting_sr.core.model.bound import BoundStages, ModelBinder
+from scouting_sr.core.model.model import Model, Pointer
+from scouting_sr.schemas.errors import DataError
+from scouting_sr.schemas.manifest import StageRecord
+
+
+@functools.lru_cache(maxsize=64)
+def cached_model(pointer: Pointer, device: str) -> Model:
+    """A process loads each model once."""
+    model = Model(pointer.folder, device)
+    if model.hash != pointer.hash:
+        raise DataError(f"The model in {pointer.folder} changed while it was in use.", "Run the command again.")
+    model.stages = {name: cached_model(stage, device) for name, stage in pointer.stages}
+    return model
+
+
+@dataclass(frozen=True)
+class Stages:
+    models: Mapping[str, Pointer]
+    device: str
+
+    def records(self) -> dict[str, StageRecord]:
+        return {
+            name: StageRecord(hash=pointer.hash, folder=str(pointer.folder)) for name, pointer in self.models.items()
+        }
+
+    def check(self, file: str, simulation: bool) -> None:
+        for pointer in self.models.values():
+            check_kind(file, simulation, cached_model(pointer, self.device).manifest.origin.simulation)
+
+    def bind(self, source: Source) -> BoundStages:
+        binder = ModelBinder(source, allow_other_kind=True)
+        return BoundStages(
+            {name: binder.bind(cached_model(pointer, self.device)) for name, pointer in self.models.items()}
+        )

@@ -1,0 +1,141 @@
+"""Making the datasets of run folders, and keeping those that are already right."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from scouting_sr.core.dataset.builder import DatasetBuilder
+from scouting_sr.core.dataset.index import Index
+from scouting_sr.core.dataset.outcome import check_enough, outcome_notes
+from scouting_sr.core.dataset.pairs import Harvest
+from scouting_sr.core.dataset.plan import Plan
+from scouting_sr.core.dataset.store import MANIFEST, Dataset
+from scouting_sr.core.io.atomic import atomic, scratch, write_json
+from scouting_sr.core.pipeline import folder as run_folder
+from scouting_sr.core.pipeline.inputs import SIMULATED, Survey
+from scouting_sr.core.progress import log
+from scouting_sr.schemas.config import Config
+from scouting_sr.schemas.errors import DataError, UsageError
+from scouting_sr.schemas.manifest import DatasetManifest, Origin
+
+
+def build(
+    plans: Mapping[Path, Plan], found: Survey, config: Config, *, overwrite: bool = False, later: Sequence[Plan] = ()
+) -> dict[Path, DataError]:
+    """Write each plan's dataset into its run folder, reading the files once. Returns those with too few pairs.
+
+    The branches of `later` plans are copied aside on the way, so that these need not read the files again.
+    """
+    wanted = {
+        work: plan for work, plan in plans.items() if not _prepared(work, _request(plan, found, config), overwrite)
+    }
+    if not wanted:
+        return {}
+    for plan in wanted.values():
+        _announce(plan, found)
+    failures = {}
+    with scratch(next(iter(wanted)), "building") as temporary:
+        folders = [temporary / f"dataset{number}" for number in range(len(wanted))]
+        parts = (
+            found.online,
+            found.offline,
+            found.mask,
+            config.data.chunk_events,
+            temporary,
+            found.workers,
+            later if wanted == plans else (),
+        )
+        harvests, index = DatasetBuilder(list(wanted.values()), folders, *parts).build()
+        for (work, plan), folder, harvest in zip(wanted.items(), folders, harvests, strict=True):
+            manifest = _manifest(plan, found, config, harvest, index)
+            try:
+                check_enough(manifest, config.data.min_pairs)
+            except DataError as error:
+                failures[work] = error
+            else:
+                _publish(manifest, folder, work)
+    return failures
+
+
+def build_one(work: Path, plan: Plan, found: Survey, config: Config, *, overwrite: bool = False) -> Dataset:
+    for failure in build({work: plan}, found, config, overwrite=overwrite).values():
+        raise failure
+    return Dataset(work / run_folder.DATASET)
+
+
+def _manifest(plan: Plan, found: Survey, config: Config, harvest: Harvest, index: Index | None) -> DatasetManifest:
+    notes = outcome_notes(plan, harvest, index)
+    for note in notes:
+        log.warning(note)
+    return DatasetManifest(
+        request=_request(plan, found, config),
+        declaration=plan.declaration.stored(),
+        config=config,
+        origin=_origin(plan, found, harvest.runs),
+        cut_flow=harvest.cut_flow(),
+        parents=harvest.parents,
+        shards=harvest.shards,
+        notes=[*plan.notes, *notes],
+    )
+
+
+def _publish(manifest: DatasetManifest, folder: Path, work: Path) -> None:
+    name, config, origin = manifest.declaration["name"], manifest.config, manifest.origin
+    log.info("%s pairs: %s.", name, ", ".join(f"{count:,} for {split}" for split, count in manifest.counts.items()))
+    write_json(folder / MANIFEST, manifest.document())
+    inputs = origin.model_dump(mode="json", include={"files", "offline_files", "lumi_mask", "simulation"})
+    settings = {"seed": config.seed, "config": config.model_dump(mode="json")}
+    run_folder.update_record(
+        work, object=name, layout=origin.layout.name, dataset=run_folder.DATASET, **inputs, **settings
+    )
+    with atomic(work / run_folder.DATASET, sync=False) as partial:
+        folder.rename(partial)
+
+
+def _announce(plan: Plan, found: Survey) -> None:
+    declaration, online = plan.declaration, plan.online[0]
+    if found.mask and not {"run", "lumi"} <= online.tables["event"].read.keys():
+        cause = f"--lumi-mask needs run and lumi, which the layout {plan.layout.name} does not find."
+        raise UsageError(cause, "Add them to [event].")
+    cloud = declaration.cloud and declaration.cloud.describe(online.tables)
+    ends = " to ".join(filter(None, [online.collection(declaration.anchor), plan.truth[0].collection("offline")]))
+    log.info("%s, in the layout %s: %s. Cloud: %s.", declaration.name, plan.layout.name, ends, cloud or "none")
+    for note in plan.notes:
+        log.warning(note)
+
+
+def _origin(plan: Plan, found: Survey, runs: set[int]) -> Origin:
+    files = found.online.records()
+    return Origin(
+        layout=plan.layout,
+        online=plan.online[0],
+        truth=plan.truth[0],
+        simulation=plan.simulation,
+        runs=(min(runs), max(runs)) if runs and "run" in plan.online[0].tables["event"].read else None,
+        files=[file.replace(name=SIMULATED, signature="") for file in files] if found.simulated else files,
+        offline_files=found.offline.records() if found.offline else (),
+        lumi_mask=found.mask and found.mask.name,
+        stages=plan.stages.records() if plan.stages else {},
+    )
+
+
+def _request(plan: Plan, found: Survey, config: Config) -> str:
+    origin = _origin(plan, found, set()).model_dump(mode="json")
+    types = [choice.declaration.name for choice in found.choices]
+    simulation = [config.seed, config.simulation.model_dump(), types] if found.simulated else None
+    decisive = [plan.declaration.fingerprint(), config.base, origin, simulation, found.mask and found.mask.signature]
+    return hashlib.sha256(json.dumps(decisive).encode()).hexdigest()
+
+
+def _prepared(work: Path, request: str, overwrite: bool) -> bool:
+    if not (work / run_folder.DATASET).exists():
+        return False
+    with suppress(DataError):
+        if Dataset(work / run_folder.DATASET).is_whole_for(request):
+            log.info("%s already holds these pairs.", work)
+            return True
+    if not overwrite:
+        raise run_folder.occupied(work, "a dataset from other files or settings")
+    return False

@@ -1,0 +1,37 @@
+"""Photons: the trigger's ECAL calibration lags, and deposits of lost tracks spoil its isolation."""
+
+from pathlib import Path
+
+import scouting_sr as sr
+from scouting_sr.plugins.photon.simulator import PhotonSimulator
+
+
+class Photon(sr.Kinematics):
+    energy: float = sr.field("GeV", "Energy", gt=0, le=1e5, usual=10_000, input=sr.Log(), formula="pt * cosh(eta)")
+    r9: float = sr.field("", "Share of the energy in the central 3 x 3 crystals", ge=0, le=100, input=sr.Log1p())
+    sigmaIetaIeta: float = sr.field("", "Shower width in eta", ge=0, le=1, input=sr.Linear())
+    hOverE: float = sr.field("", "Hadronic over electromagnetic energy", ge=0, input=sr.Log1p(scale=0.05))
+    ecalIso: float = sr.isolation("ECAL")
+    hcalIso: float = sr.isolation("HCAL")
+    trackIso: float = sr.isolation("Tracker")
+
+
+PHOTON = sr.ObjectType(
+    name="photon",
+    description="Energy, direction and ECAL isolation of photons",
+    fields=Photon,
+    cloud=sr.Cone(radius=0.5),
+    task=sr.Residuals(
+        match=sr.Nearest(within=0.1),
+        targets={"energy": sr.SignedLog(), "eta": sr.Difference(), "phi": sr.Wrapped(), "ecalIso": sr.SignedLog()},
+        derived={"pt": "energy / cosh(eta)"},
+    ),
+    regions={"barrel": "abs(eta) < 1.479", "endcap": "abs(eta) >= 1.479"},
+    layouts=Path(__file__).parent / "layouts",
+    simulator=PhotonSimulator(),
+)
+
+
+@sr.hookimpl
+def sr_object_types() -> list[sr.ObjectType]:
+    return [PHOTON]
