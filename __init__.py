@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from scouting_sr.core.interfaces.task import Assessment, Phase, Predictor, Section, Setup, Task
     from scouting_sr.core.model.model import Model
     from scouting_sr.core.objects.clouds import Cone, Constituents
-    from scouting_sr.core.objects.features import Distance, ParticleSum
+    from scouting_sr.core.objects.features import Distance, ParticleSum, RingSum
     from scouting_sr.core.objects.kinematics import Kinematics, isolation
     from scouting_sr.core.objects.matchers import Nearest, SameEvent
     from scouting_sr.core.objects.stages import CorrectedObjects, CorrectedSum
@@ -99,6 +99,7 @@ __all__ = [
     "ResidualTransform",
     "Residuals",
     "Result",
+    "RingSum",
     "SRError",
     "SameEvent",
     "Schema",
@@ -145,7 +146,7 @@ _MODULES = {
     "core.interfaces.task": "Assessment Phase Predictor Section Setup Task",
     "core.model.model": "Model",
     "core.objects.clouds": "Cone Constituents",
-    "core.objects.features": "Distance ParticleSum",
+    "core.objects.features": "Distance ParticleSum RingSum",
     "core.objects.kinematics": "Kinematics isolation",
     "core.objects.matchers": "Nearest SameEvent",
     "core.objects.stages": "CorrectedObjects CorrectedSum",

@@ -29,7 +29,6 @@ class NetworkConfig(Value):
     neighbours: int = Field(16, ge=1, le=128, description="k of the neighbour search")
     head: int = Field(128, ge=1, le=4096, description="Units of the head")
     dropout: float = Field(0.1, ge=0, lt=1, description="Dropout in the head")
-    time_steps: int = Field(32, ge=1, le=1024, description="Most stretches into which the training period is cut")
     outputs: Annotated[Literal["scaled", "physical"], _ANY_CASE] = Field(
         "scaled", description="Residuals in units of s_q, or physical ones"
     )
@@ -40,7 +39,9 @@ class TrainingConfig(Value):
     warmup: float = Field(0.05, ge=0, le=1, description="Share of the steps with a rising learning rate")
     batch_size: int | None = Field(None, ge=1, description="Objects per step; by default it grows with the sample")
     learning_rate: float = Field(3e-3, gt=0, le=1, description="Adam's peak rate")
-    weight_decay: float = Field(0.2, ge=0, le=10, description="Decoupled weight decay")
+    weight_decay: float = Field(
+        0.2, ge=0, le=10, description="Decoupled weight decay; it rises for epochs of under 200 steps"
+    )
     clip: float = Field(5.0, gt=0, description="Largest gradient norm")
 
 
@@ -85,7 +86,7 @@ class Config(Value):
 
 _NAMED: dict[str, dict[str, dict[str, Any]]] = {
     "default": {},
-    "paper": {"network": {"time_steps": 1}, "training": {"weight_decay": 0.0}},
+    "paper": {"training": {"weight_decay": 0.0}},
 }
 
 ConfigLike = Config | str | Path | None

@@ -162,7 +162,7 @@ def test_a_model_refuses_another_source_collection(monitor):
 
 def test_copies_of_a_trigger_jet_are_no_pairs_but_are_corrected(events):
     branches = nano.trigger_objects(events)
-    run = sr.train(sr.prepare("jet", write("t.root", branches)), epochs=10)
+    run = sr.train(sr.prepare("jet", write("t.root", branches)), epochs=30)
     found, jets = pairs(run), ak.count(events["HLTJet_pt"])
     assert cut_flow(run)["objects"]["copies of a harder row"] == jets
     assert set(found["pt"]) <= set(flat(events["HLTJet_pt"]))

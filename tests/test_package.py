@@ -10,10 +10,20 @@ import scouting_sr as sr
 from support.command import sr_command
 from support.files import PROJECT
 
-COMMANDS = ["run", "prepare", "train", "evaluate", "apply", "validate", "schema", "simulate", "export", "plugin list"]
-
-
-COMMANDS += ["plugin new", "plugin check"]
+COMMANDS = [
+    "run",
+    "prepare",
+    "train",
+    "evaluate",
+    "apply",
+    "validate",
+    "schema",
+    "simulate",
+    "export",
+    "plugin list",
+    "plugin new",
+    "plugin check",
+]
 
 
 def test_the_package_list_is_the_tree():

@@ -75,16 +75,19 @@ def forgetful():
     return with_input(transform)
 
 
-def leaky():
-    Path("layouts").mkdir()
-    text("layouts/replay.toml", 'online_branches = ["Muon_trackIso"]\n[muon.extra]\nleak = "Muon_trackIso"')
-    return MUON.replace(layouts=Path("layouts").absolute())
+class Leaky(sr.Residuals):
+    def label(self, batch, partners, events):
+        batch.objects.columns["trackIso"] = events["offline"]["pt"][partners]
+        return super().label(batch, partners, events)
 
 
 BROKEN = {
     "declaration": (forgetful, "not the same after being stored"),
     "inverses": (lambda: MUON.replace(task=MUON.task.replace(targets={"pt": WrongInverse()})), "does not invert"),
-    "no_leak": (leaky, "objects.leak changes with the offline values"),
+    "no_leak": (
+        lambda: MUON.replace(task=Leaky(**dict(MUON.task))),
+        "objects.trackIso changes with the offline values",
+    ),
     "order": (lambda: MUON.replace(features={"first": FirstCandidate(value="pt")}), "the order of the particles"),
     "companions": (lambda: with_input(BatchCentred()), "the other objects in the batch"),
     "empty": (lambda: MUON.replace(features={"ratio": OverHardest(value="pt")}), "zero-size array"),

@@ -59,6 +59,14 @@ def test_files_that_cannot_train_say_why(file, message, name):
     assert sr.validate(real(file), name).ok == (file != "nano_dy_empty")
 
 
+def test_every_type_trains_on_real_trigger_objects_or_says_why_not():
+    result = sr.run("all", real("nanoaod_v5"))
+    assert len(result.metrics["objects"]) + len(result.metrics["skipped"]) == 6
+    assert all("too few pairs" in reason for reason in result.metrics["skipped"].values())
+    for found in result.metrics["objects"].values():
+        assert all(views["corrected"]["mae"] <= views["online"]["mae"] for views in found["targets"].values())
+
+
 def test_the_monitoring_stream_trains_and_its_model_applies_to_scoutingnano():
     full = sr.train(sr.prepare("jet", MONITOR), epochs=10)
     assert min(json.loads((full / "model/model.json").read_text())["history"]["validation"]) < 0.85

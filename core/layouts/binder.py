@@ -185,13 +185,14 @@ class Binder:
 
     def _spelt(self, label: str, section: Section, names: list[str]) -> dict[str, Entry]:
         known = {name.lower(): name for name in names}
-        for name in section.entries:
-            if name.lower() not in known:
+        for name, entry in section.entries.items():
+            # A shared built-in section serves several types, and each reads only some of it.
+            if name.lower() not in known and not (entry.optional and "." not in label):
                 raise UsageError(
                     f"Layout {self.layout.name}: [{label}] has no field '{name}'.{suggest(name, names)}",
                     f"Its fields are: {', '.join(names)}. Other inputs go under [{self.declaration.name}.extra].",
                 )
-        return {known[name.lower()]: entry for name, entry in section.entries.items()}
+        return {known[name.lower()]: entry for name, entry in section.entries.items() if name.lower() in known}
 
     def _choose(self, entry: Entry) -> str | None:
         return next((parse(text).text for text in entry.alternatives if not self.lacking(text)), None)

@@ -12,7 +12,7 @@ from scouting_sr.core.networks.encoder import Encoder, Scaling, TableScaling
 from scouting_sr.core.networks.tensors import to_tensors
 from scouting_sr.schemas.fields import Schema
 
-_PER_STRETCH = 150
+_PER_STRETCH = 40
 _THIN_SHARE, _THIN_MOST = 0.005, 1000
 """An edge leaves this share of the objects outside, up to this number. The very last ones are too few to learn from,
 and got there by fluctuating."""

@@ -7,9 +7,10 @@ from pydantic import Field
 
 from scouting_sr.core.expressions import parse
 from scouting_sr.core.interfaces.tables import Array, Events, Table
-from scouting_sr.core.objects.clouds import Candidate, Track
+from scouting_sr.core.objects.clouds import PARTICLES, Candidate, Cone, Track
 from scouting_sr.core.objects.selection import directions, usable
-from scouting_sr.core.transforms.inputs import Linear
+from scouting_sr.core.transforms.inputs import Linear, Log1p
+from scouting_sr.schemas import limits
 from scouting_sr.schemas.fields import Fields, FieldSpec, Schema, angle, field
 from scouting_sr.schemas.values import Part
 
@@ -69,3 +70,34 @@ class ParticleSum(Part):
         counted = usable(table) & (members.unpromoted(particles, self.veto)[rows] if self.lost else True)
         terms = parse(self.value)(dict(zip(members.COLUMNS, particles.values[:, rows], strict=True)))
         return np.bincount(table.owners, np.where(counted, terms, 0), events["event"].size)[objects.owners]
+
+
+class RingSum(Part):
+    """The sum of an expression over the candidates from `inner` to `outer` away from the object.
+
+    The expression can read a cloud's columns, and the object's fields as `object.NAME`.
+    """
+
+    value: str
+    inner: float = Field(0.0, ge=0)
+    outer: float = Field(gt=0)
+    unit: str = ""
+
+    def tables(self) -> Mapping[str, Schema]:
+        return {"candidates": Candidate.specs()}
+
+    def spec(self) -> FieldSpec:
+        description = f"Sum of {self.value} over candidates {self.inner:g} to {self.outer:g} away"
+        return FieldSpec(unit=self.unit, description=description, input=Log1p())
+
+    def compute(self, objects: Table, events: Events) -> Array | None:
+        value = parse(self.value)
+        own = [name.removeprefix("object.") for name in value.names if name.startswith("object.")]
+        if "candidates" not in events or not all(name in objects for name in own):
+            return None
+        cone = Cone(radius=self.outer, candidates=limits.CLOUD_SIZE // 2, tracks=0)
+        near = cone.build(objects, {"candidates": events["candidates"]}, None).tables[PARTICLES]
+        owners = near.owners
+        columns = near.columns | {f"object.{name}": objects[name][owners] for name in ("eta", "phi", *own)}
+        distance = parse("hypot(eta - object.eta, wrap(phi - object.phi))")(columns)
+        return np.bincount(owners, np.where(distance >= self.inner, value(columns), 0), objects.size)

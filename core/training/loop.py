@@ -22,6 +22,11 @@ def batch_size(config: Config, objects: int) -> int:
     return config.training.batch_size or min(max(2 ** int(math.log2(max(objects, 128) / 128)), 64), 4096)
 
 
+def weight_decay(config: Config, objects: int) -> float:
+    """Decay acts once a step. A small sample has few steps, and needs it most."""
+    return config.training.weight_decay * math.sqrt(max(200 * batch_size(config, objects) / max(objects, 1), 1))
+
+
 def rate_factor(done: float, warmup: float) -> float:
     """The learning rate over its peak, when the share `done` of the training is."""
     return done / warmup if done < warmup else 0.5 + 0.5 * math.cos(math.pi * (done - warmup) / max(1 - warmup, 1e-9))
@@ -65,7 +70,7 @@ class Trainer:
         for parameter in phase.parameters:
             parameter.requires_grad_(True)
         optimiser = torch.optim.AdamW(
-            phase.parameters, settings.learning_rate, weight_decay=settings.weight_decay, fused=True
+            phase.parameters, settings.learning_rate, weight_decay=weight_decay(self.config, train.size), fused=True
         )
         restore_optimiser(optimiser, state.optimiser)
         if state.best_loss is None:

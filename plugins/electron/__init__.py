@@ -40,6 +40,7 @@ TASK = sr.Residuals(
         "phi": sr.Wrapped(),
     },
     derived={"pt": "energy / cosh(eta)"},
+    time_steps=32,
 )
 
 ELECTRON = sr.ObjectType(
@@ -58,6 +59,7 @@ ELECTRON = sr.ObjectType(
             "task": TASK.replace(
                 match=sr.Nearest(within=0.1, on=("scEta", "scPhi"), exclusive=False),
                 derived={"pt": "energy / cosh(online.eta)"},
+                time_steps=1,
             ),
         }
     },

@@ -16,15 +16,25 @@ class Photon(sr.Kinematics):
     trackIso: float = sr.isolation("Tracker")
 
 
+# The two views disagree on which deposits near the photon are its own, and which count against its isolation.
+FOOTPRINT = {
+    f"footprint{number}": sr.RingSum(
+        value="(kind == 3) * min(pt / (1 + max(object.ecalIso, 0)), 1)", inner=inner, outer=2 * inner
+    )
+    for number, inner in enumerate((0.025, 0.05, 0.1))
+}
+
 PHOTON = sr.ObjectType(
     name="photon",
     description="Energy, direction and ECAL isolation of photons",
     fields=Photon,
+    features=FOOTPRINT,
     cloud=sr.Cone(radius=0.5),
     task=sr.Residuals(
         match=sr.Nearest(within=0.1),
         targets={"energy": sr.SignedLog(), "eta": sr.Difference(), "phi": sr.Wrapped(), "ecalIso": sr.SignedLog()},
         derived={"pt": "energy / cosh(eta)"},
+        time_steps=64,
     ),
     regions={"barrel": "abs(eta) < 1.479", "endcap": "abs(eta) >= 1.479"},
     layouts=Path(__file__).parent / "layouts",

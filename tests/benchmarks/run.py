@@ -10,17 +10,17 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import torch
-from benchmarks import commands, network
+from benchmarks import commands, losses, network
 
 import scouting_sr as sr
 from support.files import SAMPLES
 
-PARTS = {"network": network.main, "commands": commands.main}
+PARTS = {"network": network.main, "commands": commands.main, "losses": losses.main}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"any of: {', '.join(PARTS)}")
+    parser.add_argument("parts", nargs="*", default=["network", "commands"], help=f"any of: {', '.join(PARTS)}")
     parser.add_argument("--files", nargs="+", type=Path, help="paired files in the replay layout")
     parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
@@ -29,7 +29,7 @@ def main():
         options.scratch = Path(scratch)
         options.files = options.files or sorted(SAMPLES.glob("replay/*.root"))
         if not options.files:
-            options.files = [sr.simulate(["jet", "electron"], options.scratch / "toy.root", events=30_000)]
+            options.files = [sr.simulate("all", options.scratch / "toy.root", events=30_000)]
         where = torch.cuda.get_device_name() if options.device != "cpu" else platform.machine()
         print(
             f"{where}, {torch.get_num_threads()} threads, torch {torch.__version__}; "

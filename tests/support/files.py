@@ -96,7 +96,7 @@ def pairs(run, table="objects"):
         parts.append({name: stored[name].to_numpy() for name in stored.column_names})
         parts[-1]["split"] = np.full(len(stored), ["train", "validation", "test"].index(path.parts[-3]))
     columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    order = np.lexsort([columns[name] for name in ("split", "pt", "phi", "eta")])
+    order = np.lexsort([columns[name] for name in ("split", "pt", "phi", "eta") if name in columns])
     return {name: values[order] for name, values in columns.items()}
 
 

@@ -12,7 +12,6 @@ from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, T
 from scouting_sr.core.interfaces.task import Blocks, Phase, Predict, Setup
 from scouting_sr.core.networks.encoder import Encoder, Scaling
 from scouting_sr.core.networks.regressor import Regressor
-from scouting_sr.core.networks.scaling import fit_scaling
 from scouting_sr.core.objectives.whitened import Whitening, huber, whitened_huber
 from scouting_sr.core.tasks.residuals.targets import Targets, finite
 from scouting_sr.schemas.values import Value
@@ -54,7 +53,7 @@ class Corrector(nn.Module):
         self.register_buffer("scales", torch.tensor(fitted.whitening.scales, dtype=torch.float32), persistent=False)
 
     @classmethod
-    def fit(cls, targets: Targets, scale: str | None, setup: Setup, train: Blocks) -> "Corrector":
+    def fit(cls, targets: Targets, setup: Setup, train: Blocks, scaling: Scaling) -> "Corrector":
         parts, weights, names, fields = [], [], [], []
         for block in train():
             names = [name for name in targets.targets if name in block.labels.get(OBJECTS, {})]
@@ -69,7 +68,6 @@ class Corrector(nn.Module):
                 passed[name] = "it is identical online and offline"
         learned = [name for name in names if name not in passed]
         whitening = Whitening.fit(residuals[:, [names.index(name) for name in learned]], np.concatenate(weights))
-        scaling = fit_scaling(setup.schemas, train, scale, setup.config.network.time_steps)
         return cls(
             targets, setup, Fitted(scaling=scaling, fields=fields, learned=learned, whitening=whitening, passed=passed)
         )

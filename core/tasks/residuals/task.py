@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Annotated, Any
 
 import numpy as np
+from pydantic import Field
 
 from scouting_sr.core.declaration import check_names
 from scouting_sr.core.expressions import parse
@@ -27,6 +28,9 @@ class Residuals(Targets):
     """Offline objects that fail it are not matched. A cut on a target biases the correction near it."""
     scale: str | None = "pt"
     """The momentum whose response is reported, and along which the correction continues past the training range."""
+
+    time_steps: int = Field(1, ge=1, le=1024)
+    """Most stretches into which the training period is cut. Raise it for a type whose calibration jumps."""
 
     def check(self, fields: Schema) -> None:
         roles: dict[str, Iterable[str]] = {
@@ -75,9 +79,10 @@ class Residuals(Targets):
         }
 
     def fit(self, setup: Setup, train: Blocks) -> Predictor:
+        from scouting_sr.core.networks.scaling import fit_scaling
         from scouting_sr.core.tasks.residuals.corrector import Corrector
 
-        return Corrector.fit(self, self.scale, setup, train)
+        return Corrector.fit(self, setup, train, fit_scaling(setup.schemas, train, self.scale, self.time_steps))
 
     def restore(self, setup: Setup, state: Mapping[str, Any]) -> Predictor:
         from scouting_sr.core.tasks.residuals.corrector import Corrector, Fitted
