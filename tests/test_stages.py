@@ -11,7 +11,7 @@ import xarray as xr
 import scouting_sr as sr
 from scouting_sr.core.io import sources
 from support import nano
-from support.files import IDS, assert_agree, collection, cut_flow, only, pairs, read, take, without, write
+from support.files import IDS, assert_agree, collection, cut_flow, flat, only, pairs, read, take, without, write
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +73,7 @@ def test_the_second_stages_inputs_are_the_first_stages_outputs(sample, everythin
     np.testing.assert_allclose(found["jetChangePx"], change[found["meta.entry"]], atol=0.02)
     photons = ak.sum(events.HLTCand_pt * np.sin(events.HLTCand_phi) * (events.HLTCand_pdgId == 22), axis=1)
     np.testing.assert_allclose(found["photonsPy"], photons[found["meta.entry"]], atol=0.02)
-    assert np.array_equal(found["count.particles"], (ak.num(jets) + ak.num(events.HLTMuon_pt))[found["meta.entry"]])
+    assert np.array_equal(found["count.particles"], flat(ak.num(jets) + ak.num(events.HLTMuon_pt))[found["meta.entry"]])
 
 
 def test_apply_takes_the_parent_folder_and_orders_the_stages(sample, everything):

@@ -6,9 +6,12 @@ from pathlib import Path
 import awkward as ak
 import numpy as np
 import pytest
+import torch
 import xarray as xr
 
 import scouting_sr as sr
+from scouting_sr.core.dataset.store import Dataset
+from scouting_sr.core.networks.tensors import to_tensors
 from scouting_sr.core.training.loop import rate_factor
 from support.files import (
     IDS,
@@ -266,6 +269,17 @@ def test_new_files_are_scored_without_the_events_of_training(jet_run, data):
     }.items():
         with pytest.raises(sr.DataError, match="trained on the events of all"):
             sr.evaluate(jet_run, write(f"{name}.root", seen | changed), out=name)
+
+
+def test_no_tensor_stays_behind_on_the_cpu(electron_run):
+    """torch's meta device refuses to mix with the CPU, as a GPU does, and takes the same plain definitions."""
+    device = torch.device("meta")
+    predictor = sr.load(electron_run).predictor.to(device)
+    batch = to_tensors(next(Dataset(electron_run / "dataset").blocks("test", np.inf)), device)
+    assert {column.device for column in predictor(batch.inputs).values()} == {device}
+    total, _ = predictor.train().phases()[0].objective(predictor.encode(batch).take(slice(3, 40)))
+    total.backward()
+    assert {parameter.grad.device for parameter in predictor.parameters()} == {device}
 
 
 @pytest.mark.gpu

@@ -13,6 +13,7 @@ from scouting_sr.core.interfaces.tables import OBJECTS
 from scouting_sr.core.interfaces.task import Section, Setup
 from scouting_sr.core.objectives.whitened import correlation
 from scouting_sr.core.tasks.residuals.targets import Targets
+from scouting_sr.core.transforms.residuals import Difference, Wrapped
 from scouting_sr.schemas.fields import Schema
 
 _VIEWS = ("online", "corrected")
@@ -106,7 +107,8 @@ def _target(predictions: xr.Dataset, name: str, schema: Schema) -> Figure:
         plotting.histograms(right, {view: predictions[f"residual_{view}"].sel(target=name).values for view in _VIEWS})
         right.set_xlabel(f"Residual of {name}")
     else:
-        plotting.histograms(right, {view: values[view] - values["offline"] for view in _VIEWS})
+        kind = Wrapped() if schema[name].is_azimuth else Difference()
+        plotting.histograms(right, {view: kind.residual(values[view], values["offline"], np) for view in _VIEWS})
         right.set_xlabel(plotting.label(name, schema, "Difference from offline, derived"))
     return figure
 
