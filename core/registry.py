@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 
 import pluggy
-from pydantic import ValidationError
+from pydantic import PydanticUserError, ValidationError
 
 from scouting_sr.core.declaration import ALL, ObjectType
 from scouting_sr.schemas.errors import PluginError, SRError, UsageError, unknown
@@ -108,10 +108,15 @@ def _load(name: str, origin: str, load: Callable[[], object]) -> Plugin:
         types = tuple(declaration for found in manager.hook.sr_object_types() for declaration in found)
         if not types or not all(isinstance(declaration, ObjectType) for declaration in types):
             raise PluginError(
-                "It declares no object type.", "Define sr_object_types(), marked @sr.hookimpl, to list them."
+                "It gives no list of object types.",
+                "Define sr_object_types(), marked @sr.hookimpl, to return such a list.",
             )
     except SRError as error:
         return Plugin(name, origin, problem=str(error))
+    except PydanticUserError as error:
+        return Plugin(
+            name, origin, problem=f"{error.message.partition('. ')[0][:120]}. Write NAME: float = sr.field(...)."
+        )
     except ValidationError as error:
         return Plugin(name, origin, problem=f"{error.title}: {explain(error)}.")
     except Exception as error:  # A plugin is somebody else's code, and may raise anything.

@@ -61,12 +61,18 @@ class Part(Value):
     def from_stored(stored: Mapping[str, Any]) -> "Part":
         fields = dict(stored)
         kind = str(fields.pop("kind", ""))
-        if kind not in Part._kinds:
+        package, _, name = kind.rpartition(".")
+        # One file is a module, a --plugin or __main__, by how it is loaded. A model checks its reference values anyway.
+        namesakes = [
+            known for known in Part._kinds if known.endswith(f".{name}") and not known.startswith("scouting_sr.")
+        ]
+        if kind not in Part._kinds and len(namesakes) != 1:
             raise PluginError(
-                f"The part '{kind}' is needed, and no loaded plugin defines it.",
-                f"Install the plugin '{kind.partition('.')[0]}', or give its file with --plugin.",
+                f"The part {name} of the plugin '{package}' is needed, and {len(namesakes) or 'no'} loaded "
+                "plugins define it.",
+                "Install that plugin, or give the file that defines the class with --plugin.",
             )
-        return Part._kinds[kind](**fields)
+        return Part._kinds[kind if kind in Part._kinds else namesakes[0]](**fields)
 
 
 def slot(protocol: Any) -> GetPydanticSchema:

@@ -223,7 +223,7 @@ def test_nothing_but_a_friend_is_overwritten(events, jet_run):
     assert [[o.status for o in sr.apply("*.root", jet_run, ".")] for _ in range(2)] == [["written"], ["up to date"]]
 
 
-def test_a_second_run_redoes_only_what_changed(events, jet_run, electron_run):
+def test_a_second_run_redoes_only_what_changed(events, jet_run, electron_run, caplog):
     paths = [write(f"{name}.root", take(events, slice(20))) for name in "abc"]
     sr.apply(paths, jet_run, "out")
     write("b.root", take(events, slice(20, 40)))
@@ -234,6 +234,8 @@ def test_a_second_run_redoes_only_what_changed(events, jet_run, electron_run):
         "written",
     ]
     assert {o.status for o in sr.apply(paths, [jet_run, electron_run], "out")} == {"written"}
+    sr.apply(paths, electron_run, "out")
+    assert "no longer has SRJet" in caplog.text
 
 
 def test_a_corrupt_file_does_not_stop_the_others(events, jet_run):

@@ -8,11 +8,12 @@ import awkward as ak
 import numpy as np
 import onnxruntime
 import pytest
+import xarray as xr
 
 import scouting_sr as sr
 from scouting_sr.core.model import onnx
 from support.command import sr_command
-from support.files import assert_agree, collection, pairs, read, take, without, write
+from support.files import PROJECT, assert_agree, collection, flat, pairs, read, take, without, write
 
 
 def replace_in(path, old, new):
@@ -49,6 +50,22 @@ def test_a_damaged_model_is_refused(jet_run, kind):
     damage(shutil.copytree(jet_run / "model", Path("run/model")))
     with pytest.raises(sr.DataError, match=message):
         sr.load("run")
+
+
+def test_what_format_1_wrote_still_opens():
+    stored = Path(shutil.copytree(PROJECT / "tests" / "data" / "format1", "stored"))
+    run, source = stored / "run", stored / "toy.root"
+    friend = sr.read_with_friend(source, stored / "toy_sr.root")
+    corrected = sr.load(run).correct(friend)
+    assert not ak.array_equal(corrected.pt, friend.HLTJet_pt)
+    assert_agree(
+        run,
+        {name: flat(corrected[name]) for name in corrected.fields},
+        collection(read(stored / "toy_sr.root"), "SRJet"),
+    )
+    metrics = json.loads((run / "metrics.json").read_text())
+    assert xr.load_dataset(run / "predictions.nc").sizes["object"] == metrics["counts"]["test"]
+    assert sr.evaluate(run, out="again").metrics["loss"] == pytest.approx(metrics["loss"], abs=1e-4)
 
 
 def test_other_line_ends_do_not_count_as_an_edit(jet_run):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -172,6 +173,36 @@ def test_a_plugin_file_and_a_model_that_loses_it():
     sr_command("prepare", "--object", "mine", path, "--plugin", plugin, "--layout", layout, "--workers", 1)
     sr_command("train", "runs/mine", "--epochs", 1, "--plugin", plugin)
     assert "--plugin" in sr_command("apply", path, "--model", "runs/mine", "--out", "out", status=2).stderr
+
+
+def test_a_part_is_found_however_its_file_was_loaded():
+    plugin = text("mine.py", HOOK.format("class Own(sr.Difference): pass", "MUON.replace(name='own')"))
+    sr.simulate("muon", "m.root", events=500)
+    script = (
+        "import mine, scouting_sr as sr; d = mine.MUON.replace(task=mine.MUON.task.replace(targets={'phi': "
+        "mine.Own()}))"
+    )
+    subprocess.run([sys.executable, "-c", f"{script}; sr.prepare(d, 'm.root', out='run')"], check=True)
+    sr_command("train", "run", "--epochs", 0, "--plugin", plugin)
+
+
+@pytest.mark.parametrize(
+    ("result", "message"),
+    [
+        (lambda table: (table, table), "something else than named tables"),
+        (lambda table: {"hlt": table}, "keys from: event, online, offline"),
+        (
+            lambda table: {"online": table.with_columns(normChi2=table["pt"][1:])},
+            r"online.normChi2 the shape \(5999,\), for 6000 rows",
+        ),
+        (lambda table: {"online": table, "offline": table}, "does not give these targets on both sides: ..normChi2"),
+    ],
+)
+def test_mistakes_in_a_simulator(result, message, monkeypatch):
+    monkeypatch.setattr(Noise, "reconstruct", lambda self, rng, primaries, collisions: result(primaries))
+    task = MUON.task.replace(targets={"pt": sr.SignedLog(), "normChi2": sr.Difference()})
+    (check,) = sr.check_plugin(MUON.replace(simulator=Noise(), task=task), only=["declaration"])
+    assert re.search(message, check.detail)
 
 
 def test_a_model_says_when_its_plugin_has_changed_or_gone(data, caplog):

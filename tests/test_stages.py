@@ -64,6 +64,8 @@ def test_a_type_that_was_named_must_work(sample, everything):
         sr.run("met", sample)
     with pytest.raises(sr.UsageError, match="--overwrite"):
         sr.run("all", sample, out=everything[0].folder)
+    with pytest.raises(sr.UsageError, match="folder of several object types"):
+        sr.run("jet", sample, out=everything[0].folder, overwrite=True)
 
 
 def test_the_second_stages_inputs_are_the_first_stages_outputs(sample, everything):

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -50,9 +50,15 @@ class FriendJob:
         name, output = item
         try:
             with open_file(name) as file:
-                return (
-                    Outcome(name, output, "up to date") if self._finished(file, output) else self._write(file, output)
-                )
+                earlier = _earlier(output)
+                if earlier and earlier == earlier.replace(signature=file.signature, **self._request()):
+                    return Outcome(name, output, "up to date")
+                outcome = self._write(file, output)
+                gone = [
+                    collection for collection in (earlier.models if earlier else ()) if collection not in self.models
+                ]
+                notes = [f"Its friend was written again, and no longer has {', '.join(gone)}."] * bool(gone)
+                return replace(outcome, notes=[*outcome.notes, *notes])
         except SRError as error:
             return Outcome(name, output, "failed", str(error))
         finally:
@@ -65,15 +71,6 @@ class FriendJob:
             "models": {name: sorted(model.hash for model in models) for name, models in self.models.items()},
             "layout": layout,
         }
-
-    def _finished(self, file: DataFile, output: Path) -> bool:
-        try:
-            recorded = provenance_of(output)
-        except ForeignFileError:
-            raise
-        except DataError:
-            return False
-        return recorded == recorded.replace(signature=file.signature, **self._request())
 
     def _write(self, file: DataFile, output: Path) -> Outcome:
         models = {
@@ -126,6 +123,16 @@ class FriendJob:
                 f"The models read different trees of {file.name}: {list(sources)}.", "Apply them one at a time."
             )
         return next(iter(sources.values()))
+
+
+def _earlier(output: Path) -> Provenance | None:
+    """What is there already. A damaged friend counts as none; somebody else's file is an error."""
+    try:
+        return provenance_of(output)
+    except ForeignFileError:
+        raise
+    except DataError:
+        return None
 
 
 def _branches(

@@ -121,6 +121,8 @@ def _collections(specs: Sequence[str], registry: Registry) -> dict[str, list[Mod
     given = [model for group in groups.values() for model in group]
     for model in given:
         link_stages(model, given)
+        for note in model.predictor.notes():
+            log.warning("%s: %s", model.folder, note)
     for name, group in groups.items():
         check_compatible(name, group)
     return groups

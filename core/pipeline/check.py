@@ -12,6 +12,7 @@ from typing import ClassVar
 import numpy as np
 
 from scouting_sr.core.authoring import checks
+from scouting_sr.core.dataset.plan import supported_targets
 from scouting_sr.core.declaration import ObjectType
 from scouting_sr.core.friends.reader import read_with_friend
 from scouting_sr.core.interfaces.tables import Batch, Events
@@ -58,6 +59,15 @@ class Trial:
             for key, tally in open_dataset(self._run).manifest.cut_flow.fields.items()
             if tally.invalid
         }
+        origin = open_dataset(self._run).manifest.origin
+        absent = [
+            name
+            for name, found in supported_targets(self._declaration, origin.online, origin.truth).items()
+            if not found
+        ]
+        checks.require(
+            not absent, f"The simulator or the replay layout does not give these targets on both sides: {absent}."
+        )
         checks.require(not faults, f"The simulator gives values outside the declared ranges: {faults}.")
 
     def inverses(self) -> None:

@@ -50,6 +50,10 @@ def claim(folder: Path, entries: Sequence[str], finished: Sequence[str], *, over
     A model or results are overwritten from a hidden subfolder, and only once the new work there is complete.
     """
     require_folder(folder)
+    if DATASET in entries and (types := read_record(folder).get("objects")):
+        raise UsageError(
+            f"{folder} is the folder of several object types: {', '.join(types)}.", "Choose another with --out."
+        )
     present = [name for name in entries if os.path.lexists(folder / name)]
     if present and not read_record(folder):
         raise UsageError(

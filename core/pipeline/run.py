@@ -187,6 +187,10 @@ class _Several:
             "objects": {name: r.metrics for name, r in self.results.items()},
             "skipped": self.skipped,
         }
+        if stale := [
+            name for name in run_folder.read_record(self.folder).get("objects", ()) if name not in self.results
+        ]:
+            log.warning("The folders of %s are from the earlier run, and are not part of this one.", ", ".join(stale))
         run_folder.update_record(work, objects=list(self.results), config=self.config.model_dump(mode="json"))
         write_json(work / "metrics.json", metrics)
         sections = [summary, *(replace(result.summary, title=name) for name, result in self.results.items())]

@@ -8,6 +8,7 @@ import numpy as np
 from scouting_sr.core.declaration import ObjectType
 from scouting_sr.core.event import Event
 from scouting_sr.core.expressions import parse
+from scouting_sr.core.interfaces.simulator import Generated
 from scouting_sr.core.interfaces.tables import Array, Table
 from scouting_sr.core.io.writers import TreeWriter
 from scouting_sr.core.layouts.catalogue import Catalogue
@@ -41,6 +42,10 @@ def _chunk(
     for declaration in (declaration for declaration in declarations if not declaration.simulator):
         raise UsageError(f"The plugin '{declaration.name}' has no simulator.", "Give it files to learn from.")
     generated = [simulator.generate(rng, len(entries), config.simulation) for simulator in simulators]
+    for declaration, made in zip(declarations, generated, strict=True):
+        if not isinstance(made, Generated):
+            cause = f"The simulator of '{declaration.name}' returns a {type(made).__name__} from generate."
+            raise PluginError(cause, "Return what simulation.single_particles or simulation.particles_of gives.")
     elapsed = (entries + rng.random(len(entries))) / config.simulation.events
     collisions = collide(rng, generated, config.simulation.pileup, elapsed)
     identifiers = {
@@ -53,8 +58,10 @@ def _chunk(
     collections: dict[str, Table] = {}
     for declaration, simulator, truth in zip(declarations, simulators, generated, strict=True):
         tables = {"candidates": collisions.online, "tracks": collisions.tracks}
-        tables |= simulator.reconstruct(rng, truth.primaries, collisions)
         schemas = declaration.online_tables() | declaration.truth_tables()
+        tables |= _checked(
+            declaration.name, simulator.reconstruct(rng, truth.primaries, collisions), list(schemas), len(entries)
+        )
         for name, table in tables.items():
             for branch, values in _branches(layout, declaration.name, name, table, schemas.get(name, {})).items():
                 prefix, _, field = branch.partition("_")
@@ -71,12 +78,36 @@ def _chunk(
     return scalars, collections
 
 
+def _checked(owner: str, tables: dict[str, Table], known: Sequence[str], events: int) -> dict[str, Table]:
+    """A table that does not add up would make a file that cannot be read."""
+    whose = f"The simulator of '{owner}'"
+    if not isinstance(tables, dict) or not all(name in known and isinstance(t, Table) for name, t in tables.items()):
+        raise PluginError(
+            f"{whose} returns something else than named tables from reconstruct.",
+            f"Return a dict of Tables, with keys from: {', '.join(known)}.",
+        )
+    for name, table in tables.items():
+        if table.offsets is not None and len(table.offsets) != events + 1:
+            raise PluginError(
+                f"{whose} gives '{name}' offsets that are not into the events.", "Use those of the primaries."
+            )
+        rows = events if table.offsets is None else table.offsets[-1]
+        for field, values in table.columns.items():
+            if np.shape(values) != (rows,):
+                raise PluginError(
+                    f"{whose} gives {name}.{field} the shape {np.shape(values)}, for {rows} rows.",
+                    "Give one value per row.",
+                )
+    return tables
+
+
 def _branches(layout: Layout, owner: str, name: str, table: Table, schema: Schema) -> dict[str, Array]:
     """The layout read backwards: a column goes to the branch that its field would be read from."""
     sections = layout.find(owner, name)
     if not sections:
         raise PluginError(
-            f"The layout {LAYOUT} has no section [{owner}.{name}].", f"Add it to the plugin's {LAYOUT}.toml."
+            f"The layout {LAYOUT} has no section [{owner}.{name}].",
+            f"Add it to {LAYOUT}.toml, in the folder that the declaration's `layouts` names.",
         )
     branches = {}
     for field, entry in sections[0].entries.items():

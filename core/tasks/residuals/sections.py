@@ -31,6 +31,8 @@ def verdict(metrics: Mapping[str, Any]) -> str:
         f"The correction {change} the online-offline difference: the test loss is {after:.3f}, against "
         f"{before:.3f} without it."
     )
+    if metrics["passed_through"]:
+        text += f" It leaves {', '.join(metrics['passed_through'])} uncorrected."
     mae = {name: [metrics["targets"][name][view]["mae"] or 0 for view in _VIEWS] for name in corrected}
     if worse := [name for name, (online, ours) in mae.items() if ours > online]:
         text += f" On the test sample it makes {', '.join(worse)} worse."
