@@ -1,5 +1,6 @@
 import json
 import shutil
+import tracemalloc
 from pathlib import Path
 
 import awkward as ak
@@ -127,6 +128,21 @@ def test_a_file_without_events_gets_a_valid_empty_friend(events, jet_run, branch
     joined = sr.read_with_friend("a.root", outcome.output)
     assert len(joined) == 0
     assert {"event", "nSRJet", "SRJet_pt"} <= set(joined.fields)
+
+
+@pytest.mark.parametrize("command", ["apply", "prepare"])
+def test_memory_does_not_grow_with_the_file(data, jet_run, command):
+    events, peaks = read(data, 2000), []
+    for number, size in enumerate([2000, 2000, 20_000]):  # The first only warms caches.
+        path = write(f"{number}.root", take(events, np.arange(size) % 2000) | {"event": np.arange(size)}, basket=500)
+        tracemalloc.start()
+        if command == "apply":
+            sr.apply(path, jet_run, "out", chunk_events=500)
+        else:
+            sr.prepare("jet", path, out=str(number), config=sr.Config(data={"chunk_events": 500}))
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 2 * peaks[1]
 
 
 def test_the_events_where_and_weight_do_not_act(events):

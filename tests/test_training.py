@@ -231,7 +231,7 @@ def test_the_schedule_warms_up_and_decays():
     assert [rate_factor(done, 0.05) for done in (0, 0.025, 0.05, 0.525, 1)] == pytest.approx([0, 0.5, 1, 0.5, 0])
 
 
-def test_a_finished_run_is_kept_unless_a_new_one_succeeds(jet_run, events):
+def test_a_finished_run_is_kept_unless_a_new_one_succeeds(jet_run, events, monkeypatch):
     run = Path(shutil.copytree(jet_run, "run"))
     text(run / "my notes.txt", "mine")
     path = write("new.root", events)
@@ -245,6 +245,11 @@ def test_a_finished_run_is_kept_unless_a_new_one_succeeds(jet_run, events):
             again()
     with pytest.raises(sr.DataError, match="too few pairs"):
         sr.run("jet", write("few.root", take(events, slice(9))), out=run, overwrite=True)
+    assert weights(run) == weights(jet_run)
+    with monkeypatch.context() as patch:
+        patch.setattr("scouting_sr.core.pipeline.run.evaluate_in", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            sr.run("jet", path, out=run, overwrite=True, epochs=0)
     assert weights(run) == weights(jet_run)
     sr.prepare("jet", path, out=run, overwrite=True)
     assert {entry.name for entry in run.iterdir()} == {"run.json", "dataset", "my notes.txt"}

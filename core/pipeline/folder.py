@@ -4,6 +4,7 @@ import importlib.metadata
 import json
 import os
 import platform
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -62,7 +63,9 @@ def claim(folder: Path, entries: Sequence[str], finished: Sequence[str], *, over
     if not overwrite and any(name in finished for name in present):
         kept = next(name for name in present if name in finished)
         raise occupied(folder, "finished results" if RESULTS[-1] in present else f"a {kept}")
-    work = folder / _PENDING if overwrite and {*present} & {MODEL, *finished} else folder
+    # Each command has its own hidden folder, so that it resumes only its own work.
+    pending = folder / f"{_PENDING}-{zlib.crc32(repr((entries, finished)).encode()):08x}"
+    work = pending if overwrite and {*present} & {MODEL, *finished} else folder
     created = [path for path in (work, *work.parents) if not path.exists()]
     try:
         yield work
@@ -84,4 +87,5 @@ def _swap(work: Path, folder: Path, entries: Sequence[str]) -> None:
     update_record(folder, **read_record(work))
     for name in (name for name in entries if (work / name).exists()):
         (work / name).rename(folder / name)
-    remove(work)
+    for pending in list(folder.glob(f"{_PENDING}-*")):
+        remove(pending)
