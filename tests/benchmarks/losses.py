@@ -1,5 +1,6 @@
 """Test losses of every object type with default settings, and the two baselines of missing momentum."""
 
+import sys
 import time
 
 import awkward as ak
@@ -24,7 +25,7 @@ def propagated_by_hand(options, met, jet):
         ak.sum(jets.pt * f(jets.phi) - events.HLTJet_pt * f(events.HLTJet_phi), axis=1)[rows] for f in (np.cos, np.sin)
     ]
     return Whitening(**sr.load(met).manifest.state["whitening"]).loss(
-        test.residual_online.values - np.column_stack(change)
+        test.residual_online.values - np.column_stack([ak.to_numpy(component) for component in change])
     )
 
 
@@ -48,6 +49,8 @@ def main(options):
                 f"{time.perf_counter() - start:.0f}",
             ]
         )
+
+        print(*rows[-1], file=sys.stderr)
 
     for name in FIRST_STAGE:
         run(name, name)
