@@ -12,10 +12,22 @@ if TYPE_CHECKING:
     from scouting_sr.core.declaration import API_VERSION, ObjectType
     from scouting_sr.core.friends.reader import read_with_friend
     from scouting_sr.core.friends.writer import Outcome
+    from scouting_sr.core.interfaces.abilities import (
+        Ablatable,
+        Adaptable,
+        Benchmarked,
+        Comparable,
+        Contest,
+        Exporting,
+        Findings,
+        Monitored,
+        Staleness,
+    )
     from scouting_sr.core.interfaces.parts import (
         Builder,
         Cloud,
         CloudBuilder,
+        EventCheck,
         Feature,
         Finaliser,
         Matcher,
@@ -23,15 +35,17 @@ if TYPE_CHECKING:
     )
     from scouting_sr.core.interfaces.simulator import Simulator
     from scouting_sr.core.interfaces.tables import Array, Batch, Columns, Events, Flag, Table
-    from scouting_sr.core.interfaces.task import Assessment, Phase, Predictor, Section, Setup, Task
+    from scouting_sr.core.interfaces.task import Assessment, Phase, Predictor, Samples, Section, Setup, Task
     from scouting_sr.core.model.model import Model
     from scouting_sr.core.objects.clouds import Cone, Constituents
     from scouting_sr.core.objects.features import Distance, ParticleSum, RingSum
-    from scouting_sr.core.objects.kinematics import Kinematics, isolation
+    from scouting_sr.core.objects.kinematics import ISOLATION_SHARE, Kinematics, isolation
+    from scouting_sr.core.objects.masses import PairMass
     from scouting_sr.core.objects.matchers import Nearest, SameEvent
     from scouting_sr.core.objects.stages import CorrectedObjects, CorrectedSum
     from scouting_sr.core.pipeline.apply import ApplyError, apply
     from scouting_sr.core.pipeline.check import CheckResult, PluginTests, check_plugin
+    from scouting_sr.core.pipeline.compare import Comparison, compare
     from scouting_sr.core.pipeline.evaluate import Result, evaluate
     from scouting_sr.core.pipeline.export import export
     from scouting_sr.core.pipeline.load import load
@@ -56,28 +70,38 @@ if TYPE_CHECKING:
 
 __all__ = [
     "API_VERSION",
+    "ISOLATION_SHARE",
+    "Ablatable",
+    "Adaptable",
     "ApplyError",
     "Array",
     "Assessment",
     "Batch",
+    "Benchmarked",
     "Builder",
     "CheckResult",
     "Cloud",
     "CloudBuilder",
     "Columns",
+    "Comparable",
+    "Comparison",
     "Cone",
     "Config",
     "Constituents",
+    "Contest",
     "CorrectedObjects",
     "CorrectedSum",
     "DataError",
     "Difference",
     "Distance",
+    "EventCheck",
     "Events",
+    "Exporting",
     "Feature",
     "FieldSpec",
     "Fields",
     "Finaliser",
+    "Findings",
     "Flag",
     "InputTransform",
     "Kinematics",
@@ -86,10 +110,12 @@ __all__ = [
     "Log1p",
     "Matcher",
     "Model",
+    "Monitored",
     "Nearest",
     "ObjectType",
     "OneHot",
     "Outcome",
+    "PairMass",
     "Part",
     "ParticleSum",
     "Phase",
@@ -102,12 +128,14 @@ __all__ = [
     "RingSum",
     "SRError",
     "SameEvent",
+    "Samples",
     "Schema",
     "Section",
     "Setup",
     "SignedLog",
     "Simulator",
     "SinCos",
+    "Staleness",
     "Table",
     "Task",
     "UsageError",
@@ -116,6 +144,7 @@ __all__ = [
     "angle",
     "apply",
     "check_plugin",
+    "compare",
     "evaluate",
     "export",
     "field",
@@ -140,18 +169,23 @@ _MODULES = {
     "core.declaration": "API_VERSION ObjectType",
     "core.friends.reader": "read_with_friend",
     "core.friends.writer": "Outcome",
-    "core.interfaces.parts": "Builder Cloud CloudBuilder Feature Finaliser Matcher ResidualTransform",
+    "core.interfaces.abilities": (
+        "Ablatable Adaptable Benchmarked Comparable Contest Exporting Findings Monitored Staleness"
+    ),
+    "core.interfaces.parts": "Builder Cloud CloudBuilder Feature Finaliser Matcher ResidualTransform EventCheck",
     "core.interfaces.simulator": "Simulator",
     "core.interfaces.tables": "Array Batch Columns Events Flag Table",
-    "core.interfaces.task": "Assessment Phase Predictor Section Setup Task",
+    "core.interfaces.task": "Assessment Phase Predictor Section Setup Task Samples",
     "core.model.model": "Model",
     "core.objects.clouds": "Cone Constituents",
     "core.objects.features": "Distance ParticleSum RingSum",
-    "core.objects.kinematics": "Kinematics isolation",
+    "core.objects.kinematics": "ISOLATION_SHARE Kinematics isolation",
+    "core.objects.masses": "PairMass",
     "core.objects.matchers": "Nearest SameEvent",
     "core.objects.stages": "CorrectedObjects CorrectedSum",
     "core.pipeline.apply": "ApplyError apply",
     "core.pipeline.check": "CheckResult PluginTests check_plugin",
+    "core.pipeline.compare": "Comparison compare",
     "core.pipeline.evaluate": "Result evaluate",
     "core.pipeline.export": "export",
     "core.pipeline.load": "load",

@@ -39,7 +39,11 @@ Config = Annotated[str | None, Option("--config", metavar="NAME|FILE", help="def
 Source = Annotated[str | None, Option("--source", metavar="NAME", help="The online collection, if there is a choice.")]
 Target = Annotated[str | None, Option("--target", metavar="NAME", help="The offline collection, if there is a choice.")]
 Backbone = Annotated[
-    str | None, Option("--backbone", metavar="NAME", help="The network that reads the cloud: edgeconv.")
+    str | None,
+    Option("--backbone", metavar="NAME", help=("The network that reads the cloud: deepsets, edgeconv or transformer.")),
+]
+Split = Annotated[
+    str | None, Option("--split", metavar="NAME", help="Test on random events (event) or on the latest ones (time).")
 ]
 Epochs = Annotated[int | None, Option("--epochs", metavar="N", help="Passes over the training split.")]
 Seed = Annotated[int | None, Option("--seed", metavar="N", help="The random seed. It does not change the split.")]
@@ -94,6 +98,7 @@ def run(
     config: Config = None,
     source: Source = None,
     target: Target = None,
+    split: Split = None,
     backbone: Backbone = None,
     epochs: Epochs = None,
     seed: Seed = None,
@@ -122,6 +127,7 @@ def prepare(
     config: Config = None,
     source: Source = None,
     target: Target = None,
+    split: Split = None,
     seed: Seed = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
@@ -139,6 +145,9 @@ def prepare(
 def train(
     run: Run,
     out: Annotated[str | None, Option("--out", metavar="DIR", help="Another run folder for this model.")] = None,
+    from_: Annotated[
+        str | None, Option("--from", metavar="DIR", help="Fine-tune the model of this run folder.")
+    ] = None,
     config: Config = None,
     backbone: Backbone = None,
     epochs: Epochs = None,
@@ -163,6 +172,10 @@ def evaluate(
     offline: Offline = None,
     lumi_mask: Mask = None,
     models: Stages = None,
+    baselines: Annotated[bool, Option("--baselines", help="Also fit simpler models, and rank the inputs.")] = False,
+    stale_above: Annotated[
+        float | None, Option("--stale-above", metavar="SHIFT", help="Allowed shift of the response; by default 0.01.")
+    ] = None,
     device: Device = "auto",
     allow_other_kind: OtherKind = False,
     workers: Workers = None,
@@ -172,9 +185,34 @@ def evaluate(
 ) -> None:
     """Judge a model on its test split or on new paired files, and write the report.
 
+    The exit status is 3 if new files show that the model has gone stale.
+
     Example: sr evaluate runs/jet later/*.root --out checks/later
     """
-    _show(sr.evaluate(**_given(locals())))
+    result = sr.evaluate(**_given(locals()))
+    _show(result)
+    raise typer.Exit(3 if result.stale else 0)
+
+
+@app.command()
+def compare(
+    runs: Annotated[list[str], Argument(metavar="DIR...", help="Folders with results.", show_default=False)],
+    out: Annotated[str | None, Option("--out", metavar="DIR", help="Also write a report here.")] = None,
+    plugins: Plugins = None,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Put runs side by side. A run on data and one on simulation also get their scale and resolution ratios.
+
+    Example: sr compare runs/data runs/simulation --out checks/twins
+    """
+    comparison = sr.compare(**_given(locals(), "json"))
+    if json:
+        _print_json(comparison.metrics)
+        return
+    for section in (section for section in comparison.sections if section.table):
+        _terminal().show_section(section)
+    _terminal().say(f"Report: {comparison.report}" if comparison.report else "--out DIR also writes a report.")
 
 
 @app.command()
@@ -321,7 +359,8 @@ def _print_json(value: Any) -> None:
 
 
 def _show(result: "Result") -> None:
-    _terminal().show_section(result.summary)
+    for section in (result.summary, *result.tables):
+        _terminal().show_section(section)
     _terminal().say(f"{result.verdict}\nReport: {result.report}")
 
 

@@ -16,6 +16,7 @@ from scouting_sr.core.interfaces.simulator import Simulator
 from scouting_sr.core.interfaces.tables import OBJECTS
 from scouting_sr.core.interfaces.task import Setup, Task
 from scouting_sr.core.transforms.inputs import Log1p
+from scouting_sr.schemas.binding import Binding
 from scouting_sr.schemas.config import Config
 from scouting_sr.schemas.errors import PluginError, UsageError, suggest
 from scouting_sr.schemas.fields import DeclaredFields, FieldSpec, Schema
@@ -128,8 +129,8 @@ class ObjectType(Value):
         objects = self.fields | features | shared | dict.fromkeys(extras, EXTRA)
         return {OBJECTS: objects, **(self.cloud.schemas() if self.cloud else {})}
 
-    def setup(self, extras: Iterable[str], config: Config) -> Setup:
-        return Setup(self.schemas(extras), self.regions, self.axes, config)
+    def setup(self, online: Binding, config: Config) -> Setup:
+        return Setup(self.schemas(online.extras), self.regions, self.axes, config, online.constants)
 
     def stored(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
@@ -143,7 +144,18 @@ def check_type_name(name: str) -> None:
         raise ValueError(
             "the name must be up to 40 lower-case letters, digits and single underscores, starting with a letter"
         )
-    if name in {ALL, "event", "offline_event", "candidates", "tracks", "dataset", "model", *Header.model_fields}:
+    if name in {
+        ALL,
+        "triggers",
+        "exports",
+        "event",
+        "offline_event",
+        "candidates",
+        "tracks",
+        "dataset",
+        "model",
+        *Header.model_fields,
+    }:
         raise ValueError(f"the name '{name}' has another meaning in commands, layouts or run folders")
 
 

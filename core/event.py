@@ -5,6 +5,8 @@ from scouting_sr.schemas.fields import Fields, field
 
 IDENTIFIERS = ("run", "lumi", "number")
 CLOCK = "time"
+TRIGGER = "trigger."
+"""Before the name of a trigger path: whether it fired. It sorts the report, and is never an input."""
 
 
 class Event(Fields):

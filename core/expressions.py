@@ -27,7 +27,7 @@ def wrap(angle: Any, xp: Any = np) -> Any:
     return angle - math.tau * xp.round(angle / math.tau)
 
 
-def _bend(xp: Any, pt: Any, eta: Any, field: Any, radius: Any, z: Any) -> Any:
+def bend(xp: Any, pt: Any, eta: Any, field: Any, radius: Any, z: Any) -> Any:
     """The azimuth that a unit charge loses from the origin to a cylinder (GeV, T, cm), along its helix."""
     curvature = 0.0029979 * field / (2 * pt)
     to_barrel = xp.asin(xp.clip(curvature * radius, -1, 1))
@@ -47,7 +47,7 @@ FUNCTIONS: dict[str, tuple[int, Callable[..., Any]]] = {
     "hypot": (2, lambda xp, a, b: xp.sqrt(a * a + b * b)),
     "where": (3, lambda xp, condition, a, b: xp.where(condition != 0, a, b)),
     "wrap": (1, lambda xp, angle: wrap(angle, xp)),
-    "bend": (5, _bend),
+    "bend": (5, bend),
 }
 
 _ARITHMETIC = {

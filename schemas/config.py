@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, PositiveFloat, ValidationError, model_validator
 
 from scouting_sr.schemas.errors import UsageError, suggest
 from scouting_sr.schemas.text import read_toml
@@ -15,19 +15,27 @@ _ANY_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str
 class DataConfig(Value):
     source: str | None = Field(None, description="Online collection, where the layout offers several")
     target: str | None = Field(None, description="Offline collection, where the layout offers several")
+    split: Annotated[Literal["event", "time"], _ANY_CASE] = Field(
+        "event", description="Test on a random quarter of the events, or on the latest quarter"
+    )
     chunk_events: int = Field(10_000, ge=1, description="Most events read at a time")
     memory_mb: float = Field(1024, gt=0, description="Larger training sets are streamed in blocks of this size")
     min_pairs: int = Field(200, ge=1, description="Fewest pairs that a run accepts")
 
 
 class NetworkConfig(Value):
-    backbone: Annotated[Literal["edgeconv"], _ANY_CASE] = Field(
-        "edgeconv", description="The network that reads the cloud"
+    backbone: Annotated[Literal["deepsets", "edgeconv", "transformer"], _ANY_CASE] = Field(
+        "deepsets", description="The network that reads the cloud"
     )
-    blocks: int = Field(2, ge=1, le=8, description="EdgeConv blocks")
-    channels: int = Field(64, ge=1, le=1024, description="Channels per block")
-    neighbours: int = Field(16, ge=1, le=128, description="k of the neighbour search")
-    head: int = Field(128, ge=1, le=4096, description="Units of the head")
+    blocks: int = Field(2, ge=1, le=8, description="Layers or blocks of the backbone")
+    channels: int = Field(64, ge=8, le=1024, multiple_of=8, description="Channels per particle")
+    neighbours: int = Field(16, ge=1, le=128, description="k of edgeconv's neighbour search")
+    reach: float = Field(
+        0.3, ge=0, le=2, description="How close a lost track and a deposit must be to be paired; 0 pairs none"
+    )
+    head: int = Field(128, ge=1, le=4096, description="Units in each layer of the head")
+    head_layers: int = Field(2, ge=1, le=8, description="Hidden layers of the head")
+    activation: Annotated[Literal["silu", "relu"], _ANY_CASE] = Field("silu", description="Of the head")
     dropout: float = Field(0.1, ge=0, lt=1, description="Dropout in the head")
     outputs: Annotated[Literal["scaled", "physical"], _ANY_CASE] = Field(
         "scaled", description="Residuals in units of s_q, or physical ones"
@@ -35,14 +43,20 @@ class NetworkConfig(Value):
 
 
 class TrainingConfig(Value):
-    epochs: int = Field(100, ge=0, le=100_000, description="Passes over the training split")
+    epochs: int = Field(50, ge=0, le=100_000, description="Passes over the training split")
     warmup: float = Field(0.05, ge=0, le=1, description="Share of the steps with a rising learning rate")
     batch_size: int | None = Field(None, ge=1, description="Objects per step; by default it grows with the sample")
-    learning_rate: float = Field(3e-3, gt=0, le=1, description="Adam's peak rate")
+    learning_rate: float = Field(0.01, gt=0, le=1, description="Adam's peak rate")
     weight_decay: float = Field(
-        0.2, ge=0, le=10, description="Decoupled weight decay; it rises for epochs of under 200 steps"
+        0.1, ge=0, le=10, description="Decoupled weight decay; it rises for epochs of under 200 steps"
     )
-    clip: float = Field(5.0, gt=0, description="Largest gradient norm")
+    clip: float = Field(1.0, gt=0, description="Largest gradient norm")
+    median_pull: float = Field(
+        1.0, ge=0, le=100, description="Weight of the mean absolute residual, added to the loss in training"
+    )
+    spectrum: Annotated[Literal["flat", "natural"], _ANY_CASE] = Field(
+        "flat", description="Weight the pairs to a flat offline spectrum, or learn the sample's own as a prior"
+    )
 
 
 class SimulationConfig(Value):
@@ -53,6 +67,13 @@ class SimulationConfig(Value):
         None, gt=0, le=6500, description="Highest generated pt in GeV; by default the plugin's"
     )
     resonance: float | None = Field(None, gt=0, le=7000, description="Mass in GeV of a narrow resonance to generate")
+    resonance_share: float = Field(1.0, ge=0, le=1, description="Share of the events that are the resonance's")
+    slope: float | None = Field(
+        None, ge=0, le=10, description="Events per log pt fall as pt to minus this power; by default they fall gently"
+    )
+    pair_mass: tuple[PositiveFloat, PositiveFloat] | None = Field(
+        None, description="Make boosted pairs, with masses log-flat in this range in GeV, and not opposite ones"
+    )
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -86,7 +107,17 @@ class Config(Value):
 
 _NAMED: dict[str, dict[str, dict[str, Any]]] = {
     "default": {},
-    "paper": {"training": {"weight_decay": 0.0}},
+    "paper": {
+        "network": {"backbone": "edgeconv", "reach": 0.0, "head_layers": 1, "activation": "relu"},
+        "training": {
+            "epochs": 100,
+            "learning_rate": 3e-3,
+            "weight_decay": 0.0,
+            "clip": 5.0,
+            "median_pull": 0.0,
+            "spectrum": "natural",
+        },
+    },
 }
 
 ConfigLike = Config | str | Path | None

@@ -35,6 +35,7 @@ class FieldSpec(Value):
     formula: str | None = None
     dtype: Literal["float32", "float64", "int32", "uint64"] = "float32"
     row_of: str | None = None
+    odd: str | None = None
 
     def accepts(self, x: Any) -> Any:
         """Whether a number, or each number of an array, is finite and in range."""
@@ -64,6 +65,7 @@ def field(
     formula: str | None = None,
     dtype: Literal["float32", "float64", "int32", "uint64"] = "float32",
     row_of: str | None = None,
+    odd: str | None = None,
 ) -> Any:
     """Declare a field of a `Fields` class.
 
@@ -77,6 +79,7 @@ def field(
         formula: an expression of other fields, used where the layout does not give this one.
         dtype: how values are held.
         row_of: for an index, the table whose rows it counts within the event.
+        odd: the mirror, "eta" or "phi", under which it changes sign.
     """
     spec = FieldSpec(**locals())
     described: dict[str, Any] = {"description": description, "json_schema_extra": {"unit": unit}}
@@ -87,7 +90,7 @@ def field(
 
 def angle(description: str = "Azimuth", **options: Any) -> Any:
     """Declare an azimuth. Both [-pi, pi] and [0, 2 pi] are valid, with room for rounding."""
-    return field("rad", description, ge=_AZIMUTH[0], le=_AZIMUTH[1], **options)
+    return field("rad", description, ge=_AZIMUTH[0], le=_AZIMUTH[1], odd="phi", **options)
 
 
 class Fields(BaseModel):

@@ -20,3 +20,4 @@ TARGETS = 12
 
 INVALID_FRACTION = 0.01
 """The share of a required field's values that may be invalid in a file that is validated or trained on."""
+TRIGGERS = 32

@@ -15,6 +15,8 @@ from scouting_sr.schemas.tally import Tallies
 from scouting_sr.schemas.values import Value, explain
 
 SPLITS = ("train", "validation", "test")
+UNPAIRED = "unpaired"
+"""Stored beside the splits: the objects of the test events that have no label."""
 
 
 class Manifest(Value):
@@ -76,6 +78,11 @@ class Origin(Value):
     stages: dict[str, StageRecord] = Field(default_factory=dict)
     """The earlier models whose outputs were inputs, by object type."""
 
+    @property
+    def identifies(self) -> bool:
+        """Whether identifiers tell its events from all others. Simulated samples reuse theirs."""
+        return self.online.identified and not self.simulation
+
 
 class Shard(Value):
     name: str
@@ -126,6 +133,8 @@ class ModelManifest(Manifest):
     history: dict[str, list[Any]]
     versions: dict[str, str]
     device: str
+    start: str | None = None
+    """The hash of the model that this one was fine-tuned from."""
     parents: dict[str, str] = Field(default_factory=dict)
     """The parent of each table that the network reads."""
     checksums: dict[str, str] = Field(default_factory=dict)

@@ -126,7 +126,8 @@ def check_empty(model: Model, events: Events) -> None:
 
 
 def check_learns(model: Model) -> None:
-    losses = model.manifest.history["validation"] or [1.0]
+    history = model.manifest.history
+    losses = history["validation"][: history["phase"].count(history["phase"][0])] if history["phase"] else [1.0]
     problem = f"A short training takes the validation loss only from {losses[0]:.3f} to {min(losses):.3f}."
     require(min(losses) < 0.97 * losses[0], f"{problem} Do the inputs say anything about the simulated errors?")
 

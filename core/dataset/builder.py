@@ -1,20 +1,21 @@
 """Reading the files once, for any number of object types, into one dataset each."""
 
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from scouting_sr.core.dataset import identity
 from scouting_sr.core.dataset.index import Index, build_index, keys_of
-from scouting_sr.core.dataset.pairs import Harvest, Pairer
+from scouting_sr.core.dataset.pairs import Harvest, Pairer, Splitting
 from scouting_sr.core.dataset.plan import EarlierStages, Plan, Sample
 from scouting_sr.core.dataset.spool import Spool
 from scouting_sr.core.declaration import ObjectType
-from scouting_sr.core.event import IDENTIFIERS
-from scouting_sr.core.interfaces.tables import offsets_of
+from scouting_sr.core.event import CLOCK, IDENTIFIERS
+from scouting_sr.core.interfaces.tables import Array, offsets_of
 from scouting_sr.core.io.atomic import atomic, writing
 from scouting_sr.core.io.columns import Chunk
 from scouting_sr.core.io.files import open_file
@@ -24,10 +25,14 @@ from scouting_sr.core.io.writers import ParquetWriter
 from scouting_sr.core.layouts.binder import branches_read
 from scouting_sr.core.layouts.inventory import Inventory
 from scouting_sr.core.layouts.reader import EventReader
+from scouting_sr.core.objects.selection import usable
 from scouting_sr.core.workers import Tick, Workers
 from scouting_sr.schemas import limits
 from scouting_sr.schemas.binding import Binding
+from scouting_sr.schemas.errors import DataError, UsageError
 from scouting_sr.schemas.tally import Tallies
+
+_TIMES_KEPT = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,7 @@ class _Job:
     mask: LumiMask | None = None
     keep: frozenset[str] = frozenset()
     """Branches that a later pass needs. With them, all that is read is copied aside."""
+    splitting: Splitting = field(default_factory=Splitting)
 
     @contextmanager
     def source(self) -> Iterator[Source]:
@@ -86,10 +92,12 @@ class DatasetBuilder:
     scratch: Path
     workers: Workers
     later: Sequence[Plan] = ()
+    by_time: bool = False
 
     def build(self) -> tuple[list[Harvest], Index | None]:
         totals = [Harvest() for _ in self.plans]
         spools = [self._spool(number) for number in range(len(self.plans))]
+        splitting = Splitting(self._latest_quarter() if self.by_time else None, self.plans[0].all_tested)
         index = self._index(spools, totals)
 
         def readings(file: int) -> Iterator[_Reading]:
@@ -106,6 +114,7 @@ class DatasetBuilder:
                 readings=list(readings(job.number)),
                 index=index,
                 mask=self.mask,
+                splitting=splitting,
                 keep=self._keep(job.number, online=True),
             )
             for job in self._jobs(self.online)
@@ -114,6 +123,28 @@ class DatasetBuilder:
             for total, harvest in zip(totals, harvests, strict=True):
                 total.add(harvest)
         return totals, index
+
+    def _latest_quarter(self) -> float:
+        """The time at which it starts."""
+        plan, name = self.plans[0], self.online.files[0].name
+        remedy = "Give `time` under [event] in the layout, or split by event."
+        if CLOCK not in plan.online[0].tables["event"].fields:
+            raise UsageError(f"A split by time needs a clock, and the layout finds none in {name}.", remedy)
+        fields = {"event": (*IDENTIFIERS, CLOCK)}
+        jobs = [
+            replace(
+                job,
+                mask=self.mask,
+                readings=[_Reading(plan.declaration, plan.online[job.number].only(fields), self.scratch, None)],
+            )
+            for job in self._jobs(self.online)
+        ]
+        sample = functools.partial(_times, sum(_sizes(self.online)) // _TIMES_KEPT + 1)
+        times = np.concatenate(self.workers.map("Reading the clock", sample, jobs, _sizes(self.online)))
+        start = float(np.quantile(times, 0.75, method="higher")) if len(times) else np.nan
+        if not np.any(times < start):
+            raise DataError(f"A split by time needs a clock that runs, and that of {name} does not.", remedy)
+        return start
 
     def _jobs(self, sample: Sample) -> list[_Job]:
         starts = offsets_of(np.array(_sizes(sample))).tolist()
@@ -173,6 +204,20 @@ def _sizes(sample: Sample) -> list[int]:
     return [file.entries for file in sample.files]
 
 
+def _times(every: int, job: _Job, tick: Tick) -> Array:
+    reader, times = EventReader(job.readings[0].declaration, job.readings[0].binding), []
+    with job.source() as source:
+        for chunk in job.chunks(source, [reader.branches], tick):
+            event = reader.read(chunk)["event"]
+            kept = (
+                usable(event)
+                & np.isfinite(event[CLOCK])
+                & ((job.first + chunk.first + np.arange(chunk.size)) % every == 0)
+            )
+            times.append(event[CLOCK][kept & job.mask(event["run"], event["lumi"]) if job.mask else kept])
+    return np.concatenate(times)
+
+
 def _key_file(job: _Job, tick: Tick) -> Path:
     declaration, path = job.readings[0].declaration, job.scratch / f"online{job.number}.keys"
     reader = EventReader(declaration, job.readings[0].binding)
@@ -202,7 +247,7 @@ def _spool_file(job: _Job, tick: Tick) -> tuple[Path, list[Harvest]]:
 
 def _pair_file(job: _Job, tick: Tick) -> list[Harvest]:
     readers = [EventReader(reading.declaration, reading.binding) for reading in job.readings]
-    pairers = [Pairer(r.declaration, r.binding, job.mask, r.folder, job.number) for r in job.readings]
+    pairers = [Pairer(r.declaration, r.binding, job.mask, r.folder, job.number, job.splitting) for r in job.readings]
     with job.source() as source, writing(job.scratch.parent), ExitStack() as stack:
         for pairer in pairers:
             stack.callback(pairer.close)

@@ -43,6 +43,11 @@ def event_keys(events: Columns) -> Columns:
     return {"identity": mix(events[name] for name in IDENTIFIERS), "digest": events["digest"]}
 
 
+def split_by_time(key: Array, time: Array, start: float) -> Array:
+    """Events from `start` on are the test split. The others go to training and validation, 2:1."""
+    return np.where(time >= start, 2, mix([key]) % np.uint64(3) // np.uint64(2)).astype(np.uint8)
+
+
 def split_of(key: Array) -> Array:
     """0, 1 or 2 for training, validation or test, in the ratio 2:1:1."""
     return np.asarray(np.array([0, 0, 1, 2], np.uint8)[mix([key]) >> 62])

@@ -10,14 +10,17 @@ import numpy as np
 from scouting_sr.core.dataset import identity, index
 from scouting_sr.core.dataset.store import ShardWriter
 from scouting_sr.core.declaration import ObjectType
+from scouting_sr.core.event import CLOCK, TRIGGER
 from scouting_sr.core.interfaces.tables import Array, Batch, Events, Flag, Table
 from scouting_sr.core.io.lumimask import LumiMask
 from scouting_sr.core.objects.selection import select, source_rows, usable, with_clouds
 from scouting_sr.schemas.binding import Binding
-from scouting_sr.schemas.manifest import SPLITS, CutFlow, Shard
+from scouting_sr.schemas.manifest import SPLITS, UNPAIRED, CutFlow, Shard
 from scouting_sr.schemas.tally import FieldTally, Tallies
 
 UNMATCHED = "with no offline match"
+_STORED = (*SPLITS, UNPAIRED)
+_TEST = SPLITS.index("test")
 _BINS_PER_UNIT = 64
 """Profiles are binned in asinh(value): finely enough for any axis, and the same in every chunk."""
 
@@ -31,7 +34,7 @@ class Harvest:
     cautions: Counter[str] = field(default_factory=Counter)
     profiles: Counter[tuple[str, int, bool]] = field(default_factory=Counter)
     tallies: Tallies = field(default_factory=dict)
-    shards: dict[str, list[Shard]] = field(default_factory=lambda: {split: [] for split in SPLITS})
+    shards: dict[str, list[Shard]] = field(default_factory=lambda: {split: [] for split in _STORED})
     runs: set[int] = field(default_factory=set)
     parents: dict[str, str | None] = field(default_factory=dict)
     columns: list[str] = field(default_factory=list)
@@ -41,7 +44,7 @@ class Harvest:
             getattr(self, name).update(getattr(other, name))
         for key, tally in other.tallies.items():
             self.tallies.setdefault(key, FieldTally()).add(tally)
-        for split in SPLITS:
+        for split in _STORED:
             self.shards[split] += other.shards[split]
         self.columns = other.columns or self.columns
 
@@ -60,14 +63,34 @@ def _nonzero(counts: Counter[str]) -> dict[str, int]:
     return {name: count for position, (name, count) in enumerate(counts.items()) if count or position == 0}
 
 
+@dataclass(frozen=True)
+class Splitting:
+    test_from: float | None = None
+    """The time at which the test split starts, if it is by time."""
+    all_tested: bool = False
+    """Whether every event will be scored, whatever its split."""
+
+    def __call__(self, key: Array, event: Table) -> Array:
+        if self.test_from is None:
+            return identity.split_of(key)
+        return identity.split_by_time(key, event[CLOCK], self.test_from)
+
+
 class Pairer:
     """Pairs the chunks of one file, and writes them to that file's shards in a thread of its own."""
 
     def __init__(
-        self, declaration: ObjectType, binding: Binding, mask: LumiMask | None, folder: Path, file: int
+        self,
+        declaration: ObjectType,
+        binding: Binding,
+        mask: LumiMask | None,
+        folder: Path,
+        file: int,
+        splitting: Splitting,
     ) -> None:
+        self._splitting = splitting
         self._declaration, self._binding, self._mask, self._file = declaration, binding, mask, file
-        self._writers = [ShardWriter(folder / split, f"{file:06d}") for split in SPLITS]
+        self._writers = [ShardWriter(folder / split, f"{file:06d}") for split in _STORED]
         self._thread = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
         self.harvest = Harvest()
@@ -79,10 +102,8 @@ class Pairer:
         online = {name: table for name, table in events.items() if name not in declaration.truth_tables()}
         ids = identity.identifiers(events["event"])
         digest = identity.digest(events[declaration.anchor], identity.leading_fields(declaration, declaration.anchor))
-        split = identity.split_of(identity.mix(ids.values()) if "number" in events["event"] else digest)
-        good = self._good_events(
-            events["event"], status, None if seen is None else seen & (split == SPLITS.index("test"))
-        )
+        split = self._splitting(identity.mix(ids.values()) if "number" in events["event"] else digest, events["event"])
+        good = self._good_events(events["event"], status, None if seen is None else seen & (split == _TEST))
 
         rows = source_rows(declaration, online, geometry)
         rows = rows.where(np.repeat(good, np.diff(rows.offsets)))
@@ -91,22 +112,28 @@ class Pairer:
         paired = partners >= 0
         counts[UNMATCHED] += int(np.count_nonzero(~paired))
         self._profile(objects, paired)
-        objects, partners = objects.where(paired), partners[paired]
-
         weight = events["event"].columns.get("weight", np.ones(len(digest), np.float32))
         per_event = ids | {"digest": digest, "weight": weight, "entry": first + np.arange(len(digest))}
-        per_event |= {} if seen is None else {"seen": seen}
-        batch, owners = with_clouds(declaration, objects, online, geometry), objects.owners
-        meta = batch.meta | {name: column[owners] for name, column in per_event.items()}
-        meta["file"] = np.full(len(batch), self._file, np.int32)
-        self._record(batch, meta["run"])
-        labelled = Batch(batch.inputs, declaration.task.label(batch, partners, events), meta)
-        self._finish_writing()
-        self._writing = self._thread.submit(self._write, labelled, split[owners])
+        per_event |= {name: fired > 0 for name, fired in events["event"].columns.items() if name.startswith(TRIGGER)}
+        per_event |= {"file": np.full(len(digest), self._file, np.int32)} | ({} if seen is None else {"seen": seen})
 
-    def _write(self, batch: Batch, split: Array) -> None:
-        for number, writer in enumerate(self._writers):
-            writer.write(batch.take(np.flatnonzero(split == number)))
+        def batch_of(chosen: Table) -> Batch:
+            batch, owners = with_clouds(declaration, chosen, online, geometry), chosen.owners
+            return Batch(batch.inputs, meta=batch.meta | {name: column[owners] for name, column in per_event.items()})
+
+        pairs, splits = batch_of(objects.where(paired)), split[objects.owners]
+        self._record(pairs, pairs.meta["run"])
+        labelled = Batch(pairs.inputs, declaration.task.label(pairs, partners[paired], events), pairs.meta)
+        others = ~paired & ((splits == _TEST) | self._splitting.all_tested)
+        unpaired = batch_of(objects.where(others)) if others.any() else None
+        self._finish_writing()
+        self._writing = self._thread.submit(self._write, labelled, splits[paired], unpaired)
+
+    def _write(self, batch: Batch, split: Array, unpaired: Batch | None) -> None:
+        for number in range(len(SPLITS)):
+            self._writers[number].write(batch.take(np.flatnonzero(split == number)))
+        if unpaired:
+            self._writers[-1].write(unpaired)
 
     def _finish_writing(self) -> None:
         writing, self._writing = self._writing, None
@@ -116,7 +143,7 @@ class Pairer:
     def close(self) -> None:
         with self._thread:
             self._finish_writing()
-        self.harvest.shards = {split: writer.close() for split, writer in zip(SPLITS, self._writers, strict=True)}
+        self.harvest.shards = {split: writer.close() for split, writer in zip(_STORED, self._writers, strict=True)}
 
     def _good_events(self, event: Table, status: Array | None, spoilt: Array | None) -> Array:
         reasons = {reason: status == code for code, reason in index.REASONS.items() if status is not None}

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from scouting_sr.core.declaration import ObjectType
+from scouting_sr.core.event import TRIGGER
 from scouting_sr.core.interfaces.tables import Array, Events
 from scouting_sr.core.io.columns import Chunk
 from scouting_sr.core.io.files import open_file
@@ -75,6 +76,7 @@ class Plan:
     simulation: bool
     notes: Sequence[str]
     stages: EarlierStages | None = None
+    all_tested: bool = False
 
     def building_on(self, stages: EarlierStages | None, sample: Sample) -> "Plan":
         if stages:
@@ -203,6 +205,9 @@ def _require_same(binders: Sequence[Binder], bindings: Sequence[Binding]) -> Non
                     cause, "Choose one that all files have with --source or --target, or train on each kind alone."
                 )
             if not bound or name not in bound.read:
+                if name.startswith(TRIGGER):
+                    cause = f"{binder.file} lacks the branch of the {name}, which {other} has."
+                    raise MissingBranchError(cause, 'To count it as not fired there, end its list with "0".')
                 reason = binder.absence("online" if name in binding.extras else table, name, collection)
                 raise MissingBranchError(
                     f"{binder.file} lacks {table}.{name} ({reason}), which {other} has.",

@@ -1,6 +1,6 @@
 """The dataset on disk: one Parquet file per split, table and input file, with row groups that line up."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -68,8 +68,9 @@ def _to_arrow(column: Array) -> Any:
 
 
 class Dataset:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, view: Callable[[Batch], Batch] = lambda batch: batch) -> None:
+        """Every block goes through `view`."""
+        self.folder, self._view = folder, view
         if not (folder / MANIFEST).exists():
             raise DataError(
                 f"{folder.parent} holds no prepared dataset.", "Make one with sr prepare, or check the path."
@@ -118,7 +119,8 @@ class Dataset:
         }
         labels = {name: found for name in stored if (found := _under(_LABEL, stored[name]))}
         meta = _under(_META, stored[OBJECTS])
-        return Batch(inputs, labels, meta).take(np.lexsort((meta["row"], meta["digest"], meta["number"], meta["run"])))
+        order = np.lexsort((meta["row"], meta["digest"], meta["number"], meta["run"]))
+        return self._view(Batch(inputs, labels, meta).take(order))
 
     def _columns(self, split: str, table: str, groups: Sequence[Group]) -> Columns:
         parts = []

@@ -17,9 +17,10 @@ from scouting_sr.schemas.fields import Schema
 STYLES: dict[str, dict[str, Any]] = {
     "online": {"color": "#e42536"},
     "corrected": {"color": "#3f6fd1"},
+    "flattened": {"color": "#2a9d55"},
     "offline": {"color": "#c9c9c9"},
 }
-MARKERS = {"online": "s", "corrected": "o"}
+MARKERS = {"online": "s", "corrected": "o", "flattened": "^"}
 
 _RC: dict[Any, Any] = {
     "font.size": 11,
@@ -87,3 +88,25 @@ def histograms(axes: Any, samples: Mapping[str, Array], tails: float = 0.002) ->
     else:
         axes.locator_params(axis="x", nbins=6)
     axes.legend(ncols=3, loc="upper center", columnspacing=1, handlelength=1.2)
+
+
+def points(axes: Any, x: Array, y: Array, error: Any, view: str, label: str | None = None) -> None:
+    axes.errorbar(x, y, error, fmt=MARKERS[view], markersize=4, label=label or view, **STYLES[view])
+
+
+def x_axis(axes: Any, name: str, schema: Schema, prefix: str, values: Array) -> None:
+    """Label it, and make it logarithmic for a momentum that covers a wide range."""
+    axes.set_xlabel(label(name, schema, prefix))
+    if name in schema and schema[name].unit == "GeV" and spans_decades(values**2):
+        log_x(axes)
+
+
+def guide(axes: Any, level: float, band: float = 0.0) -> None:
+    axes.axhline(level, color="grey", linewidth=0.8, zorder=0)
+    if band:
+        axes.axhspan(level - band, level + band, color="#eeeeee", zorder=-1)
+
+
+def top_legend(figure: Figure, axes: Any) -> None:
+    handles, labels = axes.get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside upper right", ncols=len(labels))

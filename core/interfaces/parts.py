@@ -77,6 +77,21 @@ class ResidualTransform(Protocol):
 
 
 @runtime_checkable
+class EventCheck(Protocol):
+    """A quantity of a whole event, which the report compares between the online, corrected and offline objects."""
+
+    @property
+    def peak(self) -> tuple[float, float] | None:
+        """The range in which it has a peak to fit. Without one, its ratio to the offline value is fitted."""
+
+    def fields(self) -> Sequence[str]:
+        """The fields that it cannot do without."""
+
+    def values(self, objects: Table) -> Array:
+        """One value in GeV per event, or NaN. An event's objects come by falling online pt, the same in each view."""
+
+
+@runtime_checkable
 class Finaliser(Protocol):
     """Settles the outputs across each event, as when objects compete for the same particles."""
 

@@ -19,6 +19,8 @@ Blocks = Callable[[], Iterator[Batch]]
 Predict = Callable[[Batch], Columns]
 
 OUTPUTS = "outputs"
+ERROR = "Err"
+"""After the name of an output: its uncertainty, in the same unit."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,17 @@ class Setup:
     regions: Mapping[str, str]
     axes: Sequence[str]
     config: Config
+    constants: Mapping[str, float] = field(default_factory=dict)
+    """The layout's, such as the magnetic field."""
+
+
+@dataclass(frozen=True)
+class Samples:
+    """All that a fit may see, and the model as it stands."""
+
+    train: Blocks
+    validation: Blocks
+    predict: Predict
 
 
 @dataclass(frozen=True)
@@ -40,6 +53,12 @@ class Phase:
     objective: Callable[[Batch], tuple["torch.Tensor", "torch.Tensor"]]
     """From an encoded batch to the sum of its losses and the sum of its weights."""
     rows: Callable[[Batch], Array] | None = None
+    encode: Callable[[Batch], Batch] | None = None
+    """In place of the predictor's. It may run whatever this phase leaves frozen."""
+    length: float = 1.0
+    """Its epochs, over the configured number."""
+    start: Callable[[Samples], None] | None = None
+    """Called first, and again if the phase is resumed."""
 
 
 class Predictor(Protocol):
@@ -64,8 +83,8 @@ class Predictor(Protocol):
 
     def phases(self) -> Sequence[Phase]: ...
 
-    def calibrate(self, validation: Blocks, predict: Predict) -> None:
-        """Make the choices that come after training, on the validation split."""
+    def calibrate(self, samples: Samples) -> None:
+        """Make the choices that come after training."""
 
     def disagreement(self, ours: Columns, theirs: Columns) -> Array:
         """For each object, how far apart two sets of outputs are, in units of the outputs' natural spread."""
@@ -129,6 +148,8 @@ class Task(Protocol):
     def restore(self, setup: Setup, state: Mapping[str, Any]) -> Predictor:
         """The predictor whose `state()` this is, before its weights are loaded."""
 
-    def assess(self, setup: Setup, state: Mapping[str, Any], scored: Mapping[str, Iterable[Batch]]) -> Assessment:
+    def assess(
+        self, setup: Setup, state: Mapping[str, Any], scored: Mapping[str, Iterable[Batch]], unpaired: Iterable[Batch]
+    ) -> Assessment:
         """Judge the predictions. `scored` has "test" and maybe other splits; its batches also hold the table
-        "outputs", with one row per object."""
+        "outputs", with one row per object. `unpaired` has the test events' objects that have no label."""

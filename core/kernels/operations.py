@@ -26,6 +26,31 @@ def edge_mean(centre: Tensor, neighbour: Tensor, rows: Tensor, packing: Packing)
     return mean
 
 
+def cloud_sum(values: Tensor, packing: Packing) -> Tensor:
+    """See `plain.cloud_sum`."""
+    if not _on_cpu(values):
+        return plain.cloud_sum(values, packing)
+    total: Tensor = _CloudSum.apply(values, packing)  # type: ignore[no-untyped-call]
+    return total
+
+
+def add_rows(target: Tensor, rows: Tensor, values: Tensor) -> Tensor:
+    """See `plain.add_rows`. It may change `target` itself."""
+    return target.index_add_(0, rows, values) if _on_cpu(target) else plain.add_rows(target, rows, values)
+
+
+class _CloudSum(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, packing: Packing) -> Tensor:
+        ctx.packing = packing
+        rows = torch.arange(values.shape[0])
+        return torch.nn.functional.embedding_bag(rows, values, packing.host, mode="sum", include_last_offset=True)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return grad.contiguous().index_select(0, ctx.packing.owners), None
+
+
 class _EdgeMean(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, centre: Tensor, neighbour: Tensor, rows: Tensor, offsets: Tensor) -> Tensor:
@@ -42,8 +67,12 @@ class _EdgeMean(torch.autograd.Function):
         return d_centre, d_neighbour, None, None
 
 
+def _on_cpu(tensor: Tensor) -> bool:
+    return tensor.is_cpu and not torch.compiler.is_exporting()
+
+
 def _compiled(tensor: Tensor) -> bool:
-    if not tensor.is_cpu or torch.compiler.is_exporting():
+    if not _on_cpu(tensor):
         return False
     # torch's setting governs both libraries. Starting numba's pool resets a shared OpenMP runtime, so it is put back.
     threads = torch.get_num_threads()

@@ -5,6 +5,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from scouting_sr.core.interfaces.tables import Table
+
 
 class Packing:
     """Cloud c holds the rows `offsets[c]` to `offsets[c + 1]` of tensors on `device`.
@@ -26,6 +28,19 @@ class Packing:
         """The cloud of each row."""
         starts = self.offsets.new_zeros(self.rows + 1)
         return starts.scatter_add(0, self.offsets[1:], torch.ones_like(self.counts)).cumsum(0)[:-1]
+
+    @classmethod
+    def of(cls, table: Table) -> "Packing":
+        column = next(iter(table.columns.values()))
+        return cls(table.offsets, column.shape[0], column.device)
+
+    @classmethod
+    def of_counts(cls, counts: Tensor) -> "Packing":
+        """It waits for the device."""
+        offsets = torch.nn.functional.pad(counts.cumsum(0), (1, 0)).cpu()
+        rows: int = offsets[-1].item()  # type: ignore[assignment]
+        torch._check(rows >= 0)
+        return cls(offsets, rows, counts.device)
 
     def widest(self, least: int) -> int:
         """The size of the largest cloud, or `least` if that is more."""

@@ -48,8 +48,11 @@ def edge_mean(centre: Tensor, neighbour: Tensor, rows: Tensor) -> Tensor:
     return torch.relu(centre[:, None, :] + edges).sum(1) / present.sum(1, keepdim=True).clamp(min=1)
 
 
-def cloud_mean(values: Tensor, packing: Packing) -> Tensor:
-    """The mean of each cloud's rows; zero for an empty cloud."""
-    owners = packing.owners[:, None].expand_as(values)
-    sums = values.new_zeros(packing.clouds, values.shape[1]).scatter_add(0, owners, values)
-    return sums / packing.counts[:, None].clamp(min=1)
+def add_rows(target: Tensor, rows: Tensor, values: Tensor) -> Tensor:
+    """`target`, with each row of `values` added to the row that `rows` names."""
+    return target.scatter_add(0, rows[:, None].expand_as(values), values)
+
+
+def cloud_sum(values: Tensor, packing: Packing) -> Tensor:
+    """The sum of each cloud's rows; zero for an empty cloud."""
+    return add_rows(values.new_zeros(packing.clouds, values.shape[1]), packing.owners, values)

@@ -5,13 +5,15 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from scouting_sr.core.declaration import COLLECTION, RESERVED, ObjectType
-from scouting_sr.core.event import IDENTIFIERS
+from scouting_sr.core.event import IDENTIFIERS, TRIGGER
 from scouting_sr.core.expressions import parse
+from scouting_sr.schemas import limits
 from scouting_sr.schemas.binding import Binding, TableBinding
 from scouting_sr.schemas.errors import DataError, UsageError, suggest
 from scouting_sr.schemas.fields import Schema
 from scouting_sr.schemas.layout import Entry, Geometry, Layout, Section
 
+TRIGGERS = "triggers"
 ROW_INDEX = "row_index"
 """In a layout's expressions: the position of a row within its entry."""
 
@@ -52,7 +54,11 @@ class Binder:
             if bound := self._table(name, schema, needed=name == self.declaration.anchor, skipped=skipped):
                 tables[name] = bound
         tables.setdefault("event", TableBinding(collection="event", read={}))
-        extras = self._extras()
+        if training:
+            paths = {TRIGGER + name: text for name, text in self._named(TRIGGERS, (), limits.TRIGGERS).items()}
+            tables["event"] = tables["event"].replace(read=tables["event"].read | paths)
+        taken = [*RESERVED, *self.declaration.fields, *self.declaration.features]
+        extras = self._named(f"{self.declaration.name}.extra", taken, None)
         if extras:
             anchor = tables[self.declaration.anchor]
             tables[self.declaration.anchor] = anchor.replace(read=anchor.read | extras)
@@ -169,13 +175,16 @@ class Binder:
             computed=tuple(computed),
         )
 
-    def _extras(self) -> dict[str, str]:
-        label = f"{self.declaration.name}.extra"
-        taken = {name.lower() for name in [*RESERVED, *self.declaration.fields, *self.declaration.features]}
-        extras = {}
-        for name, entry in (item for s in self.layout.sections.get(label, ()) for item in s.entries.items()):
+    def _named(self, label: str, reserved: Collection[str], most: int | None) -> dict[str, str]:
+        """The entries of a section whose names are the user's own."""
+        taken, extras = {name.lower() for name in reserved}, {}
+        entries = [item for s in self.layout.sections.get(label, ()) for item in s.entries.items()]
+        if most and len(entries) > most:
+            cause = f"Layout {self.layout.name}: [{label}] has {len(entries)} entries; the limit is {most}."
+            raise UsageError(cause, "Join some with `or`.")
+        for name, entry in entries:
             if name.lower() in taken or not COLLECTION.fullmatch(name.replace("_", "")):
-                cause = f"Layout {self.layout.name}: [{label}] cannot have an input named '{name}'."
+                cause = f"Layout {self.layout.name}: [{label}] cannot have an entry named '{name}'."
                 raise UsageError(cause, "Use letters, digits and underscores, and a name that no field has.")
             if text := self._choose(entry):
                 extras[name] = text

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from scouting_sr.core.declaration import ObjectType
 from scouting_sr.core.expressions import parse
+from scouting_sr.core.layouts.binder import TRIGGERS
 from scouting_sr.core.layouts.inventory import Choice
 from scouting_sr.schemas.errors import UsageError, suggest, unknown
 from scouting_sr.schemas.layout import Layout, parse_layout
@@ -60,7 +61,7 @@ class Catalogue:
     def _check(self, layout: Layout) -> None:
         """Refuse misspelt sections and malformed expressions, before any file is opened."""
         tables = {d.name: [*d.online_tables(), *d.truth_tables(), "extra", "offline_event"] for d in self._declarations}
-        shared = {table for names in tables.values() for table in names} - {"online", "offline", "extra"}
+        shared = {table for names in tables.values() for table in names} - {"online", "offline", "extra"} | {TRIGGERS}
         for key, sections in layout.sections.items():
             owner, _, table = key.rpartition(".")
             known = [f"{owner}.{name}" for name in tables.get(owner, [table])] if owner else sorted(shared)

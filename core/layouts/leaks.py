@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from glob import escape
 
 from scouting_sr.core.declaration import ObjectType
-from scouting_sr.core.event import IDENTIFIERS
+from scouting_sr.core.event import IDENTIFIERS, TRIGGER
 from scouting_sr.core.layouts.binder import branches_of
 from scouting_sr.schemas.binding import Binding
 from scouting_sr.schemas.errors import UsageError
@@ -39,7 +39,7 @@ def refuse_offline_inputs(declaration: ObjectType, layout: Layout, online: Bindi
         mapped = {branch for branch in mapped if branch not in own and not _matches(branch, own_patterns)}
     for table, bound in online.tables.items():
         for name, text in [*bound.read.items(), ("where", bound.where)]:
-            if text is None or (table == "event" and name in ("where", "weight")):
+            if text is None or (table == "event" and (name in ("where", "weight") or name.startswith(TRIGGER))):
                 continue
             for branch in branches_of(text, constants):
                 declared = _matches(branch, layout.header.online_branches)

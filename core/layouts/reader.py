@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from scouting_sr.core.declaration import EXTRA, ObjectType
+from scouting_sr.core.event import TRIGGER
 from scouting_sr.core.expressions import Expression, parse
 from scouting_sr.core.interfaces.tables import Array, Events, Flag, Table
 from scouting_sr.core.io.columns import Chunk
@@ -14,6 +15,8 @@ from scouting_sr.schemas.binding import Binding
 from scouting_sr.schemas.errors import DataError
 from scouting_sr.schemas.fields import LARGEST, FieldSpec, Schema
 from scouting_sr.schemas.tally import EXAMPLES, FieldTally, Tallies
+
+_PATH = FieldSpec(description="Whether the trigger path fired")
 
 
 class EventReader:
@@ -27,6 +30,8 @@ class EventReader:
         self.binding = binding
         self.schemas: dict[str, Schema] = declaration.online_tables() | declaration.truth_tables()
         self.schemas[declaration.anchor] = {**self.schemas[declaration.anchor], **dict.fromkeys(binding.extras, EXTRA)}
+        paths = [name for name in binding.tables["event"].read if name.startswith(TRIGGER)]
+        self.schemas["event"] = {**self.schemas["event"], **dict.fromkeys(paths, _PATH)}
         self.branches = branches_read(binding)
         self.tallies: Tallies = {}
 

@@ -1,7 +1,7 @@
 """Reading new files as a model's training files were read, or refusing them."""
 
 from scouting_sr.core.declaration import ObjectType
-from scouting_sr.core.event import CLOCK, IDENTIFIERS
+from scouting_sr.core.event import CLOCK, IDENTIFIERS, TRIGGER
 from scouting_sr.core.io.sources import Source
 from scouting_sr.core.layouts.binder import Binder, MissingBranchError
 from scouting_sr.core.layouts.inventory import is_simulation
@@ -40,7 +40,8 @@ def as_trained(binder: Binder, trained: Binding, *, training: bool) -> Binding:
     anchor = binder.declaration.anchor
     found = _pinned(binder, anchor, trained).online(training=training)
     clock_from_runs = CLOCK in trained.tables["event"].computed
-    optional = {"weight", *(() if clock_from_runs else IDENTIFIERS)}
+    paths = [name for side in (found, trained) for name in side.tables["event"].read if name.startswith(TRIGGER)]
+    optional = {"weight", *paths, *(() if clock_from_runs else IDENTIFIERS)}
     return same_fields(binder, trained, found, anchor, optional)
 
 

@@ -12,6 +12,7 @@ import torch
 from scouting_sr.core.dataset.identity import event_keys
 from scouting_sr.core.declaration import ObjectType
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Events, Flag, Table, concatenate_tables
+from scouting_sr.core.interfaces.task import ERROR
 from scouting_sr.core.io.sources import ArraySource
 from scouting_sr.core.io.writers import to_awkward
 from scouting_sr.core.model import storage
@@ -38,7 +39,7 @@ class Model:
         self.folder = storage.find_model(path)
         self.manifest, self.hash = ModelManifest.load(self.folder / storage.MANIFEST)
         self.declaration = ObjectType(**self.manifest.declaration)
-        self.setup = self.declaration.setup(self.manifest.origin.online.extras, self.manifest.config)
+        self.setup = self.declaration.setup(self.manifest.origin.online, self.manifest.config)
         self.device = choose_device(device)
         with torch.random.fork_rng(devices=[]):
             self.predictor = self.declaration.task.restore(self.setup, self.manifest.state)
@@ -57,7 +58,8 @@ class Model:
     def units(self) -> dict[str, str]:
         """Of each output."""
         schema = self.setup.schemas[OBJECTS]
-        return {name: schema[name].unit if name in schema else "" for name in self.predictor.outputs}
+        specs = {name: schema.get(name) or schema.get(name.removesuffix(ERROR)) for name in self.predictor.outputs}
+        return {name: spec.unit if spec else "" for name, spec in specs.items()}
 
     def correct(self, events: Any, *, allow_other_kind: bool = False) -> Any:
         """Correct events in memory.
@@ -113,20 +115,15 @@ class Model:
 
     def has_seen(self, events: Columns, *, by_identifiers: bool) -> Array:
         """Whether each event shaped the model: by its content or, in data, by its identifiers."""
-        origin = self.manifest.origin
-        kinds = (
-            ["digest", "identity"]
-            if by_identifiers and origin.online.identified and not origin.simulation
-            else ["digest"]
-        )
+        kinds = ["digest", "identity"] if by_identifiers and self.manifest.origin.identifies else ["digest"]
         keys, seen = event_keys(events), np.zeros(len(events["digest"]), bool)
         for kind in kinds:
-            known = self._trained_on[kind]
+            known = self.trained_on[kind]
             seen |= known[np.searchsorted(known, keys[kind]) % len(known)] == keys[kind]
         return seen
 
     @functools.cached_property
-    def _trained_on(self) -> Mapping[str, Array]:
+    def trained_on(self) -> Mapping[str, Array]:
         return storage.read_arrays(self.folder, self.manifest, storage.TRAINED_ON)
 
     def reference(self) -> tuple[Batch, Columns]:

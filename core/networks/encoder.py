@@ -1,6 +1,7 @@
 """From raw columns to standardised features, safely beyond what training saw."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 import torch
 from pydantic import Field
@@ -10,8 +11,15 @@ from scouting_sr.core.event import CLOCK
 from scouting_sr.core.expressions import parse
 from scouting_sr.core.interfaces.tables import OBJECTS, Columns, Flag, Table
 from scouting_sr.core.kernels.packing import Packing
+from scouting_sr.core.networks.crossings import CROSSINGS, Crossing, crossings
+from scouting_sr.core.objects.clouds import PARTICLES
 from scouting_sr.schemas.fields import Schema
 from scouting_sr.schemas.values import Value
+
+OWNER = "object."
+_HARMONICS = 4
+_COUNTED, _CONE = 0.1, 0.25
+"""Scales that bring a cloud's sums near 1: the weight of one particle, and a usual distance from the axis."""
 
 
 class TableScaling(Value):
@@ -39,89 +47,148 @@ class Scaling(Value):
     """Where the training sample thins out in the field `scale`."""
     knots: list[float]
     """Times that cut the training period into stretches with equally many objects; none without a clock."""
+    clock_is_input: bool = False
+    """Whether the time is one more feature, and not the position on learned curves."""
+    mirrors: dict[str, str] = Field(default_factory=dict)
+    """For each mirror, the field that it makes positive."""
+    sides_are_inputs: bool = False
+    """Whether the network is told which mirrors were applied, since some input may be odd without saying so."""
+    azimuth: str | None = None
+    """The field that the mirrors keep from the network, and that is part of the object's "place"."""
+    reach: float = 0.0
+    constants: dict[str, float] = Field(default_factory=dict)
+
+    @property
+    def stretches(self) -> int:
+        return 0 if self.clock_is_input else len(self.knots[1:])
+
+
+class Transformed(NamedTuple):
+    stacked: Tensor
+    """The inputs after their transforms, as (column, row), with NaN where they are missing."""
+    table: Table
+    """The fields before their transforms: scaled, completed by their formulas, and mirrored."""
 
 
 class Encoder(nn.Module):
-    """Three things keep inputs within the network's experience:
+    """Four things keep inputs within the network's experience:
 
     - An object beyond `edges` is shown as the same object at the edge: everything in GeV is scaled alike.
     - Each column is clipped to its training range.
-    - A time outside the training period is shown as missing, for which the network has learned the average.
+    - A time outside the training period is shown as missing, which gives the average over the period.
+    - Mirror images are shown as one object.
     """
 
     knots: Tensor
 
-    def __init__(self, schemas: Mapping[str, Schema], scaling: Scaling) -> None:
+    def __init__(self, schemas: Mapping[str, Schema], scaling: Scaling, needs: Collection[str] = ()) -> None:
+        """`needs` are the columns that the backbone reads beside "features"."""
         super().__init__()
-        self.schemas, self.scaling = schemas, scaling
-        self.register_buffer("knots", torch.tensor(scaling.knots, dtype=torch.float64)[:, None], persistent=False)
+        self.schemas, self.scaling, self.needs = {**schemas, CROSSINGS: Crossing.specs()}, scaling, needs
+        self.register_buffer("knots", torch.tensor(scaling.knots, dtype=torch.float64), persistent=False)
         self.standardise = nn.ModuleDict({name: _Standardise(table) for name, table in scaling.tables.items()})
         self.widths = {name: len(table.mean) + len(table.gaps) for name, table in scaling.tables.items()}
+        self.widths[OBJECTS] += len(scaling.mirrors) * scaling.sides_are_inputs + scaling.clock_is_input
+        self.place_width = 2 * len(scaling.mirrors) + 2 * _HARMONICS * bool(scaling.azimuth)
 
     def forward(self, tables: Mapping[str, Table]) -> tuple[dict[str, Table], Tensor]:
-        """The tables as "features" (and "position", for a cloud), and each object's flags."""
-        columns = self.transformed(tables)
-        encoded = {}
-        for name, stacked in columns.items():
-            table, features = tables[name], {"features": self.standardise[name](stacked)}
-            if name != OBJECTS:
-                features["position"] = torch.stack([table["eta"], table["phi"]], dim=1)
-            encoded[name] = Table(features, table.offsets, table.parent)
-        return encoded, self._flags(tables[OBJECTS], columns[OBJECTS])
-
-    def transformed(self, tables: Mapping[str, Table]) -> dict[str, Tensor]:
-        """Each table's inputs after their transforms, as (column, row), with NaN where they are missing."""
-        objects = tables[OBJECTS]
-        factor = None
-        if self.scaling.scale and self.scaling.edges:
-            factor = objects[self.scaling.scale].clamp(*self.scaling.edges) / objects[self.scaling.scale]
-        own = self._raw(OBJECTS, objects, factor)
-        stacked = {OBJECTS: self._stack(OBJECTS, own)}
-        if self.scaling.knots:
-            stacked[OBJECTS] = torch.cat([stacked[OBJECTS], self._clock(objects[CLOCK])])
-        for name, fitted in self.scaling.tables.items():
+        """The tables as "features", with what else the network needs, and each object's flags."""
+        objects, found, encoded = tables[OBJECTS], self.transformed(tables), {}
+        for name, (stacked, table) in found.items():
+            columns = {"features": self.standardise[name](stacked)}
             if name == OBJECTS:
-                continue
-            first = tables[name][fitted.read[0]]
-            owners = Packing(tables[name].offsets, first.shape[0], first.device).owners
-            columns = self._raw(name, tables[name], None if factor is None else factor[owners])
-            for field, spec in self.schemas[name].items():
-                if spec.formula and field not in columns:
-                    formula = parse(spec.formula)
-                    columns |= {
-                        key: own[key.removeprefix("object.")][owners] for key in formula.names if key not in columns
-                    }
-                    columns[field] = formula(columns, torch)
-            stacked[name] = self._stack(name, columns)
-        return stacked
+                columns = self._of_objects(objects, columns["features"])
+            elif name == CROSSINGS:
+                columns |= {key: table[key] for key in ("ends", "strength")}
+            else:
+                columns |= {key: _EXTRAS[key](table) for key in self.needs}
+            encoded[name] = Table(columns, table.offsets, table.parent)
+        return encoded, self._flags(objects, found[OBJECTS].stacked, encoded[OBJECTS]["clock"])
 
-    def without_clock(self, features: Tensor, hidden: Tensor) -> Tensor:
-        """The objects' features, with the time missing where `hidden` is true."""
-        if not self.scaling.knots:
-            return features
-        end, features = len(self.scaling.tables[OBJECTS].mean), features.clone()
-        features[:, end - len(self.scaling.knots) + 1 : end].masked_fill_(hidden[:, None], 0.0)
-        features[:, -1].masked_fill_(hidden, 1.0)
-        return features
+    def columns(self) -> dict[str, tuple[str, str, list[int]]]:
+        """For each input: its table, its encoded column, and its positions there unless it is the whole column."""
+        found: dict[str, tuple[str, str, list[int]]] = {}
+        for name, table in self.scaling.tables.items():
+            start = 0
+            for field in table.inputs:
+                transform = self.schemas[name][field].input
+                own = range(start, start := start + len(transform.encode(torch.ones(1), torch) if transform else ()))
+                gaps = [len(table.mean) + n for n, column in enumerate(table.gaps) if column in own]
+                found[field if name == OBJECTS else f"{name}.{field}"] = (name, "features", [*own, *gaps])
+        if self.scaling.knots:
+            found[CLOCK] = (OBJECTS, "features", [-1]) if self.scaling.clock_is_input else (OBJECTS, "clock", [])
+        return found | ({"place": (OBJECTS, "place", [])} if self.place_width else {})
 
-    def _raw(self, name: str, table: Table, factor: Tensor | None) -> Columns:
+    def sides(self, objects: Table) -> dict[str, Tensor]:
+        """For each mirror, -1 for the objects that it is applied to and 1 for the others."""
+        return {mirror: 1 - 2 * (objects[field] < 0).float() for mirror, field in self.scaling.mirrors.items()}
+
+    def transformed(self, tables: Mapping[str, Table]) -> dict[str, Transformed]:
+        objects, scaling = tables[OBJECTS], self.scaling
+        shared = {f"mirror.{mirror}": side for mirror, side in self.sides(objects).items()}
+        if scaling.scale and scaling.edges:
+            shared["factor"] = objects[scaling.scale].clamp(*scaling.edges) / objects[scaling.scale]
+        shared |= {OWNER + name: column for name, column in self._scaled(OBJECTS, objects, shared).items()}
+        found = {OBJECTS: self._transformed(OBJECTS, objects, shared)}
+        for name in (name for name in scaling.tables if name not in (OBJECTS, CROSSINGS)):
+            packing = Packing.of(tables[name])
+            found[name] = self._transformed(name, tables[name], _Inherited(shared, packing))
+            if name == PARTICLES and CROSSINGS in scaling.tables:
+                paired = crossings(tables[name], packing, scaling.constants, scaling.reach)
+                found[CROSSINGS] = self._transformed(CROSSINGS, paired, _Inherited(shared, Packing.of(paired)))
+        return found
+
+    def _scaled(self, name: str, table: Table, shared: Mapping[str, Tensor]) -> Columns:
         schema = self.schemas[name]
-        read = self.scaling.tables[name].read
-        return {f: table[f] * factor if factor is not None and schema[f].unit == "GeV" else table[f] for f in read}
+        return {
+            field: table[field] * shared["factor"]
+            if "factor" in shared and schema[field].unit == "GeV"
+            else table[field]
+            for field in self.scaling.tables[name].read
+        }
+
+    def _transformed(self, name: str, table: Table, shared: Mapping[str, Tensor]) -> Transformed:
+        schema, inputs, columns = (
+            self.schemas[name],
+            self.scaling.tables[name].inputs,
+            self._scaled(name, table, shared),
+        )
+        for field in (field for field in inputs if field not in columns):
+            formula = parse(str(schema[field].formula))
+            columns[field] = formula(lambda key: columns[key] if key in columns else shared[key], torch)
+        for field in inputs:
+            if schema[field].odd in self.scaling.mirrors and not schema[field].is_azimuth:
+                columns[field] = columns[field] * shared[f"mirror.{schema[field].odd}"]
+        transforms = [(schema[field].input, columns[field]) for field in inputs]
+        stacked = torch.stack([part for transform, x in transforms if transform for part in transform.encode(x, torch)])
+        return Transformed(stacked, Table(table.columns | columns, table.offsets, table.parent))
+
+    def _of_objects(self, objects: Table, features: Tensor) -> Columns:
+        """The column "place" is what the mirrors hide: the side, and the azimuth."""
+        scaling, sides = self.scaling, list(self.sides(objects).values())
+        clock = self._clock(objects[CLOCK]) if scaling.knots else torch.full_like(features[:, 0], torch.nan)
+        more = sides * scaling.sides_are_inputs
+        if scaling.clock_is_input:
+            more.append((12**0.5 * (clock - 0.5)).nan_to_num(0.0))
+        columns = {"features": torch.cat([features, torch.stack(more, 1)], 1) if more else features, "clock": clock}
+        if sides:
+            place = torch.stack(
+                [*sides, *(objects[field].nan_to_num(0.0).clamp(-5, 5) for field in scaling.mirrors.values())], 1
+            )
+            if scaling.azimuth:
+                angles = objects[scaling.azimuth][:, None] * torch.arange(1, _HARMONICS + 1, device=place.device)
+                place = torch.cat([place, angles.sin(), angles.cos()], 1)
+            columns["place"] = place
+        return columns
 
     def _clock(self, time: Tensor) -> Tensor:
-        """One ramp from 0 to 1 for each stretch, so that steps and sawteeth are a linear function of the inputs."""
-        start, stop = self.knots[:-1], self.knots[1:]
-        ramps = ((time - start) / (stop - start + 1e-9)).float().clamp(0, 1)
-        return torch.where((time >= start[0]) & (time <= stop[-1]), ramps, torch.nan)
+        """Stretches since the start of the training period; NaN outside it."""
+        stretch = (time[:, None] >= self.knots[1:-1]).sum(1)
+        start, stop = self.knots[stretch], self.knots[stretch + 1]
+        position = (stretch + (time - start) / (stop - start + 1e-9)).float()
+        return torch.where((time >= self.knots[0]) & (time <= self.knots[-1]), position, torch.nan)
 
-    def _stack(self, name: str, columns: Columns) -> Tensor:
-        transforms = [(self.schemas[name][field].input, columns[field]) for field in self.scaling.tables[name].inputs]
-        return torch.stack(
-            [column for transform, x in transforms if transform for column in transform.encode(x, torch)]
-        )
-
-    def _flags(self, objects: Table, columns: Tensor) -> Tensor:
+    def _flags(self, objects: Table, columns: Tensor, clock: Tensor) -> Tensor:
         fitted, ranges = self.scaling.tables[OBJECTS], self.scaling.ranges
         ranged = [name for name in fitted.inputs if not self.schemas[OBJECTS][name].is_azimuth]
         flags = torch.zeros_like(columns[0], dtype=torch.int32)
@@ -129,13 +196,42 @@ class Encoder(nn.Module):
             values = torch.stack([objects[name] for name in ranged], dim=1)
             low, high = torch.tensor([ranges[name] for name in ranged], device=values.device).T
             flags = flags + ((values < low) | (values > high)).any(1).int() * Flag.OUTSIDE_RANGE.value
-        if complete := [
-            column for column in range(len(fitted.mean) - len(self.scaling.knots[1:])) if column not in fitted.gaps
-        ]:
+        if complete := [column for column in range(len(fitted.mean)) if column not in fitted.gaps]:
             flags = flags + columns[complete].isnan().any(0).int() * Flag.BAD_INPUT.value
         if self.scaling.knots:
-            flags = flags + columns[-1].isnan().int() * Flag.OUTSIDE_PERIOD.value
+            flags = flags + clock.isnan().int() * Flag.OUTSIDE_PERIOD.value
         return flags
+
+
+class _Inherited(dict[str, Tensor]):
+    """The objects' columns, each repeated for a table's rows when it is first asked for."""
+
+    def __init__(self, columns: Mapping[str, Tensor], packing: Packing) -> None:
+        super().__init__()
+        self._columns, self._packing = columns, packing
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._columns
+
+    def __missing__(self, name: str) -> Tensor:
+        return self.setdefault(name, self._columns[name].index_select(0, self._packing.owners))
+
+
+def _position(table: Table) -> Tensor:
+    return torch.stack([table["eta"], table["phi"], table["pt"].clamp(min=1e-3).log()], dim=1)
+
+
+def _moments(table: Table) -> Tensor:
+    """Weights for sums over a cloud: four that count, and the particle's part in the pt, direction and mass."""
+    counted = torch.full_like(table["eta"], _COUNTED)
+    if not all(name in table for name in ("share", "dEta", "dPhi")):
+        return counted[:, None]
+    share, d_eta, d_phi = 4 * table["share"].clamp(max=1), table["dEta"] / _CONE, table["dPhi"] / _CONE
+    moments = [share, share * d_eta, share * d_phi, share * (d_eta * d_eta + d_phi * d_phi)]
+    return torch.stack([counted] * 4 + moments, dim=1)
+
+
+_EXTRAS = {"position": _position, "moments": _moments}
 
 
 class _Standardise(nn.Module):

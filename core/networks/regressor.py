@@ -1,71 +1,86 @@
-"""The regressor: EdgeConv blocks on the packed cloud, a mean pool, and a head that also sees the object's fields."""
+"""The regressor: a backbone on the packed cloud, and a head that also sees the object's fields and the time."""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from scouting_sr.core.interfaces.tables import OBJECTS, Table
-from scouting_sr.core.kernels.operations import edge_mean, neighbours
-from scouting_sr.core.kernels.packing import Packing
-from scouting_sr.core.kernels.plain import cloud_mean
+from scouting_sr.core.networks.deepsets import DeepSets
+from scouting_sr.core.networks.edgeconv import EdgeConv
+from scouting_sr.core.networks.layers import layers, silent
+from scouting_sr.core.networks.transformer import Transformer
 from scouting_sr.core.objects.clouds import PARTICLES
 from scouting_sr.schemas.config import NetworkConfig
 
+BACKBONES: dict[str, type[DeepSets] | type[EdgeConv] | type[Transformer]] = {
+    "deepsets": DeepSets,
+    "edgeconv": EdgeConv,
+    "transformer": Transformer,
+}
+CURVES = 2
 
-class EdgeBlock(nn.Module):
-    """relu(shortcut(x_i) + mean_j mix(relu(edge([x_i, x_j - x_i])))).
 
-    `edge` is linear, so it splits into a term of i and a term of j, and `mix` commutes with the mean. No matrix
-    product is left per edge.
+class Regression(NamedTuple):
+    out: Tensor
+    """(objects, targets)"""
+    hidden: Tensor
+    """What the last layer sees."""
+    drift: Tensor
+    """The curves in time, at each object's time."""
+
+
+class Drift(nn.Module):
+    """Curves in time that are straight within each stretch and average to zero over the training objects.
+
+    The weights are each stretch's rise, so a step is one weight and a sawtooth is mostly equal ones.
     """
 
-    def __init__(self, inputs: int, channels: int) -> None:
+    def __init__(self, stretches: int) -> None:
         super().__init__()
-        self.edge = nn.Linear(2 * inputs, channels)
-        self.mix = nn.Linear(channels, channels, bias=False)
-        self.shortcut = nn.Linear(inputs, channels)
+        self.rises = nn.Parameter(torch.zeros(stretches * CURVES))
 
-    def forward(self, x: Tensor, rows: Tensor, packing: Packing) -> Tensor:
-        own, relative = self.edge.weight.chunk(2, dim=1)
-        centre, neighbour = nn.functional.linear(x, own - relative, self.edge.bias), nn.functional.linear(x, relative)
-        mean = edge_mean(centre, neighbour, rows, packing)
-        return torch.addmm(self.shortcut(x), mean, self.mix.weight.T).relu_()
-
-
-class EdgeConvBackbone(nn.Module):
-    """Neighbours are found first in (eta, phi), then in the space that the previous block learned."""
-
-    def __init__(self, inputs: int, config: NetworkConfig) -> None:
-        super().__init__()
-        self.k, self.width = config.neighbours, config.channels
-        self.blocks = nn.ModuleList(
-            EdgeBlock(config.channels if n else inputs, config.channels) for n in range(config.blocks)
-        )
-
-    def forward(self, particles: Table) -> Tensor:
-        x = particles["features"]
-        packing = Packing(particles.offsets, x.shape[0], x.device)
-        for number, block in enumerate(self.blocks):
-            x = block(
-                x, neighbours(x if number else particles["position"], packing, self.k, angular=not number), packing
-            )
-        return cloud_mean(x, packing)
+    def forward(self, clock: Tensor) -> Tensor:
+        """`clock` counts stretches from the start of the period. Where it is NaN, the curves are zero."""
+        rises = self.rises.view(-1, CURVES)
+        starts = rises.cumsum(0) - rises
+        starts = starts - (starts + rises / 2).mean(0)
+        position = clock.nan_to_num(0.0)
+        stretch = position.long().clamp(0, rises.shape[0] - 1)
+        curves = starts.index_select(0, stretch) + rises.index_select(0, stretch) * (position - stretch)[:, None]
+        return curves * ~clock.isnan()[:, None]
 
 
 class Regressor(nn.Module):
-    """From encoded tables to one number per target. The last layer starts at zero, so it starts as no correction."""
+    """From encoded tables to one number per target. It starts as no correction.
 
-    def __init__(self, widths: dict[str, int], outputs: int, config: NetworkConfig) -> None:
+    Each curve in time is added to the `drifting` outputs, times a factor that the head reads off the object, and so
+    off its place in the detector. The output is linear in the curves: without a time it is the average over time.
+    """
+
+    drifting: Tensor
+
+    def __init__(self, widths: dict[str, int], drifting: list[bool], stretches: int, config: NetworkConfig) -> None:
         super().__init__()
-        self.backbone = EdgeConvBackbone(widths[PARTICLES], config) if PARTICLES in widths else None
-        self.hidden = nn.Linear(widths[OBJECTS] + (self.backbone.width if self.backbone else 0), config.head)
-        self.dropout = nn.Dropout(config.dropout)
-        self.last = nn.Linear(config.head, outputs)
-        nn.init.zeros_(self.last.weight)
-        nn.init.zeros_(self.last.bias)
+        self.backbone = BACKBONES[config.backbone](widths, config) if PARTICLES in widths else None
+        inputs = widths[OBJECTS] + (self.backbone.width if self.backbone else 0)
+        self.hidden = layers([inputs, *[config.head] * config.head_layers], config.activation)
+        self.dropout = config.dropout
+        self.last = silent(config.head, len(drifting))
+        self.drift = Drift(stretches) if stretches else None
+        self.factors = nn.Linear(config.head, CURVES * len(drifting)) if stretches else None
+        if self.factors:
+            nn.init.eye_(self.factors.bias.view(CURVES, -1)[:1])
+        self.register_buffer("drifting", torch.tensor(drifting, dtype=torch.float32), persistent=False)
 
-    def forward(self, tables: dict[str, Table]) -> Tensor:
+    def forward(self, tables: dict[str, Table], *, dropout: bool = False) -> Regression:
         x = tables[OBJECTS]["features"]
         if self.backbone:
-            x = torch.cat([self.backbone(tables[PARTICLES]), x], dim=1)
-        out: Tensor = self.last(self.dropout(self.hidden(x).relu()))
-        return out
+            x = torch.cat([self.backbone(tables).to(x.dtype), x], dim=1)
+        hidden = self.hidden(x)
+        out = self.last(nn.functional.dropout(hidden, self.dropout, dropout)).float()
+        if not (self.drift and self.factors):
+            return Regression(out, hidden, out.new_zeros(out.shape[0], CURVES))
+        curves = self.drift(tables[OBJECTS]["clock"])
+        factors = self.factors(hidden).unflatten(1, (CURVES, -1)) * self.drifting
+        return Regression(out + (factors * curves[:, :, None]).sum(1), hidden, curves)

@@ -1,15 +1,19 @@
 """Fitting the encoder on the training split, a block at a time."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import torch
 
+from scouting_sr.core.declaration import EXTRA
 from scouting_sr.core.event import CLOCK
+from scouting_sr.core.expressions import parse
 from scouting_sr.core.interfaces.tables import OBJECTS, Array
-from scouting_sr.core.interfaces.task import Blocks
-from scouting_sr.core.networks.encoder import Encoder, Scaling, TableScaling
+from scouting_sr.core.interfaces.task import Blocks, Setup
+from scouting_sr.core.networks.crossings import CONSTANTS, CROSSINGS, Crossing
+from scouting_sr.core.networks.encoder import OWNER, Encoder, Scaling, TableScaling
 from scouting_sr.core.networks.tensors import to_tensors
+from scouting_sr.core.objects.clouds import PARTICLES
 from scouting_sr.schemas.fields import Schema
 
 _PER_STRETCH = 40
@@ -18,7 +22,15 @@ _THIN_SHARE, _THIN_MOST = 0.005, 1000
 and got there by fluctuating."""
 
 
-def fit_scaling(schemas: Mapping[str, Schema], train: Blocks, scale: str | None, time_steps: int) -> Scaling:
+def fit_scaling(
+    setup: Setup,
+    train: Blocks,
+    scale: str | None,
+    time_steps: int,
+    mirrors: Mapping[str, str],
+    within: tuple[float, float],
+) -> Scaling:
+    """`within` is the range of the scale outside which the edges may not lie."""
     ranges: dict[str, tuple[float, float]] = {}
     scales, times, stored = [], [], {}
     for block in train():
@@ -29,43 +41,87 @@ def fit_scaling(schemas: Mapping[str, Schema], train: Blocks, scale: str | None,
             if len(known := column[~np.isnan(column)]):
                 low, high = ranges.get(name, (np.inf, -np.inf))
                 ranges[name] = (min(low, float(known.min())), max(high, float(known.max())))
-    tables, needed = {}, {CLOCK} & ranges.keys()
-    for name, columns in stored.items():
-        schema = schemas[name]
-        given = ranges if name == OBJECTS else [field for field in schema if field in columns or schema[field].formula]
-        inputs = [field for field in schema if field in given and schema[field].input and field != CLOCK]
-        read = [
-            field
-            for field in schema
-            if field in columns and (name != OBJECTS or field in inputs or field in needed or schema[field].required)
-        ]
-        tables[name] = TableScaling(read=read, inputs=inputs)
-    knots = _knots(np.concatenate(times), time_steps) if needed else []
+    schema, mirrors = setup.schemas[OBJECTS], {mirror: field for mirror, field in mirrors.items() if field in ranges}
+    hidden = [field for field in ranges if mirrors and schema[field].is_azimuth and schema[field].input]
+    inputs = [field for field in schema if field in ranges and schema[field].input and field not in (CLOCK, *hidden)]
+    below = {name: _table(setup.schemas[name], columns, ranges) for name, columns in stored.items() if name != OBJECTS}
+    wanted = {
+        *inputs,
+        *hidden,
+        *mirrors.values(),
+        CLOCK,
+        *(f for name in below for f in _inherited(setup.schemas[name])),
+    }
+    read = [field for field in schema if field in ranges and (field in wanted or schema[field].required)]
+    reach = setup.config.network.reach
+    if reach and "normChi2" in stored.get(PARTICLES, ()) and setup.constants.keys() >= {*CONSTANTS}:
+        specs = Crossing.specs()
+        below[CROSSINGS] = _table(specs, [field for field in specs if not specs[field].formula], ranges)
     scaling = Scaling(
-        tables=tables, ranges=ranges, knots=knots, scale=scale, edges=_edges(np.concatenate(scales)) if scale else None
+        tables={OBJECTS: TableScaling(read=read, inputs=inputs), **below},
+        ranges=ranges,
+        scale=scale,
+        edges=_edges(np.concatenate(scales), within) if scale else None,
+        knots=_knots(np.concatenate(times), time_steps) if CLOCK in ranges else [],
+        clock_is_input=CLOCK in ranges and not time_steps,
+        mirrors=mirrors,
+        sides_are_inputs=any(schema[field] == EXTRA for field in inputs),
+        azimuth=next(iter(hidden), None),
+        reach=reach,
+        constants={name: setup.constants[name] for name in CONSTANTS if CROSSINGS in below},
     )
-    encoder = Encoder(schemas, scaling)
-    moments = {name: _Moments() for name in tables}
+    return _standardised(setup, scaling, train)
+
+
+def _inherited(schema: Schema) -> list[str]:
+    names = [name for spec in schema.values() for name in parse(spec.formula or "1").names]
+    return [name.removeprefix(OWNER) for name in names if name.startswith(OWNER)]
+
+
+def _table(schema: Schema, columns: Collection[str], owned: Collection[str]) -> TableScaling:
+    """Its stored fields, and those formulas whose ingredients are there."""
+    read = [field for field in schema if field in columns]
+    known = {*read, *(OWNER + field for field in owned)}
+    for field, spec in schema.items():
+        if spec.formula and spec.input and known >= {*parse(spec.formula).names}:
+            known.add(field)
+    return TableScaling(read=read, inputs=[field for field in schema if field in known and schema[field].input])
+
+
+def _standardised(setup: Setup, scaling: Scaling, train: Blocks) -> Scaling:
+    encoder = Encoder(setup.schemas, scaling)
+    moments = {name: _Moments() for name in scaling.tables}
     for block in train():
-        for piece in to_tensors(block).pieces(8192):
-            for name, columns_ in encoder.transformed(piece.inputs).items():
-                moments[name].add(columns_)
-    return scaling.replace(
-        tables={name: moments[name].fitted(table, len(knots[1:]) * (name == OBJECTS)) for name, table in tables.items()}
-    )
+        for piece in to_tensors(block).pieces(2048):
+            for name, found in encoder.transformed(piece.inputs).items():
+                moments[name].add(found.stacked)
+    return scaling.replace(tables={name: moments[name].fitted(table) for name, table in scaling.tables.items()})
+
+
+def widened(old: Scaling, new: Scaling) -> Scaling:
+    """For a network that goes on learning: the features that it knows, over both samples' ranges, in the new period."""
+    tables = {
+        name: table.replace(
+            low=np.minimum(table.low, new.tables[name].low).tolist(),
+            high=np.maximum(table.high, new.tables[name].high).tolist(),
+        )
+        for name, table in old.tables.items()
+    }
+    ranges = {name: (min(*ends, *new.ranges[name]), max(*ends, *new.ranges[name])) for name, ends in old.ranges.items()}
+    return old.replace(tables=tables, ranges=ranges, edges=new.edges, knots=new.knots, constants=new.constants)
 
 
 def _knots(times: Array, most: int) -> list[float]:
     known = times[~np.isnan(times)]
-    steps = int(np.clip(len(known) // _PER_STRETCH, 1, most))
+    steps = int(np.clip(len(known) // _PER_STRETCH, 1, max(most, 1)))
     knots: list[float] = np.unique(np.quantile(known, np.linspace(0, 1, steps + 1), method="nearest")).tolist()
     return knots if len(knots) > 1 else knots * 2
 
 
-def _edges(values: Array) -> tuple[float, float]:
+def _edges(values: Array, within: tuple[float, float]) -> tuple[float, float]:
     outside = min(int(_THIN_SHARE * len(values)), _THIN_MOST)
     ordered = np.partition(values, [outside, len(values) - 1 - outside])
-    return float(ordered[outside]), float(ordered[-1 - outside])
+    return max(float(ordered[outside]), within[0]), min(float(ordered[-1 - outside]), within[1])
 
 
 class _Moments:
@@ -80,16 +136,13 @@ class _Moments:
         extremes = x.nan_to_num(torch.inf).amin(1), x.nan_to_num(-torch.inf).amax(1)
         self.parts.append(torch.stack([(~x.isnan()).sum(1), x.nansum(1), (x * x).nansum(1), *extremes]))
 
-    def fitted(self, table: TableScaling, ramps: int) -> TableScaling:
-        """The last `ramps` columns are the clock. They are missing together, so one column says so for all."""
+    def fitted(self, table: TableScaling) -> TableScaling:
         parts = torch.stack(self.parts)
         count, total, squares = parts[:, :3].sum(0)
         mean = total / count.clamp(min=1)
         spread = (squares / count.clamp(min=1) - mean * mean).clamp(min=0).sqrt()
         low, high = (torch.where(count > 0, end, 0.0) for end in (parts[:, 3].amin(0), parts[:, 4].amax(0)))
-        gaps = torch.nonzero(count[: len(count) - ramps] < self.rows).flatten().tolist() + [len(count) - 1] * bool(
-            ramps
-        )
+        gaps = torch.nonzero(count < self.rows).flatten().tolist()
         spread = torch.where((high > low) & (spread > 1e-6 * mean.abs()), spread, 1.0)
         return table.replace(
             low=low.tolist(), high=high.tolist(), mean=mean.tolist(), spread=spread.tolist(), gaps=gaps

@@ -1,24 +1,26 @@
 """Stock cloud builders: the hardest candidates and unpromoted tracks of each object, as one packed table."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from pydantic import Field
 
 from scouting_sr.core.interfaces.parts import Cloud
-from scouting_sr.core.interfaces.tables import Events, Table
+from scouting_sr.core.interfaces.tables import Batch, Events, Table
 from scouting_sr.core.transforms.inputs import Linear, Log, Log1p, OneHot, SinCos
 from scouting_sr.schemas import limits
-from scouting_sr.schemas.fields import Fields, Schema, angle, field
+from scouting_sr.schemas.fields import Fields, FieldSpec, Schema, angle, field
 from scouting_sr.schemas.values import Part
 
 PARTICLES = "particles"
+POSITIVE, NEGATIVE, NEUTRAL, PHOTON, TRACK = range(5)
 
 
 class Track(Fields):
     pt: float = field("GeV", "Transverse momentum", gt=0, le=1e5, usual=500, input=Log(), required=True)
-    eta: float = field("", "Pseudorapidity", ge=-10, le=10, input=Linear(), required=True)
+    eta: float = field("", "Pseudorapidity", ge=-10, le=10, input=Linear(), required=True, odd="eta")
     phi: float = angle(input=SinCos(), required=True)
     dz: float = field("cm", "Longitudinal distance from the first vertex", usual=25, input=Log1p(scale=0.02))
     dxy: float = field("cm", "Transverse impact parameter", input=Log1p(scale=0.02))
@@ -36,11 +38,17 @@ class Link(Fields):
 
 class Particle(Track):
     kind: int = field("", "Positive, negative, neutral hadron, photon, unpromoted track", input=OneHot(classes=5))
-    dEta: float = field("", "Offset from the object", input=Linear(), formula="eta - object.eta")
-    dPhi: float = field("rad", "Offset from the object", input=Linear(), formula="wrap(phi - object.phi)")
+    dEta: float = field("", "Offset from the object", input=Linear(), odd="eta", formula="eta - object.eta")
+    dPhi: float = field("rad", "Offset from the object", input=Linear(), odd="phi", formula="wrap(phi - object.phi)")
 
 
 class RelativeParticle(Particle):
+    phi: float = angle(required=True)
+    dz: float = field("cm", "Longitudinal distance from the first vertex")
+    dxy: float = field("cm", "Transverse impact parameter")
+    member: float = field("", "1 for a constituent or within the radius, 0 in the margin", input=Linear())
+    absDz: float = field("cm", "Size of dz", input=Log1p(scale=0.02), formula="abs(dz)")
+    absDxy: float = field("cm", "Size of dxy", input=Log1p(scale=0.02), formula="abs(dxy)")
     dR: float = field("", "Distance from the object", input=Log1p(scale=0.02), formula="hypot(dEta, dPhi)")
     share: float = field("", "pt over the object's", input=Log1p(scale=0.3), formula="pt / object.pt")
     logShare: float = field("", "pt over the object's", input=Log(floor=1e-4), formula="share")
@@ -48,19 +56,27 @@ class RelativeParticle(Particle):
 
 class Cone(Part):
     """The `candidates` hardest candidates within `radius`, then the `tracks` hardest tracks there that have no
-    charged candidate within `veto`. With `relative`, particles also know their distance and share of the object."""
+    charged candidate within `veto`."""
 
     radius: float = Field(gt=0)
     candidates: int = Field(50, ge=1, le=limits.CLOUD_SIZE // 2)
     tracks: int = Field(30, ge=0, le=limits.CLOUD_SIZE // 2)
-    veto: float = Field(0.02, ge=0)
+    veto: float = Field(0.008, ge=0)
+    margin: float = Field(0.0, ge=0)
+    """Neutral candidates and tracks are taken this much further out: a track bends in or out on its way."""
+    alone: bool = False
+    """Hide a decay partner, from which a network could learn the parent's mass: of the charged candidates keep only
+    the object's own, and drop whatever is closer to another object of this type."""
     relative: bool = True
+    """Particles know their distance from the object and their share of it, and not their own azimuth."""
+    extra: dict[str, FieldSpec] = Field(default_factory=dict)
+    """More inputs of each particle, as formulas. One that reads a field which the files lack is left out."""
 
     def tables(self) -> Mapping[str, Schema]:
         return {"candidates": Candidate.specs()} | ({"tracks": Track.specs()} if self.tracks else {})
 
     def schemas(self) -> Mapping[str, Schema]:
-        return {PARTICLES: (RelativeParticle if self.relative else Particle).specs()}
+        return {PARTICLES: (RelativeParticle if self.relative else Particle).specs() | self.extra}
 
     def describe(self, tables: Mapping[str, Any]) -> str | None:
         if "candidates" not in tables:
@@ -71,13 +87,22 @@ class Cone(Part):
     def build(self, objects: Table, events: Events, radius: float | None) -> Cloud:
         from scouting_sr.core.objects import members
 
-        particles = members.Particles.of(events)
-        links = members.Links.of(events)
-        axes = (objects.owners, objects["row"], np.array(objects["eta"]), np.array(objects["phi"]))
-        cone = (radius or self.radius, self.veto, (self.candidates, self.tracks))
-        rows, offsets, flags = members.collect(*axes, particles, links, *cone)
+        particles, inner = members.Particles.of(events), radius or self.radius
+        axes = members.Axes(objects.owners, objects["row"], np.array(objects["eta"]), np.array(objects["phi"]))
+        shape = members.Shape(inner, inner + self.margin, self.veto, self.candidates, self.tracks, self.alone)
+        rows, inside, offsets, flags = members.collect(
+            axes, particles, members.Links.of(events), members.Rivals.of(events if self.alone else {}), shape
+        )
         columns = dict(zip(members.COLUMNS, particles.values.take(rows, axis=1, mode="clip"), strict=True))
-        return Cloud({PARTICLES: Table(columns, offsets)}, flags)
+        return Cloud({PARTICLES: Table(columns | ({"member": inside} if self.relative else {}), offsets)}, flags)
+
+    def ablations(self, example: Batch) -> Mapping[str, Callable[[Batch], Batch]]:
+        return {"no pixel tracks": _without_tracks} if np.any(example.inputs[PARTICLES]["kind"] == TRACK) else {}
+
+
+def _without_tracks(batch: Batch) -> Batch:
+    particles = batch.inputs[PARTICLES]
+    return replace(batch, inputs=batch.inputs | {PARTICLES: particles.where(particles["kind"] != TRACK)})
 
 
 class Constituents(Cone):

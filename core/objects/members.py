@@ -6,13 +6,16 @@ import numpy as np
 
 from scouting_sr.core.interfaces.tables import Array, Events, Flag
 from scouting_sr.core.jit import compiled
+from scouting_sr.core.objects.clouds import NEGATIVE, NEUTRAL, PHOTON, POSITIVE, TRACK
 from scouting_sr.core.objects.geometry import separation2
+from scouting_sr.core.objects.selection import directions, usable
 
 COLUMNS = ("pt", "eta", "phi", "kind", "dz", "dxy", "normChi2")
 """Also the order in which ties are broken, so that the order in the file cannot matter."""
 
-POSITIVE, NEGATIVE, NEUTRAL, PHOTON, TRACK = range(5)
 _LANES = 32
+_OWN = 0.1
+"""An object's own charged candidate is the closest one within this distance."""
 _INVALID, _SKIPPED, _REPAIRED = Flag.INVALID.value, Flag.NOT_SELECTED.value, Flag.BAD_INPUT.value
 _BAD, _EMPTY = Flag.BAD_PARTICLES.value, Flag.EMPTY_CLOUD.value
 
@@ -58,6 +61,36 @@ class Links(NamedTuple):
             return cls(np.empty(0, np.int64), np.empty(0, np.float32), np.empty(0, np.float32), np.empty(0, np.uint8))
         table = events["constituents"]
         return cls(*map(np.array, (table.offsets, table["object"], table["candidate"], table["flags"])))
+
+
+class Axes(NamedTuple):
+    event: Array
+    row: Array
+    eta: Array
+    phi: Array
+
+
+class Rivals(NamedTuple):
+    """The valid rows of the online collection. Without any to mind, `offsets` is empty."""
+
+    offsets: Array
+    eta: Array
+    phi: Array
+
+    @classmethod
+    def of(cls, events: Events) -> "Rivals":
+        if "online" not in events:
+            return cls(np.empty(0, np.int64), np.empty(0, np.float32), np.empty(0, np.float32))
+        return cls(*directions(events["online"].where(usable(events["online"]))))
+
+
+class Shape(NamedTuple):
+    radius: float
+    outer: float
+    veto: float
+    candidates: int
+    tracks: int
+    alone: bool
 
 
 @compiled()
@@ -132,49 +165,71 @@ def unpromoted(particles: Particles, veto: float) -> Array:
 
 
 @compiled()
+def _on_its_own(values: Array, found: Array, count: int, distance: Array, rivals: Rivals, event: int) -> int:
+    """Keep in found[:count] what `Cone.alone` keeps, and return how many that is."""
+    own, kept = -1, 0
+    for p in found[:count]:
+        if values[3, p] <= NEGATIVE and distance[p] < _OWN * _OWN:
+            closer = (
+                own < 0 or distance[p] < distance[own] or (distance[p] == distance[own] and _precedes(values, p, own))
+            )
+            own = p if closer else own
+    for n in range(count):
+        p = found[kept] = found[n]
+        keep = values[3, p] > NEGATIVE or p == own
+        if len(rivals.offsets):
+            for other in range(rivals.offsets[event], rivals.offsets[event + 1]):
+                # A rival that is the object itself is just as far, give or take rounding.
+                keep &= (
+                    separation2(rivals.eta[other], rivals.phi[other], values[1, p], values[2, p]) > distance[p] - 1e-9
+                )
+        kept += keep
+    return kept
+
+
+@compiled()
 def collect(
-    event_of: Array,
-    row_of: Array,
-    eta: Array,
-    phi: Array,
-    particles: Particles,
-    links: Links,
-    radius: float,
-    veto: float,
-    most: tuple[int, int],
-) -> tuple[Array, Array, Array]:
-    """The particles of each object's cloud (at `most` so many candidates and tracks), their offsets, and each
-    object's flags. An invalid particle is left out, and flags the objects that it could have belonged to.
+    axes: Axes, particles: Particles, links: Links, rivals: Rivals, shape: Shape
+) -> tuple[Array, Array, Array, Array]:
+    """The particles of each object's cloud, whether each is a member, their offsets, and each object's flags. An
+    invalid particle is left out, and flags the objects that it could have belonged to.
 
     The loops append without branching: they always write, and count the entry only if it belongs.
     """
     values, state, candidates, tracks = particles
-    link_offsets, link_objects, link_candidates, link_state = links
-    usable = unpromoted(particles, veto) & (state & _SKIPPED == 0)
-    rows = np.empty(len(eta) * (most[0] + most[1]), np.int32)
-    offsets, flags = np.zeros(len(eta) + 1, np.int64), np.zeros(len(eta), np.uint8)
-    found = np.empty(len(state) + len(link_state) + _LANES, np.int32)
-    keys = np.empty(len(found), np.float32)
-    for i, event in enumerate(event_of):
-        end, trouble = offsets[i], 0
+    size, linked, wider = len(axes.eta), len(links.offsets) > 0, shape.outer > shape.radius
+    available = unpromoted(particles, shape.veto) & (state & _SKIPPED == 0)
+    rows = np.empty(size * (shape.candidates + shape.tracks), np.int32)
+    member = np.empty(len(rows), np.float32)
+    offsets, flags = np.zeros(size + 1, np.int64), np.zeros(size, np.uint8)
+    found = np.empty(len(state) + _LANES, np.int32)
+    keys, distance = np.empty(len(found), np.float32), np.empty(len(state))
+    inside, wanted = np.zeros(len(state) + 1, np.bool_), np.empty(len(state), np.bool_)
+    for i, event in enumerate(axes.event):
+        end, trouble, eta, phi = offsets[i], 0, axes.eta[i], axes.phi[i]
         for kind in range(2):
             first, last = (tracks[event], tracks[event + 1]) if kind else (candidates[event], candidates[event + 1])
-            near = count = 0
-            if kind == 0 and len(link_offsets):
-                for link in range(link_offsets[event], link_offsets[event + 1]):
-                    own = link_objects[link] == row_of[i]
-                    trouble |= link_state[link] * own
-                    found[near] = first + int(link_candidates[link] if link_state[link] == 0 else 0)
-                    near += own & (link_state[link] == 0)
-            else:
-                for p in range(first, last):
-                    found[near] = p  # A direction that is NaN could be anywhere.
-                    near += not separation2(eta[i], phi[i], values[1, p], values[2, p]) >= radius * radius
-            for n in range(near):
-                p = found[count] = found[n]
-                trouble |= state[p] * usable[p]
-                count += usable[p] & (state[p] & _INVALID == 0)
-            end = _hardest(values, found, count, keys, most[kind], rows, end)
+            by_link = linked and kind == 0
+            for p in range(np.uint64(first), np.uint64(last)):
+                distance[p] = separation2(eta, phi, values[1, p], values[2, p])
+                # A direction that is NaN could be anywhere.
+                inside[p] = (not by_link) & (not distance[p] >= shape.radius * shape.radius)
+                wanted[p] = wider & (values[3, p] > NEGATIVE) & (not distance[p] >= shape.outer * shape.outer)
+            if by_link:
+                for link in range(links.offsets[event], links.offsets[event + 1]):
+                    own = links.objects[link] == axes.row[i]
+                    trouble |= links.flags[link] * own
+                    inside[first + int(links.candidates[link]) if own & (links.flags[link] == 0) else len(state)] = True
+            count = 0
+            for p in range(np.uint64(first), np.uint64(last)):
+                found[count], near = p, (inside[p] | wanted[p]) & available[p]
+                trouble |= state[p] * near
+                count += near & (state[p] & _INVALID == 0)
+            if shape.alone:
+                count = _on_its_own(values, found, count, distance, rivals, event)
+            end = _hardest(values, found, count, keys, shape.tracks if kind else shape.candidates, rows, end)
+        for n in range(offsets[i], end):
+            member[n] = inside[rows[n]]
         offsets[i + 1] = end
         flags[i] = (_BAD if trouble & (_INVALID | _REPAIRED) else 0) | (_EMPTY if end == offsets[i] else 0)
-    return rows[: offsets[-1]], offsets, flags
+    return rows[: offsets[-1]], member[: offsets[-1]], offsets, flags

@@ -46,6 +46,7 @@ def build(
             temporary,
             found.workers,
             later if wanted == plans else (),
+            config.data.split == "time",
         )
         harvests, index = DatasetBuilder(list(wanted.values()), folders, *parts).build()
         for (work, plan), folder, harvest in zip(wanted.items(), folders, harvests, strict=True):
@@ -125,7 +126,14 @@ def _request(plan: Plan, found: Survey, config: Config) -> str:
     origin = _origin(plan, found, set()).model_dump(mode="json")
     types = [choice.declaration.name for choice in found.choices]
     simulation = [config.seed, config.simulation.model_dump(), types] if found.simulated else None
-    decisive = [plan.declaration.fingerprint(), config.base, origin, simulation, found.mask and found.mask.signature]
+    decisive = [
+        plan.declaration.fingerprint(),
+        config.base,
+        config.data.split,
+        origin,
+        simulation,
+        found.mask and found.mask.signature,
+    ]
     return hashlib.sha256(json.dumps(decisive).encode()).hexdigest()
 
 

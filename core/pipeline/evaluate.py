@@ -1,6 +1,6 @@
 """`sr evaluate`: metrics, predictions and the report, on the test split or on new paired files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,27 +10,29 @@ import xarray as xr
 
 from scouting_sr.core.dataset.plan import plan_as_trained
 from scouting_sr.core.dataset.store import Dataset
-from scouting_sr.core.interfaces.tables import Batch, Columns, Flag, Table, concatenate
-from scouting_sr.core.interfaces.task import OUTPUTS, Assessment, Section
-from scouting_sr.core.io.atomic import scratch, write_bytes, write_json
+from scouting_sr.core.interfaces.abilities import Ablatable, Benchmarked, Contest, Exporting, Monitored
+from scouting_sr.core.interfaces.tables import OBJECTS, Batch, Columns, Flag, concatenate
+from scouting_sr.core.interfaces.task import Assessment, Predict, Section
+from scouting_sr.core.io.atomic import remove, scratch, write_bytes, write_json
 from scouting_sr.core.io.paths import RUN_RECORD, Files, as_list
 from scouting_sr.core.layouts.catalogue import Catalogue
 from scouting_sr.core.layouts.inventory import Choice
 from scouting_sr.core.layouts.remembered import check_kind
+from scouting_sr.core.model.inference import predict
 from scouting_sr.core.model.model import Model
 from scouting_sr.core.pipeline import folder as run_folder
 from scouting_sr.core.pipeline.datasets import build_one
 from scouting_sr.core.pipeline.inputs import SIMULATED, Inputs, open_files
 from scouting_sr.core.pipeline.load import load, load_model, stages_for
+from scouting_sr.core.pipeline.scorer import Scorer
 from scouting_sr.core.pipeline.train import open_dataset
 from scouting_sr.core.progress import log
 from scouting_sr.core.registry import Registry
 from scouting_sr.core.report.common import data_sections, model_sections
 from scouting_sr.core.report.page import REPORT, write_report
-from scouting_sr.core.training.feed import block_bytes
+from scouting_sr.core.training.learn import learn, samples_of
 from scouting_sr.core.workers import Workers
 from scouting_sr.schemas.errors import DataError, UsageError
-from scouting_sr.schemas.manifest import SPLITS
 
 _COORDINATES = {
     "run": "run",
@@ -48,6 +50,13 @@ class Result:
     metrics: dict[str, Any]
     verdict: str
     summary: Section
+    tables: Sequence[Section] = ()
+    """The baselines and the staleness, where there are any."""
+
+    @property
+    def stale(self) -> bool:
+        """Whether new files have shown that the model no longer holds."""
+        return bool(self.metrics.get("stale"))
 
     @property
     def report(self) -> Path:
@@ -63,6 +72,8 @@ def evaluate(
     offline: Files = (),
     lumi_mask: str | Path | None = None,
     models: Files = (),
+    baselines: bool = False,
+    stale_above: float = 0.01,
     device: str = "auto",
     allow_other_kind: bool = False,
     workers: int | None = None,
@@ -73,7 +84,13 @@ def evaluate(
     """Judge a model on its test split, or on every pair of new `files` whose event it was not trained on.
 
     Results go to `out`: by default the run folder, or for new files a subfolder named after the model's hash.
+
+    Args:
+        baselines: also fit simpler models on the same splits, and rank the inputs. This trains the network again.
+        stale_above: on new files, the relative shift of the response beyond which the model is stale.
     """
+    if not stale_above > 0:
+        raise UsageError(f"--stale-above is {stale_above}.", "Give a relative shift above 0, such as 0.01.")
     registry, pool = Registry(plugins), Workers(workers, scheduler, plugins)
     inputs = Inputs(files := as_list(files), as_list(offline), layout, lumi_mask, pool)
     model = (
@@ -88,19 +105,49 @@ def evaluate(
     if not own and (folder / run_folder.MODEL).exists():
         raise UsageError(f"{folder} is another model's run folder.", "Give another folder with --out.")
     entries = run_folder.RESULTS if own else (RUN_RECORD, *run_folder.RESULTS)
+    if baselines and not isinstance(model.declaration.task, Benchmarked):
+        raise UsageError(f"The task of {model.declaration.name} has no baselines.", "Leave --baselines out.")
+    training = _own_dataset(model, open_dataset(Path(run))) if baselines or not files else None
+    # Baselines only add to the results of the test split, which come out as they were.
+    overwrite |= baselines and own and not run_folder.read_record(folder).get("baselines")
     with run_folder.claim(folder, entries, [REPORT], overwrite=overwrite) as work:
         if not own:
             run_folder.update_record(
                 work, object=model.declaration.name, model=str(model.folder.resolve()), model_hash=model.hash
             )
-        if not files:
-            result = evaluate_in(work, model, open_dataset(Path(run)))
-        else:
-            with pool, scratch(work, "pairs") as temporary:
-                result = evaluate_in(
-                    work, model, _new_pairs(temporary, model, inputs, registry, allow_other_kind), new=True
-                )
-    return Result(folder, result.metrics, result.verdict, result.summary)
+        with pool, scratch(work, "pairs") as temporary:
+            dataset = _new_pairs(temporary, model, inputs, registry, allow_other_kind) if files else training
+            assert dataset is not None
+            scorer = Scorer(model, dataset, new=bool(files))
+            contest = _contest(temporary, model, training, scorer) if baselines and training else None
+            result = _evaluate(work, scorer, stale_above if files else None, contest)
+        run_folder.update_record(work, baselines=baselines)
+    return replace(result, folder=folder)
+
+
+def _own_dataset(model: Model, dataset: Dataset) -> Dataset:
+    if dataset.checksum != model.manifest.dataset:
+        raise DataError(
+            f"{dataset.folder} is not the dataset that the model was trained on.", "Give the files to evaluate on."
+        )
+    return dataset
+
+
+def _contest(work: Path, model: Model, training: Dataset, scorer: Scorer) -> Contest:
+    config, cloud = model.manifest.config, model.declaration.cloud
+    samples = samples_of(training, model.predictor, config, model.device)
+    example = next(samples.validation())
+    ablations: dict[str, Callable[[Batch], Batch]] = {}
+    if len(example.inputs) > 1:
+        ablations["no cloud"] = lambda batch: replace(batch, inputs={OBJECTS: batch.objects})
+        ablations |= cloud.ablations(example) if isinstance(cloud, Ablatable) else {}
+
+    def retrain(ablation: Callable[[Batch], Batch]) -> Predict:
+        predictor, _ = learn(Dataset(training.folder, ablation), config, model.device, work / run_folder.CHECKPOINT)
+        remove(work / run_folder.CHECKPOINT)
+        return lambda batch: predict(predictor, ablation(batch), model.device)
+
+    return Contest(model.setup, model.predictor, samples, scorer.test_blocks, ablations, retrain)
 
 
 def _new_pairs(work: Path, model: Model, inputs: Inputs, registry: Registry, allow_other_kind: bool) -> Dataset:
@@ -110,26 +157,26 @@ def _new_pairs(work: Path, model: Model, inputs: Inputs, registry: Registry, all
     plan = plan_as_trained(declaration, layout, origin, found.online, found.offline)
     if not allow_other_kind:
         check_kind(found.online.files[0].name, plan.simulation, origin.simulation)
-    plan = replace(plan, stages=stages_for(declaration, model.stages, str(model.device)))
-    return build_one(work, plan, found, model.manifest.config.overridden(min_pairs=1))
+    plan = replace(plan, stages=stages_for(declaration, model.stages, str(model.device)), all_tested=True)
+    return build_one(work, plan, found, model.manifest.config.overridden(min_pairs=1, split="event"))
 
 
-def evaluate_in(work: Path, model: Model, dataset: Dataset, *, new: bool = False) -> Result:
-    if not new and dataset.checksum != model.manifest.dataset:
-        raise DataError(
-            f"{dataset.folder} is not the dataset that the model was trained on.", "Give the files to evaluate on."
-        )
-    scorer = _Scorer(model, dataset)
-    scored = {"test": scorer.unseen()} if new else {split: scorer.split(split) for split in SPLITS}
-    assessment = model.declaration.task.assess(model.setup, model.manifest.state, scored)
-    meta, manifest, name = concatenate(scorer.test_meta), dataset.manifest, model.declaration.name
-    notes = [*manifest.notes, *model.predictor.notes()]
-    metrics: dict[str, Any] = {
-        "format_version": 1,
-        "object": name,
-        "counts": {"test": len(meta["row"])} if new else manifest.counts,
-    }
-    if new:
+def evaluate_in(work: Path, model: Model, dataset: Dataset) -> Result:
+    return _evaluate(work, Scorer(model, _own_dataset(model, dataset), new=False), None, None)
+
+
+def _evaluate(work: Path, scorer: Scorer, stale_above: float | None, contest: Contest | None) -> Result:
+    model, manifest = scorer.model, scorer.dataset.manifest
+    task, state, name = model.declaration.task, model.manifest.state, model.declaration.name
+    assessment = task.assess(model.setup, state, scorer.splits(), scorer.unpaired())
+    meta, verdict, notes = (
+        concatenate(scorer.test_meta),
+        assessment.verdict,
+        [*manifest.notes, *model.predictor.notes()],
+    )
+    counts = {"test": len(meta["row"])} if scorer.new else manifest.counts
+    metrics: dict[str, Any] = {"format_version": 1, "object": name, "counts": counts}
+    if scorer.new:
         metrics["seen_in_training"] = scorer.seen
         notes.append(
             f"{scorer.seen:,} pairs are of events that the model was trained or validated on, and are not scored."
@@ -137,55 +184,40 @@ def evaluate_in(work: Path, model: Model, dataset: Dataset, *, new: bool = False
         log.warning(notes[-1])
     flagged = {str(flag.name): int(np.count_nonzero(meta["flags"] & flag.value)) for flag in Flag}
     metrics |= assessment.metrics | {"test_flags": {flag: count for flag, count in flagged.items() if count}}
+    tables: list[Section] = []
+    if stale_above and isinstance(task, Monitored):
+        staleness = task.staleness(state, metrics, stale_above)
+        metrics |= {"stale": None if staleness.reasons is None else bool(staleness.reasons)}
+        verdict, tables = (
+            f"{_on_staleness(staleness.reasons)} {verdict}",
+            [staleness.section] * (staleness.reasons is not None),
+        )
+    if contest and isinstance(task, Benchmarked):
+        findings = task.baselines(contest)
+        metrics, tables = metrics | findings.metrics, [*tables, *findings.sections]
     metrics |= {"cut_flow": manifest.cut_flow.model_dump(mode="json", exclude={"profiles"}), "notes": notes}
-    metrics |= {"simulation": manifest.origin.simulation, "model_hash": model.hash, "verdict": assessment.verdict}
+    metrics |= {"simulation": manifest.origin.simulation, "model_hash": model.hash, "verdict": verdict}
+
     _write_arrays(work, assessment, meta, model, [file.name for file in manifest.origin.files])
+    run_folder.write_exports(work, task.exports(model.setup, state) if isinstance(task, Exporting) else {})
     write_json(work / "metrics.json", metrics)
-    kind = (
-        "toy simulation"
-        if manifest.origin.files[0].name == SIMULATED
-        else "simulation"
-        if manifest.origin.simulation
-        else None
-    )
+    kind = "toy " * (manifest.origin.files[0].name == SIMULATED) + "simulation" * manifest.origin.simulation
     sample = ", ".join(filter(None, [name, kind, f"{len(meta['row']):,} test pairs"]))
     common = [*data_sections(manifest.cut_flow, metrics, model.setup)]
     *learning, provenance = model_sections(model.manifest, model.hash, manifest.origin)
-    sections = [assessment.summary, *common, *learning, *assessment.sections, provenance]
-    write_report(work, f"Scouting super resolution: {name}", sample, assessment.verdict, notes, sections)
-    return Result(work, metrics, assessment.verdict, assessment.summary)
+    sections = [assessment.summary, *tables, *common, *learning, *assessment.sections, provenance]
+    write_report(work, f"Scouting super resolution: {name}", sample, verdict, notes, sections)
+    return Result(work, metrics, verdict, assessment.summary, [section for section in tables if section.table])
 
 
-class _Scorer:
-    """Streams batches with the model's outputs attached, and keeps the identifiers of the test objects."""
-
-    def __init__(self, model: Model, dataset: Dataset) -> None:
-        self._model, self._dataset = model, dataset
-        self._budget = block_bytes(model.manifest.config.data.memory_mb)
-        self.test_meta: list[Columns] = []
-        self.seen = 0
-
-    def split(self, split: str) -> Iterator[Batch]:
-        return (self._scored(block, split == "test") for block in self._dataset.blocks(split, self._budget))
-
-    def unseen(self) -> Iterator[Batch]:
-        origin = self._dataset.manifest.origin
-        for block in (block for split in SPLITS for block in self._dataset.blocks(split, self._budget)):
-            seen = self._model.has_seen(block.meta, by_identifiers=origin.online.identified and not origin.simulation)
-            seen |= block.meta.get("seen", False)
-            self.seen += int(seen.sum())
-            if not seen.all():
-                yield self._scored(block.take(np.flatnonzero(~seen)), True)
-        if not self.test_meta:
-            raise DataError(
-                f"The model was trained on the events of all {self.seen:,} pairs in these files.", "Give other files."
-            )
-
-    def _scored(self, batch: Batch, test: bool) -> Batch:
-        outputs = self._model.predict(batch)
-        if test:
-            self.test_meta.append(batch.meta | {"flags": outputs["flags"]})
-        return Batch(batch.inputs | {OUTPUTS: Table(outputs)}, batch.labels, batch.meta)
+def _on_staleness(reasons: Sequence[str] | None) -> str:
+    if reasons is None:
+        return "There are too few pairs to say whether the model is stale."
+    return (
+        f"The model is stale: {'; '.join(reasons)}. Fine-tune it with sr train --from."
+        if reasons
+        else "The model is not stale."
+    )
 
 
 def _write_arrays(work: Path, assessment: Assessment, meta: Columns, model: Model, files: list[str]) -> None:

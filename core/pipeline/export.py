@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from scouting_sr.core.interfaces.abilities import Exporting
 from scouting_sr.core.interfaces.tables import OBJECTS, Columns, Flag
 from scouting_sr.core.io.atomic import remove, require_folder, write_bytes, write_json
 from scouting_sr.core.model.model import Model
@@ -32,6 +33,9 @@ def export(run: str | Path, out: str | Path, *, plugins: Sequence[str | Path] = 
     remove(folder / GRAPH)
     write_json(folder / DESCRIPTION, _description(model, trials[0][0]))
     write_json(folder / REFERENCE, {"format_version": 1, "model_hash": model.hash, "missing": None, "cases": cases})
+    if isinstance(task := model.declaration.task, Exporting):
+        for name, content in task.exports(model.setup, model.manifest.state).items():
+            write_bytes(folder / name, content)
     write_bytes(folder / GRAPH, graph)
     return folder / GRAPH
 

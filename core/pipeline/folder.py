@@ -5,17 +5,17 @@ import json
 import os
 import platform
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from scouting_sr.core.io.atomic import remove, require_folder, write_json, writing
+from scouting_sr.core.io.atomic import remove, require_folder, write_bytes, write_json, writing
 from scouting_sr.core.io.paths import RUN_RECORD
 from scouting_sr.schemas.errors import UsageError
 
 DATASET, MODEL, CHECKPOINT = "dataset", "model", "checkpoint.safetensors"
-RESULTS = ("predictions.nc", "binned.nc", "history.nc", "figures", "metrics.json", "report.html")
+RESULTS = ("predictions.nc", "binned.nc", "history.nc", "figures", "exports", "metrics.json", "report.html")
 """In the order in which they appear: a folder with a report is finished."""
 TRAINED = (CHECKPOINT, MODEL, *RESULTS)
 EVERYTHING = (RUN_RECORD, DATASET, *TRAINED)
@@ -36,6 +36,11 @@ def read_record(folder: Path) -> dict[str, Any]:
 
 def update_record(folder: Path, **entries: Any) -> None:
     write_json(folder / RUN_RECORD, {"format_version": 1} | read_record(folder) | entries | {"versions": versions()})
+
+
+def write_exports(folder: Path, files: Mapping[str, bytes]) -> None:
+    for name, content in files.items():
+        write_bytes(folder / "exports" / name, content)
 
 
 def occupied(folder: Path, what: str) -> UsageError:

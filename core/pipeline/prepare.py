@@ -25,6 +25,7 @@ def prepare(
     config: ConfigLike = None,
     source: str | None = None,
     target: str | None = None,
+    split: str | None = None,
     seed: int | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -35,7 +36,7 @@ def prepare(
 
     `models` are the earlier stages of a type that needs some.
     """
-    settings = load_config(config).overridden(source=source, target=target, seed=seed)
+    settings = load_config(config).overridden(source=source, target=target, split=split, seed=seed)
     registry, stages = Registry(plugins), None
     declaration = registry.get(object).variant(settings.base)
     if declaration.needs or (models := as_list(models)):

@@ -42,6 +42,7 @@ def run(
     config: ConfigLike = None,
     source: str | None = None,
     target: str | None = None,
+    split: str | None = None,
     backbone: str | None = None,
     epochs: int | None = None,
     seed: int | None = None,
@@ -56,7 +57,9 @@ def run(
     Several object types, or "all" that the files support, each get a folder in `out`, beside an overview. `models`
     are earlier stages that are already trained. After an interruption, the same call goes on from where it stopped.
     """
-    settings = load_config(config).overridden(source=source, target=target, backbone=backbone, epochs=epochs, seed=seed)
+    settings = load_config(config).overridden(
+        source=source, target=target, split=split, backbone=backbone, epochs=epochs, seed=seed
+    )
     registry, chosen, pool = Registry(plugins), choose_device(device), Workers(workers, scheduler, plugins)
     inputs = Inputs(as_list(files), as_list(offline), layout, lumi_mask, pool)
     declarations = [declaration.variant(settings.base) for declaration in registry.several(object)]

@@ -12,15 +12,17 @@ from scouting_sr.core.declaration import ObjectType
 from scouting_sr.core.interfaces.tables import Batch, Columns
 from scouting_sr.core.io.atomic import remove
 from scouting_sr.core.model.inference import predict
+from scouting_sr.core.model.model import Model
 from scouting_sr.core.model.storage import save_model
 from scouting_sr.core.networks.tensors import choose_device
 from scouting_sr.core.pipeline import folder as run_folder
+from scouting_sr.core.pipeline.load import load_model
 from scouting_sr.core.progress import log
 from scouting_sr.core.registry import Registry
 from scouting_sr.core.training.feed import block_bytes
-from scouting_sr.core.training.loop import Trainer
+from scouting_sr.core.training.learn import learn
 from scouting_sr.schemas.config import Config, ConfigLike, load_config
-from scouting_sr.schemas.errors import UsageError
+from scouting_sr.schemas.errors import DataError, UsageError
 from scouting_sr.schemas.manifest import ModelManifest
 
 _REFERENCE_OBJECTS = 7
@@ -30,6 +32,7 @@ def train(
     run: str | Path,
     *,
     out: str | Path | None = None,
+    from_: str | Path | None = None,
     config: ConfigLike = None,
     backbone: str | None = None,
     epochs: int | None = None,
@@ -42,8 +45,12 @@ def train(
 
     An interrupted training goes on from its last epoch. With `out`, the model goes to another run folder, which
     refers to this dataset. Returns the run folder that has the model.
+
+    Args:
+        from_: a run folder whose model is the starting point. Its network settings hold, and unless `config` is
+            given, the learning rate is a third of the usual.
     """
-    Registry(plugins)
+    registry = Registry(plugins)
     dataset, folder = open_dataset(Path(run)), Path(out or run)
     prepared = dataset.manifest.config
     settings = (load_config(config) if config else prepared).overridden(backbone=backbone, epochs=epochs, seed=seed)
@@ -52,9 +59,12 @@ def train(
             f"The pairs in {run} were selected for the configuration '{prepared.base}', not '{settings.base}'.",
             f'Prepare them again with this configuration, or put base = "{prepared.base}" in it.',
         )
-    settings = settings.overridden(source=prepared.data.source, target=prepared.data.target).replace(
-        simulation=prepared.simulation
-    )
+    settings = settings.overridden(
+        source=prepared.data.source, target=prepared.data.target, split=prepared.data.split
+    ).replace(simulation=prepared.simulation)
+    earlier = load_model(Path(from_), "cpu", registry) if from_ else None
+    if earlier:
+        settings = _fine_tuning(earlier, dataset, settings, backbone, slower=config is None)
     elsewhere = folder.resolve() != Path(run).resolve()
     entries = run_folder.EVERYTHING if elsewhere else run_folder.TRAINED
     if dataset.folder.resolve().parent == folder.resolve() and elsewhere:
@@ -64,23 +74,40 @@ def train(
             run_folder.update_record(
                 work, **run_folder.read_record(Path(run)) | {"dataset": str(dataset.folder.resolve())}
             )
-        train_in(work, dataset, settings, choose_device(device))
+        train_in(work, dataset, settings, choose_device(device), earlier)
     return folder
+
+
+def _fine_tuning(earlier: Model, dataset: Dataset, settings: Config, backbone: str | None, *, slower: bool) -> Config:
+    old, origin, again = earlier.manifest, dataset.manifest.origin, "or train without --from."
+    if old.declaration != dataset.manifest.declaration:
+        cause = f"The model in {earlier.folder} is of another object type, configuration or version of its plugin."
+        raise UsageError(cause, f"Prepare the pairs as that model's were, {again}")
+    if backbone and settings.network.backbone != old.config.network.backbone:
+        raise UsageError(
+            f"The model in {earlier.folder} has the backbone {old.config.network.backbone}.",
+            f"Leave --backbone out, {again}",
+        )
+    if {n: s.hash for n, s in old.origin.stages.items()} != {n: s.hash for n, s in origin.stages.items()}:
+        raise UsageError(
+            f"The model in {earlier.folder} builds on other earlier stages.", f"Prepare the pairs with those, {again}"
+        )
+    blocks = dataset.blocks("test", block_bytes(settings.data.memory_mb))
+    if seen := sum(int(earlier.has_seen(block.meta, by_identifiers=origin.identifies).sum()) for block in blocks):
+        cause = f"The model in {earlier.folder} was trained on the events of {seen:,} of these test pairs."
+        raise DataError(cause, f"Give newer files, or split both samples by event, {again}")
+    rate = settings.training.learning_rate / 3 if slower else None
+    return settings.replace(network=old.config.network).overridden(learning_rate=rate)
 
 
 def open_dataset(run: Path) -> Dataset:
     return Dataset(run / run_folder.read_record(run).get("dataset", run_folder.DATASET))
 
 
-def train_in(work: Path, dataset: Dataset, config: Config, device: torch.device) -> None:
+def train_in(work: Path, dataset: Dataset, config: Config, device: torch.device, earlier: Model | None = None) -> None:
     manifest, budget = dataset.manifest, block_bytes(config.data.memory_mb)
     declaration = ObjectType(**manifest.declaration)
-    setup = declaration.setup(manifest.origin.online.extras, config)
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-        torch.manual_seed(config.seed)
-        predictor = declaration.task.fit(setup, lambda: dataset.blocks("train", budget))
-        history = Trainer(predictor, dataset, config, device, work / run_folder.CHECKPOINT).run()
-    predictor.calibrate(lambda: dataset.blocks("validation", budget), lambda batch: predict(predictor, batch, device))
+    predictor, history = learn(dataset, config, device, work / run_folder.CHECKPOINT, earlier)
     for note in predictor.notes():
         log.warning(note)
     model = ModelManifest(
@@ -94,6 +121,7 @@ def train_in(work: Path, dataset: Dataset, config: Config, device: torch.device)
         history=history,
         versions=run_folder.versions(),
         device=device.type,
+        start=earlier and earlier.hash,
     )
     reference = Batch(next(next(dataset.blocks("validation", budget)).pieces(_REFERENCE_OBJECTS)).inputs)
     run_folder.update_record(work, seed=config.seed, config=config.model_dump(mode="json"), device=device.type)
@@ -103,11 +131,12 @@ def train_in(work: Path, dataset: Dataset, config: Config, device: torch.device)
         predictor,
         reference,
         predict(predictor, reference, device),
-        _trained_on(dataset, budget),
+        _trained_on(dataset, budget, earlier),
     )
     remove(work / run_folder.CHECKPOINT)
 
 
-def _trained_on(dataset: Dataset, budget: float) -> Columns:
+def _trained_on(dataset: Dataset, budget: float, earlier: Model | None) -> Columns:
     keys = [event_keys(block.meta) for split in ("train", "validation") for block in dataset.blocks(split, budget)]
+    keys += [dict(earlier.trained_on)] if earlier else []
     return {name: np.unique(np.concatenate([part[name] for part in keys])) for name in keys[0]}

@@ -57,6 +57,8 @@ def model_sections(model: ModelManifest, checksum: str, origin: Origin) -> Itera
         "Model": checksum[:16],
         "Configuration": f"{model.config.base}, seed {model.config.seed}, trained on {model.device}",
         **{name.capitalize(): ", ".join(f"{k} = {v}" for k, v in values.items()) for name, values in settings.items()},
+        **({"Fine-tuned from": model.start[:16]} if model.start else {}),
+        "Test split": "the latest events" if model.config.data.split == "time" else "random events",
         "Layout": origin.layout.name,
         "Collections": ", ".join(
             f"{n}: {t.collection}" for n, t in (origin.online.tables | origin.truth.tables).items() if n != "event"
@@ -80,16 +82,14 @@ def _matched(profiles: Mapping[str, list[tuple[float, int, int]]], schema: Schem
         low, high = wilson(passed, total)
         errors = np.abs([passed / total - low, high - passed / total])
         panel.errorbar(x / total, passed / total, errors, fmt="o", markersize=4, color="black")
-        panel.set_xlabel(plotting.label(name, schema, "Online"))
-        if schema[name].unit == "GeV" and plotting.spans_decades((x / total) ** 2):
-            plotting.log_x(panel)
+        plotting.x_axis(panel, name, schema, "Online", x / total)
     axes[0].set_ylabel("Matched fraction")
     return figure
 
 
 def _learning(history: Mapping[str, list[Any]]) -> Figure:
     phases = list(dict.fromkeys(history["phase"]))
-    figure, (axes,) = plotting.panels(1, len(phases), width=6.5)
+    figure, (axes,) = plotting.panels(1, len(phases), width=6.5 if len(phases) == 1 else 4.3)
     for panel, phase in zip(axes, phases, strict=True):
         epoch, train, validation = (
             np.array(history[key])[np.array(history["phase"]) == phase] for key in ("epoch", "train", "validation")

@@ -33,20 +33,42 @@ def back_to_back(
 ) -> Table:
     """Two opposite objects per event, with pt, eta, phi and charge.
 
-    The spectrum falls over the range `pt`, unless `settings` gives another range or a resonance.
+    The spectrum falls over the range `pt`, unless `settings` gives another spectrum, a resonance, or boosted pairs.
     """
     low, high = settings.pt_min or pt[0], settings.pt_max or pt[1]
     if low >= high:
         raise UsageError(f"The simulated pt range, {low:g} to {high:g} GeV, is empty.", "Set both pt_min and pt_max.")
-    etas = rng.uniform(-eta, eta, (events, 2))
-    if settings.resonance:
-        pts = np.repeat(settings.resonance / (2 * np.cosh((etas[:, :1] - etas[:, 1:]) / 2)), 2, axis=1)
+    if settings.slope is None:
+        pts = low * (high / low) ** rng.beta(1.0, 2.0, (events, 1))
     else:
-        pts = np.repeat(low * (high / low) ** rng.beta(1.0, 2.0, (events, 1)), 2, axis=1)
+        power = settings.slope or 1e-6
+        pts = low * (1 - rng.random((events, 1)) * (1 - (low / high) ** power)) ** (-1 / power)
+    etas = rng.uniform(-eta, eta, (events, 2))
     phis = wrap(rng.uniform(-math.pi, math.pi, (events, 1)) + np.array([0, math.pi]))
+    mass, resonant = settings.resonance or 0.0, np.zeros((events, 1), bool)
+    if mass:
+        resonant = rng.random((events, 1)) < settings.resonance_share
+    if settings.pair_mass:
+        light, heavy = settings.pair_mass
+        masses = np.where(resonant, mass, light * (heavy / light) ** rng.random((events, 1)))
+        pts, etas, phis = _decays(rng, masses, pts, 0.8 * etas[:, :1], phis[:, :1])
+    else:
+        pts = np.repeat(np.where(resonant, mass / (2 * np.cosh((etas[:, :1] - etas[:, 1:]) / 2)), pts), 2, axis=1)
     charges = rng.choice([-1, 1], (events, 1)) * np.array([1, -1])
     columns = {"pt": pts, "eta": etas, "phi": phis, "charge": charges}
     return Table({name: column.ravel() for name, column in columns.items()}, 2 * np.arange(events + 1))
+
+
+def _decays(rng: np.random.Generator, mass: Array, pt: Array, eta: Array, phi: Array) -> tuple[Array, Array, Array]:
+    """pt, eta and phi of two massless daughters, as (parents, 2). None flies close to its parent's own line."""
+    momentum = np.stack([pt * np.cos(phi), pt * np.sin(phi), pt * np.sinh(eta)])
+    size = np.linalg.norm(momentum, axis=0)
+    along = momentum / size
+    across = np.cross(along, rng.normal(size=along.shape), axis=0)
+    cosine, sign = rng.uniform(-0.7, 0.7, mass.shape), np.array([1, -1])
+    sideways = sign * mass * np.sqrt(1 - cosine**2) * across / np.linalg.norm(across, axis=0)
+    x, y, z = (sideways + along * (size + sign * cosine * np.hypot(size, mass))) / 2
+    return np.hypot(x, y), np.arcsinh(z / np.hypot(x, y)), np.arctan2(y, x)
 
 
 def particles_of(primaries: Table, counts: Array, share: Array, d_eta: Array, d_phi: Array, pdg_id: Array) -> Generated:

@@ -25,7 +25,7 @@ class Feed:
         self, dataset: Dataset, split: str, predictor: Predictor, phase: Phase, budget: float, device: torch.device
     ) -> None:
         self._blocks = functools.partial(dataset.blocks, split, budget)
-        self._predictor, self._phase, self._device = predictor, phase, device
+        self._encoder, self._phase, self._device = phase.encode or predictor.encode, phase, device
         self.streamed = dataset.size(split) > budget
         self._held = [] if self.streamed else [self._encode(block) for block in self._blocks()]
         self.size = dataset.manifest.counts[split]
@@ -44,4 +44,4 @@ class Feed:
             block = block.take(np.flatnonzero(self._phase.rows(block)))
         with torch.no_grad():
             pieces = to_tensors(block, self._device).pieces(4096)
-            return Batch.concatenate([to_arrays(self._predictor.encode(piece)) for piece in pieces])
+            return Batch.concatenate([to_arrays(self._encoder(piece)) for piece in pieces])

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from scouting_sr.core.dataset.store import Dataset
-from scouting_sr.core.interfaces.task import Phase, Predictor
+from scouting_sr.core.interfaces.task import Phase, Predictor, Samples
 from scouting_sr.core.progress import console, log, progress
 from scouting_sr.core.training.checkpoint import Checkpoint, optimiser_tensors, restore_optimiser
 from scouting_sr.core.training.feed import Feed, block_bytes
@@ -39,10 +39,13 @@ class Trainer:
     config: Config
     device: torch.device
     checkpoint: Path
+    samples: Samples
 
-    def run(self) -> dict[str, list[Any]]:
-        """Train every phase, and return the history. Epoch 0 of a phase is its starting point."""
-        request = self.dataset.checksum + self.config.model_dump_json()
+    def run(self, request: str) -> dict[str, list[Any]]:
+        """Train every phase, and return the history. Epoch 0 of a phase is its starting point.
+
+        A checkpoint is resumed only if it is of the same `request`.
+        """
         state = Checkpoint.load(self.checkpoint, request)
         module = self.predictor.module.to(self.device)
         if state.weights:
@@ -50,6 +53,9 @@ class Trainer:
         for number, phase in list(enumerate(self.predictor.phases()))[state.phase :]:
             if number > state.phase:
                 state = Checkpoint(phase=number, history=state.history)
+            module.eval()
+            if phase.start:
+                phase.start(self.samples)
             self._phase(phase, state, request)
             module.load_state_dict(state.best)
         module.eval()
@@ -57,6 +63,7 @@ class Trainer:
 
     def _phase(self, phase: Phase, state: Checkpoint, request: str) -> None:
         settings, module = self.config.training, self.predictor.module
+        epochs = math.ceil(settings.epochs * phase.length)
         budget = block_bytes(self.config.data.memory_mb)
         train, validation = (
             Feed(self.dataset, s, self.predictor, phase, budget, self.device) for s in ("train", "validation")
@@ -69,33 +76,41 @@ class Trainer:
         module.requires_grad_(False)
         for parameter in phase.parameters:
             parameter.requires_grad_(True)
+        # Decay is for weights. It would only bias the offsets and curves, which have one dimension.
+        groups: list[dict[str, Any]] = [
+            {"params": [p for p in phase.parameters if p.ndim > 1]},
+            {"params": [p for p in phase.parameters if p.ndim <= 1], "weight_decay": 0.0},
+        ]
         optimiser = torch.optim.AdamW(
-            phase.parameters, settings.learning_rate, weight_decay=weight_decay(self.config, train.size), fused=True
+            groups, settings.learning_rate, weight_decay=weight_decay(self.config, train.size), fused=True
         )
         restore_optimiser(optimiser, state.optimiser)
         if state.best_loss is None:
             self._record(phase, state, self._loss(phase, train), self._loss(phase, validation))
-        with progress(f"Training on {self.device}", settings.epochs) as advance:
+        with progress(f"Learning {phase.name} on {self.device}", epochs) as advance:
             advance(state.epoch, "")
-            while state.epoch < settings.epochs:
-                loss = self._epoch(phase, train, optimiser, state)
+            while state.epoch < epochs:
+                loss = self._epoch(phase, train, optimiser, state, epochs)
                 state.epoch += 1
                 status = self._record(phase, state, loss, self._loss(phase, validation))
                 state.weights, state.optimiser = module.state_dict(), optimiser_tensors(optimiser)
                 state.save(self.checkpoint, request)
                 advance(1, status)
                 if not console.is_terminal and state.epoch % max(settings.epochs // 10, 1) == 0:
-                    log.info("Epoch %d of %d: %s", state.epoch, settings.epochs, status)
+                    log.info("Learning %s, epoch %d of %d: %s", phase.name, state.epoch, epochs, status)
 
-    def _epoch(self, phase: Phase, feed: Feed, optimiser: torch.optim.Optimizer, state: Checkpoint) -> float:
+    def _epoch(
+        self, phase: Phase, feed: Feed, optimiser: torch.optim.Optimizer, state: Checkpoint, epochs: int
+    ) -> float:
         settings = self.config.training
         rng = np.random.default_rng([self.config.seed, state.phase, state.epoch])
         torch.manual_seed(rng.integers(2**63))
         self.predictor.module.train()
         sums, seen = torch.zeros(2, device=self.device, dtype=torch.float64), 0
         for step, batch in enumerate(feed.batches(batch_size(self.config, feed.size), rng), start=1):
-            done = (state.epoch + (seen + len(batch) / 2) / feed.size) / settings.epochs
-            optimiser.param_groups[0]["lr"] = settings.learning_rate * rate_factor(done, settings.warmup)
+            done = (state.epoch + (seen + len(batch) / 2) / feed.size) / epochs
+            for group in optimiser.param_groups:
+                group["lr"] = settings.learning_rate * rate_factor(done, settings.warmup)
             seen += len(batch)
             total, weight = phase.objective(batch)
             sums += torch.stack([total.detach(), weight])

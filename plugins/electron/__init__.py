@@ -15,18 +15,25 @@ class Electron(sr.Kinematics):
     ecalIso: float = sr.isolation("ECAL")
     hcalIso: float = sr.isolation("HCAL")
     trackIso: float = sr.isolation("Tracker")
-    dEtaIn: float = sr.field("", "Signed track-cluster distance in eta", ge=-1, le=1, input=sr.Linear())
-    dPhiIn: float = sr.field("rad", "Signed track-cluster distance in phi", ge=-3.2, le=3.2, input=sr.Linear())
+    dEtaIn: float = sr.field("", "Signed track-cluster distance in eta", ge=-1, le=1, input=sr.Linear(), odd="eta")
+    dPhiIn: float = sr.field(
+        "rad", "Signed track-cluster distance in phi", ge=-3.2, le=3.2, input=sr.Linear(), odd="phi"
+    )
     absDEtaIn: float = sr.field("", "dEtaIn, where only its size is kept", ge=0, le=10, input=sr.Log1p(scale=0.005))
     absDPhiIn: float = sr.field("rad", "dPhiIn, where only its size is kept", ge=0, le=6.4, input=sr.Log1p(scale=0.02))
-    charge: int = sr.field("e", "Track charge", ge=-1, le=1, dtype="int32", input=sr.Linear())
+    charge: int = sr.field("e", "Track charge", ge=-1, le=1, dtype="int32", input=sr.Linear(), odd="phi")
     normChi2: float = sr.field("", "Track chi-square per degree of freedom", ge=-1, input=sr.Log1p())
     nValidHits: int = sr.field("", "Valid track hits", ge=0, le=200, dtype="int32", input=sr.Linear())
     nLostHits: int = sr.field("", "Lost track hits", ge=0, le=200, dtype="int32", input=sr.Linear())
     nPixelHits: int = sr.field("", "Valid pixel hits", ge=0, le=200, dtype="int32", input=sr.Linear())
     qualityMask: int = sr.field("", "Track quality bits", ge=0, le=65_535, dtype="int32", input=sr.Linear())
-    d0: float = sr.field("cm", "Transverse impact parameter", ge=-200, le=200, input=sr.Log1p(scale=0.2))
-    dz: float = sr.field("cm", "Longitudinal impact parameter", ge=-500, le=500, usual=25, input=sr.Linear())
+    d0: float = sr.field("cm", "Transverse impact parameter", ge=-200, le=200, input=sr.Log1p(scale=0.2), odd="phi")
+    dz: float = sr.field("cm", "Longitudinal impact parameter", ge=-500, le=500, usual=25, input=sr.Linear(), odd="eta")
+    scDEta: float = sr.field("", "Supercluster minus track", input=sr.Linear(), odd="eta", formula="scEta - eta")
+    scDPhi: float = sr.field("", "Supercluster minus track", input=sr.Linear(), odd="phi", formula="wrap(scPhi - phi)")
+    curvature: float = sr.field("1/GeV", "Inverse pt", input=sr.Linear(), formula="1 / pt")
+    kick: float = sr.field("GeV", "dPhiIn times pt", input=sr.Linear(), odd="phi", formula="dPhiIn * pt")
+    relativeEcalIso: float = sr.field("", "ecalIso over pt", input=sr.Log1p(scale=0.3), formula="ecalIso / pt")
 
 
 TASK = sr.Residuals(
@@ -40,14 +47,16 @@ TASK = sr.Residuals(
         "phi": sr.Wrapped(),
     },
     derived={"pt": "energy / cosh(eta)"},
-    time_steps=32,
+    mirrors={"eta": "eta", "phi": "charge"},
+    time_steps=64,
+    checks={"Z peak": sr.PairMass(peak=(75, 105), opposite="charge")},
 )
 
 ELECTRON = sr.ObjectType(
     name="electron",
     description="Energy, direction, ECAL isolation and track-cluster match of electrons",
     fields=Electron,
-    cloud=sr.Cone(radius=0.5),
+    cloud=sr.Cone(radius=0.4, alone=True, extra={"isolationShare": sr.ISOLATION_SHARE}),
     task=TASK,
     # The paper has no electron selection beyond the trigger's own.
     regions={"paper": "true", "barrel": "abs(scEta) < 1.479", "endcap": "abs(scEta) >= 1.479"},
@@ -55,11 +64,12 @@ ELECTRON = sr.ObjectType(
     simulator=ElectronSimulator(),
     variants={
         "paper": {
-            "cloud": sr.Cone(radius=0.5, relative=False),
+            "cloud": sr.Cone(radius=0.5, veto=0.02, relative=False),
             "task": TASK.replace(
                 match=sr.Nearest(within=0.1, on=("scEta", "scPhi"), exclusive=False),
                 derived={"pt": "energy / cosh(online.eta)"},
-                time_steps=1,
+                mirrors={},
+                time_steps=0,
             ),
         }
     },

@@ -29,6 +29,9 @@ TASK = sr.Residuals(
     derived={"photonEF": "max(1 - chargedEF - neutralEF, 0)"},
     together=(("pt", "mass"),),
     shares=("chargedEF", "neutralEF"),
+    mirrors={"eta": "eta"},
+    time_steps=8,
+    checks={"dijet mass": sr.PairMass()},
 )
 
 PAPER_CUTS = "pt > 20 and abs(eta) < 2.5 and nCharged >= 3"
@@ -39,7 +42,7 @@ JET = sr.ObjectType(
     description="Four-vector and energy fractions of jets",
     fields=Jet,
     features={"electronDistance": sr.Distance(to="electrons")},
-    cloud=sr.Constituents(radius=0.5),
+    cloud=sr.Constituents(radius=0.5, margin=0.1),
     task=TASK,
     regions={"paper": PAPER, "central": "abs(eta) < 2.5", "forward": "abs(eta) >= 2.5"},
     layouts=Path(__file__).parent / "layouts",
@@ -47,8 +50,10 @@ JET = sr.ObjectType(
     variants={
         "paper": {
             "selection": PAPER,
-            "cloud": sr.Constituents(radius=0.5, relative=False),
-            "task": TASK.replace(match=sr.Nearest(within=0.4, exclusive=False), offline_selection=PAPER_CUTS),
+            "cloud": sr.Constituents(radius=0.5, veto=0.02, relative=False),
+            "task": TASK.replace(
+                match=sr.Nearest(within=0.4, exclusive=False), offline_selection=PAPER_CUTS, mirrors={}, time_steps=0
+            ),
         }
     },
 )

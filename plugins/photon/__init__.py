@@ -29,11 +29,12 @@ PHOTON = sr.ObjectType(
     description="Energy, direction and ECAL isolation of photons",
     fields=Photon,
     features=FOOTPRINT,
-    cloud=sr.Cone(radius=0.5),
+    cloud=sr.Cone(radius=0.4, alone=True, extra={"isolationShare": sr.ISOLATION_SHARE}),
     task=sr.Residuals(
         match=sr.Nearest(within=0.1),
         targets={"energy": sr.SignedLog(), "eta": sr.Difference(), "phi": sr.Wrapped(), "ecalIso": sr.SignedLog()},
         derived={"pt": "energy / cosh(eta)"},
+        mirrors={"eta": "eta"},
         time_steps=64,
     ),
     regions={"barrel": "abs(eta) < 1.479", "endcap": "abs(eta) >= 1.479"},

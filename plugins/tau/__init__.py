@@ -21,6 +21,7 @@ TAU = sr.ObjectType(
         match=sr.Nearest(within=0.2),
         targets={"pt": sr.SignedLog(), "eta": sr.Difference(), "phi": sr.Wrapped(), "mass": sr.SignedLog()},
         together=(("pt", "mass"),),
+        mirrors={"eta": "eta"},
     ),
     regions={"one_prong": "nProngs == 1", "three_prongs": "nProngs == 3"},
     layouts=Path(__file__).parent / "layouts",

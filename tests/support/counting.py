@@ -56,7 +56,7 @@ class Counter(torch.nn.Module):
         busy = sr.Phase("slope", [self.slope], objective, rows=lambda batch: batch.labels["objects"]["count"] > 0)
         return [sr.Phase("offset", [self.offset], objective), busy]
 
-    def calibrate(self, validation, predict):
+    def calibrate(self, samples):
         pass
 
     def disagreement(self, ours, theirs):
@@ -94,7 +94,7 @@ class Counting(sr.Part):
     def restore(self, setup, state):
         return Counter()
 
-    def assess(self, setup, state, scored):
+    def assess(self, setup, state, scored, unpaired):
         errors = np.concatenate([b.inputs["outputs"]["count"] - b.labels["objects"]["count"] for b in scored["test"]])
         summary = sr.Section("Counts", table=[["Bias"], [f"{errors.mean():.2f}"]])
         return sr.Assessment(

@@ -1,76 +1,55 @@
 """The torch side of `Residuals`: encoder, regressor, and the way back to physical units."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Table
-from scouting_sr.core.interfaces.task import Blocks, Phase, Predict, Setup
-from scouting_sr.core.networks.encoder import Encoder, Scaling
-from scouting_sr.core.networks.regressor import Regressor
-from scouting_sr.core.objectives.whitened import Whitening, huber, whitened_huber
-from scouting_sr.core.tasks.residuals.targets import Targets, finite
-from scouting_sr.schemas.values import Value
-
-LEAST_LABELS = 20
-IDENTICAL = 1e-6
-"""Residuals that all stay below this are float32 rounding."""
-CLOCK_HIDDEN = 0.1
-"""The share of training objects whose time is hidden, from which the time-averaged correction is learned."""
-SIGNIFICANCE = 3.0
-"""Standard errors by which a correction must beat the online value. The validation split has already picked the
-best of many epochs, so two would let noise through."""
+from scouting_sr.core.interfaces.task import ERROR, Phase, Samples, Setup
+from scouting_sr.core.networks.crossings import CONSTANTS, CROSSINGS
+from scouting_sr.core.networks.encoder import Encoder
+from scouting_sr.core.networks.layers import layers, silent
+from scouting_sr.core.networks.regressor import BACKBONES, CURVES, Regression, Regressor
+from scouting_sr.core.objects.clouds import PARTICLES
+from scouting_sr.core.tasks.residuals import calibration, learning
+from scouting_sr.core.tasks.residuals.fitted import Fitted
+from scouting_sr.core.tasks.residuals.targets import Targets, error, error_unit
+from scouting_sr.core.tasks.residuals.uncertainty import Uncertainty
 
 
-class Fitted(Value):
-    scaling: Scaling
-    fields: list[str]
-    """The online fields that the outputs are made from."""
-    learned: list[str]
-    """The targets of the loss, in the order of the network's outputs."""
-    whitening: Whitening
-    passed: dict[str, str] = Field(default_factory=dict)
-    """Targets that keep their online value, and why."""
+class Pass(NamedTuple):
+    """What the network makes of some objects."""
+
+    values: Columns
+    """The physical outputs."""
+    regression: Regression
+    clues: Tensor
+    """The inputs of the uncertainty."""
 
 
 class Corrector(nn.Module):
+    """The regressor sees each object in its mirrored form. `asymmetry` then adds what depends on its true place."""
+
     matrices: Tensor
     scales: Tensor
 
     def __init__(self, targets: Targets, setup: Setup, fitted: Fitted) -> None:
         super().__init__()
-        self.targets, self.fitted = targets, fitted
-        self.physical = setup.config.network.outputs == "physical"
-        self.encoder = Encoder(setup.schemas, fitted.scaling)
-        self.network = Regressor(self.encoder.widths, max(len(fitted.learned), 1), setup.config.network)
-        self.register_buffer(
-            "matrices", torch.tensor(fitted.whitening.matrices(), dtype=torch.float32), persistent=False
+        self.targets, self.setup, self.fitted, config = targets, setup, fitted, setup.config.network
+        self.schema, self.physical = setup.schemas[OBJECTS], config.outputs == "physical"
+        self.encoder = Encoder(setup.schemas, fitted.scaling, BACKBONES[config.backbone].NEEDS)
+        drifting = [self.schema[name].unit == "GeV" for name in fitted.learned] or [False]
+        self.network = Regressor(self.encoder.widths, drifting, fitted.scaling.stretches, config)
+        size, place = len(drifting), self.encoder.place_width
+        self.asymmetry = (
+            nn.Sequential(*layers([place + size + CURVES, 32], "silu"), silent(32, size)) if place else None
         )
-        self.register_buffer("scales", torch.tensor(fitted.whitening.scales, dtype=torch.float32), persistent=False)
-
-    @classmethod
-    def fit(cls, targets: Targets, setup: Setup, train: Blocks, scaling: Scaling) -> "Corrector":
-        parts, weights, names, fields = [], [], [], []
-        for block in train():
-            names = [name for name in targets.targets if name in block.labels.get(OBJECTS, {})]
-            fields = targets.needs(block.objects.columns)
-            parts.append(targets.residuals(names, block.objects.columns, block.labels[OBJECTS]))
-            weights.append(block.meta["weight"])
-        residuals, passed = np.concatenate(parts), {}
-        for name, known in zip(names, map(finite, residuals.T), strict=True):
-            if len(known) < LEAST_LABELS:
-                passed[name] = f"only {len(known)} training pairs have it on both sides"
-            elif np.abs(known).max() < IDENTICAL:
-                passed[name] = "it is identical online and offline"
-        learned = [name for name in names if name not in passed]
-        whitening = Whitening.fit(residuals[:, [names.index(name) for name in learned]], np.concatenate(weights))
-        return cls(
-            targets, setup, Fitted(scaling=scaling, fields=fields, learned=learned, whitening=whitening, passed=passed)
-        )
+        self.uncertainty = Uncertainty(config.head + place + size + 1, max(len(fitted.judged), 1))
+        for name, values in {"matrices": fitted.whitening.matrices(), "scales": fitted.units}.items():
+            self.register_buffer(name, torch.tensor(values, dtype=torch.float32), persistent=False)
 
     @property
     def module(self) -> nn.Module:
@@ -78,21 +57,43 @@ class Corrector(nn.Module):
 
     @property
     def inputs(self) -> Mapping[str, Sequence[str]]:
-        read = {name: table.read for name, table in self.fitted.scaling.tables.items()}
+        read = {name: table.read for name, table in self.fitted.scaling.tables.items() if name != CROSSINGS}
         return read | {OBJECTS: list(dict.fromkeys([*read[OBJECTS], *self.fitted.fields]))}
 
     @property
     def outputs(self) -> Sequence[str]:
-        return self.targets.outputs(self.fitted.fields)
+        return [*self.targets.outputs(self.fitted.fields), *(name + ERROR for name in self.fitted.judged)]
 
     def forward(self, tables: dict[str, Table]) -> Columns:
         encoded, flags = self.encoder(tables)
-        online = {name: tables[OBJECTS][name] for name in self.fitted.fields}
-        corrected = self._corrected(online, self.network(encoded))
-        kept = {name: values for name, values in corrected.items() if name not in self.fitted.passed}
-        return self.targets.finish(online, kept, torch) | {"flags": flags}
+        found = self.run(tables[OBJECTS], encoded)
+        sizes = self.uncertainty(found.clues).exp()
+        errors = {
+            name + ERROR: sizes[:, q] * self.unit(name, found.values) for q, name in enumerate(self.fitted.judged)
+        }
+        return found.values | errors | {"flags": flags}
 
-    def _corrected(self, online: Columns, out: Tensor) -> Columns:
+    def run(self, objects: Table, encoded: dict[str, Table]) -> Pass:
+        regression, own = self.network(encoded), encoded[OBJECTS]
+        out = regression.out * self.signs(objects)
+        if self.asymmetry:
+            out = out + self.asymmetry(self.context(own, out, regression.drift))
+        online = {name: objects[name] for name in self.fitted.fields}
+        kept = {name: v for name, v in self.corrected(online, out).items() if name not in self.fitted.passed}
+        place = [own["place"]] if self.asymmetry else []
+        clues = torch.cat([regression.hidden, *place, out.abs(), own["clock"].isnan().float()[:, None]], 1)
+        return Pass(self.targets.finish(online, kept, torch), regression, clues)
+
+    def signs(self, objects: Table) -> Tensor:
+        """(objects, targets): what turns an output for the mirrored object into one for the object itself."""
+        sides, ones = self.encoder.sides(objects), torch.ones_like(objects[self.fitted.fields[0]])
+        return torch.stack([sides.get(str(self.schema[name].odd), ones) for name in self.fitted.learned] or [ones], 1)
+
+    def context(self, encoded: Table, out: Tensor, drift: Tensor) -> Tensor:
+        """The inputs of `asymmetry`."""
+        return torch.cat([encoded["place"], out, drift], 1)
+
+    def corrected(self, online: Columns, out: Tensor) -> Columns:
         learned = list(enumerate(self.fitted.learned))
         if self.physical:
             return {name: online[name] + out[:, q] for q, name in learned}
@@ -101,72 +102,42 @@ class Corrector(nn.Module):
             for q, name in learned
         }
 
+    def unit(self, name: str, values: Columns) -> Any:
+        """The uncertainty that a network output of zero stands for."""
+        return self.fitted.judged[name] * error_unit(self.schema[name], values[name], torch)
+
     def encode(self, batch: Batch) -> Batch:
-        names, online, offline = self.fitted.learned, batch.objects.columns, batch.labels[OBJECTS]
-        labels = {"residuals": self.targets.residuals(names, online, offline, torch)}
-        if self.physical:
-            labels |= {
-                side: torch.stack([v[n] for n in names], 1).nan_to_num()
-                for side, v in (("online", online), ("offline", offline))
-            }
-        return Batch(self.encoder(batch.inputs)[0], {OBJECTS: labels}, batch.meta)
+        return learning.encode(self, batch)
 
     def phases(self) -> Sequence[Phase]:
-        return [Phase("residuals", list(self.parameters()), self._objective)] if self.fitted.learned else []
+        return learning.phases(self)
 
-    def _objective(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        features, labels, weight = batch.objects["features"], batch.labels[OBJECTS], batch.meta["weight"]
-        if self.training:
-            features = self.encoder.without_clock(features, torch.rand_like(weight) < CLOCK_HIDDEN)
-        out = self.network(batch.inputs | {OBJECTS: Table({"features": features})})
-        if self.physical:
-            names = self.fitted.learned
-            online, offline = (dict(zip(names, labels[side].T, strict=True)) for side in ("online", "offline"))
-            residuals = self.targets.residuals(names, self._corrected(online, out), offline, torch)
-            residuals = residuals.masked_fill(labels["residuals"].isnan(), torch.nan)
-        else:
-            residuals = labels["residuals"] + out * self.scales
-        losses, counts = whitened_huber(residuals, self.matrices, torch)
-        return (weight * losses).sum() / self.fitted.whitening.norm, (weight * counts).sum()
-
-    def calibrate(self, validation: Blocks, predict: Predict) -> None:
-        """Do no harm: pass through each group of targets that its correction does not clearly improve."""
-        names, before, after, weights = self.fitted.learned, [], [], []
-        for block in validation():
-            before.append(self.targets.residuals(names, block.objects.columns, block.labels[OBJECTS]))
-            after.append(self.targets.residuals(names, predict(block), block.labels[OBJECTS]))
-            weights.append(block.meta["weight"])
-        scales, passed = np.array(self.fitted.whitening.scales), dict(self.fitted.passed)
-        online, corrected = np.concatenate(before) / scales, np.concatenate(after) / scales
-        for group in self.targets.groups(names):
-            columns = [names.index(name) for name in group]
-            if not _improves(online[:, columns], corrected[:, columns], np.concatenate(weights)[:, None]):
-                whose = "its correction" if len(group) == 1 else f"the correction of {' and '.join(group)}"
-                passed |= dict.fromkeys(group, f"{whose} does not beat the online value on the validation split")
-        self.fitted = self.fitted.replace(passed=passed)
+    def calibrate(self, samples: Samples) -> None:
+        calibration.calibrate(self, samples)
 
     def disagreement(self, ours: Columns, theirs: Columns) -> Array:
-        apart = np.abs(self.targets.residuals(self.fitted.learned, ours, theirs)) / np.array(
-            self.fitted.whitening.scales
-        )
+        fitted = self.fitted
+        apart = np.abs(self.targets.residuals(fitted.learned, ours, theirs)) / np.array(fitted.whitening.scales)
+        # An uncertainty need not be as exact as a value: a relative 1% counts like 0.001 s_q.
+        errors = [
+            0.1 * np.abs(error(self.schema[name], a, b)) / np.maximum(np.abs(a) + np.abs(b), 1e-30) * 2
+            for name in fitted.judged
+            if name + ERROR in ours and name + ERROR in theirs
+            for a, b in [(ours[name + ERROR], theirs[name + ERROR])]
+        ]
         one_missing = np.any([np.isnan(ours[name]) != np.isnan(theirs[name]) for name in self.outputs], axis=0)
-        return np.where(one_missing, np.inf, np.nan_to_num(apart).max(1, initial=0))
+        return np.where(one_missing, np.inf, np.nan_to_num(np.column_stack([apart, *errors])).max(1, initial=0))
 
     def state(self) -> dict[str, Any]:
         return self.fitted.model_dump(mode="json")
 
     def notes(self) -> list[str]:
-        return [f"The target {name} is passed through: {reason}." for name, reason in self.fitted.passed.items()]
-
-
-def _improves(before: Array, after: Array, weights: Array) -> bool:
-    """The group's Huber loss falls significantly, and no member's Huber loss or mean absolute residual rises."""
-    known = ~np.isnan(before)
-    gains = [
-        np.where(known, weights * (measure(before) - measure(after)), 0.0)
-        for measure in (lambda r: huber(r, np), np.abs)
-    ]
-    total = gains[0].sum(1)[known.any(1)]
-    if len(total) < 2 or not all(np.all(gain.sum(0) >= 0) for gain in gains):
-        return False
-    return bool(total.mean() > SIGNIFICANCE * total.std(ddof=1) / np.sqrt(len(total)))
+        notes = [f"The target {name} is passed through: {reason}." for name, reason in self.fitted.passed.items()]
+        scaling = self.fitted.scaling
+        has_tracks = PARTICLES in scaling.tables and "normChi2" in scaling.tables[PARTICLES].read
+        if has_tracks and scaling.reach and CROSSINGS not in scaling.tables:
+            notes.append(
+                "Lost tracks are not followed to the calorimeter: the layout's [constants] lack one of "
+                f"{', '.join(CONSTANTS)}."
+            )
+        return notes

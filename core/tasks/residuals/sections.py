@@ -121,16 +121,13 @@ def _response(binned: xr.Dataset, schema: Schema) -> Figure:
         for view in _VIEWS:
             bins = dict(zip(table["quantity"].values, table.sel(view=view).values.T, strict=True))
             for panel, key in ((top, "response"), (bottom, "resolution")):
-                look = {"fmt": plotting.MARKERS[view], "markersize": 4, "label": view, **plotting.STYLES[view]}
-                panel.errorbar(bins["centre"], bins[key], bins[f"{key}_error"], **look)
-        top.axhline(1, color="grey", linewidth=0.8, zorder=0)
+                plotting.points(panel, bins["centre"], bins[key], bins[f"{key}_error"], view)
+        plotting.guide(top, 1)
         field = str(name).removeprefix("offline_")
-        bottom.set_xlabel(plotting.label(field, schema, "Online" if field == name else "Offline"))
-        if schema[field].unit == "GeV" and plotting.spans_decades(bins["centre"] ** 2):
-            plotting.log_x(bottom)
+        plotting.x_axis(bottom, field, schema, "Online" if field == name else "Offline", bins["centre"])
     axes[0, 0].set_ylabel(f"Response of {binned.attrs['response_of']}")
     axes[1, 0].set(ylabel="Relative resolution", ylim=(0, None))
-    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper right", ncols=2)
+    plotting.top_legend(figure, axes[0, 0])
     return figure
 
 

@@ -6,10 +6,11 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from scouting_sr.core.expressions import parse
+from scouting_sr.core.expressions import parse, wrap
 from scouting_sr.core.interfaces.parts import ResidualTransform
 from scouting_sr.core.interfaces.tables import Array, Columns
 from scouting_sr.schemas import limits
+from scouting_sr.schemas.fields import FieldSpec
 from scouting_sr.schemas.values import Part, slot
 
 ONLINE = "online."
@@ -47,6 +48,10 @@ class Targets(Part):
         read = [name.removeprefix(ONLINE) for text in self.derived.values() for name in parse(text).names]
         return [name for name in dict.fromkeys([*self.outputs(available), *read]) if name in available]
 
+    def behind(self, output: str) -> list[str]:
+        """The targets that an output is, or is derived from."""
+        return [name for name in (output, *parse(self.derived.get(output, "1")).names) if name in self.targets]
+
     def finish(self, online: Mapping[str, Any], corrected: Mapping[str, Any], xp: Any) -> Columns:
         """Physical outputs. Whatever no correction reaches keeps its online value."""
         values = {n: t.physical(corrected.get(n, online[n]), xp) for n, t in self.targets.items() if n in online}
@@ -68,3 +73,13 @@ class Targets(Part):
 
 def finite(values: Array) -> Array:
     return values[np.isfinite(values)]
+
+
+def error(spec: FieldSpec, value: Any, offline: Any, xp: Any = np) -> Any:
+    """In the field's own unit, and the short way round for an azimuth."""
+    return wrap(value - offline, xp) if spec.is_azimuth else value - offline
+
+
+def error_unit(spec: FieldSpec, value: Any, xp: Any = np) -> Any:
+    """What a field's error grows in proportion to."""
+    return 1 + xp.abs(value) if spec.unit == "GeV" else xp.ones_like(value)

@@ -1,21 +1,26 @@
 """The `Residuals` task as a plugin declares it. Its network and its plots are imported only when they are needed."""
 
+import json
 from collections.abc import Collection, Iterable, Mapping
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 from pydantic import Field
 
 from scouting_sr.core.declaration import check_names
 from scouting_sr.core.expressions import parse
-from scouting_sr.core.interfaces.parts import Matcher
-from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Events, Table
-from scouting_sr.core.interfaces.task import Assessment, Blocks, Predictor, Setup
+from scouting_sr.core.interfaces.abilities import Contest, Findings, Staleness
+from scouting_sr.core.interfaces.parts import EventCheck, Matcher
+from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Events, Flag, Table
+from scouting_sr.core.interfaces.task import ERROR, Assessment, Blocks, Predictor, Setup
 from scouting_sr.core.objects.selection import passes, usable
 from scouting_sr.core.tasks.residuals.targets import ONLINE, Targets
 from scouting_sr.schemas.errors import suggest
 from scouting_sr.schemas.fields import Schema
 from scouting_sr.schemas.values import slot
+
+if TYPE_CHECKING:
+    import xarray
 
 OFFLINE = "offline"
 
@@ -29,14 +34,22 @@ class Residuals(Targets):
     scale: str | None = "pt"
     """The momentum whose response is reported, and along which the correction continues past the training range."""
 
-    time_steps: int = Field(1, ge=1, le=1024)
-    """Most stretches into which the training period is cut. Raise it for a type whose calibration jumps."""
+    time_steps: int = Field(1, ge=0, le=1024)
+    """Most stretches of the curves along which the targets in GeV drift. Raise it for a type whose calibration jumps.
+    With 0 the time is a plain input."""
+    mirrors: dict[str, str] = Field(default_factory=dict)
+    """Symmetries of the detector: for each, the field that it makes positive. Fields say with `odd` whether they
+    change sign. What breaks a symmetry is learned in a later phase."""
+    checks: dict[str, Annotated[EventCheck, slot(EventCheck)]] = Field(default_factory=dict)
+    """Quantities of whole events that the report compares before and after."""
 
     def check(self, fields: Schema) -> None:
         roles: dict[str, Iterable[str]] = {
             "target": self.targets,
             "derived output": self.derived,
             "matching field": self.match.fields(),
+            "field of a mirror": self.mirrors.values(),
+            "field of a check": [name for check in self.checks.values() for name in check.fields()],
             "scale": [self.scale] if self.scale else [],
         }
         for role, names in roles.items():
@@ -47,6 +60,11 @@ class Residuals(Targets):
                 raise ValueError(f"'{name}' is needed for every object; declare it with required=True")
         if self.scale and ((fields[self.scale].gt or 0) < 0 or fields[self.scale].gt is None):
             raise ValueError(f"the scale '{self.scale}' must be positive; declare it with gt=0, or set scale=None")
+        for mirror, name in self.mirrors.items():
+            if fields[name].odd != mirror:
+                raise ValueError(f"the mirror '{mirror}' must flip '{name}'; declare that with odd=\"{mirror}\"")
+        for name in (name for name in [*self.targets, *self.derived] if name + ERROR in [*self.targets, *self.derived]):
+            raise ValueError(f"'{name}{ERROR}' is the name of the uncertainty of '{name}'; rename that output")
         grouped = [name for group in (*self.together, self.shares) for name in group]
         for name in grouped:
             if name not in self.targets or grouped.count(name) > 1:
@@ -79,17 +97,49 @@ class Residuals(Targets):
         }
 
     def fit(self, setup: Setup, train: Blocks) -> Predictor:
-        from scouting_sr.core.networks.scaling import fit_scaling
         from scouting_sr.core.tasks.residuals.corrector import Corrector
+        from scouting_sr.core.tasks.residuals.fitting import fit
 
-        return Corrector.fit(self, setup, train, fit_scaling(setup.schemas, train, self.scale, self.time_steps))
+        return Corrector(self, setup, fit(self, setup, train))
 
     def restore(self, setup: Setup, state: Mapping[str, Any]) -> Predictor:
-        from scouting_sr.core.tasks.residuals.corrector import Corrector, Fitted
+        from scouting_sr.core.tasks.residuals.corrector import Corrector
+        from scouting_sr.core.tasks.residuals.fitted import Fitted
 
         return Corrector(self, setup, Fitted.model_validate(state))
 
-    def assess(self, setup: Setup, state: Mapping[str, Any], scored: Mapping[str, Iterable[Batch]]) -> Assessment:
+    def assess(
+        self, setup: Setup, state: Mapping[str, Any], scored: Mapping[str, Iterable[Batch]], unpaired: Iterable[Batch]
+    ) -> Assessment:
         from scouting_sr.core.tasks.residuals.assessment import assess
 
-        return assess(self, self.scale, setup, state, scored)
+        return assess(self, setup, state, scored, unpaired)
+
+    def adapt(self, setup: Setup, train: Blocks, earlier: Predictor) -> Predictor:
+        from scouting_sr.core.tasks.residuals.fitting import adapt
+
+        return adapt(self, setup, train, earlier)
+
+    def exports(self, setup: Setup, state: Mapping[str, Any]) -> Mapping[str, bytes]:
+        from scouting_sr.core.tasks.residuals.systematics import as_correctionlib
+
+        stored = state["scale_uncertainty"]
+        return {"scale_uncertainty.json": json.dumps(as_correctionlib(stored), indent=1).encode()} if stored else {}
+
+    def staleness(self, state: Mapping[str, Any], metrics: Mapping[str, Any], tolerance: float) -> Staleness:
+        from scouting_sr.core.tasks.residuals.staleness import judge
+
+        outside = metrics["test_flags"].get(Flag.OUTSIDE_PERIOD.name, 0) / metrics["counts"]["test"]
+        return judge(state, metrics["monitored"], outside, tolerance)
+
+    def baselines(self, contest: Contest) -> Findings:
+        from scouting_sr.core.tasks.residuals.review.baselines import baselines
+
+        return baselines(contest)
+
+    def compare(self, setup: Setup, runs: Mapping[str, "xarray.Dataset"], twins: tuple[str, str] | None) -> Findings:
+        from scouting_sr.core.tasks.residuals.review.twins import compare
+
+        if self.scale and all(f"{self.scale}_corrected" in run for run in runs.values()):
+            return compare(setup, self.scale, runs, twins)
+        return Findings({}, [])

@@ -1,0 +1,80 @@
+"""A plugin's quantities of whole events, fitted before and after."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from scouting_sr.core.evaluation import plotting
+from scouting_sr.core.evaluation.peaks import LEAST_ENTRIES, Peak, cruijff, fit_peak
+from scouting_sr.core.interfaces.abilities import Findings
+from scouting_sr.core.interfaces.parts import EventCheck
+from scouting_sr.core.interfaces.tables import Array, Columns, Table
+from scouting_sr.core.interfaces.task import Section
+from scouting_sr.core.tasks.residuals.views import VIEWS, Views
+
+
+def event_checks(views: Views, checks: Mapping[str, EventCheck], scale: str | None) -> Findings:
+    meta = views.meta
+    views = views.take(np.lexsort((-views.online[scale] if scale else meta["row"], meta["entry"], meta["file"])))
+    changes = (np.diff(views.meta["entry"]) != 0) | (np.diff(views.meta["file"]) != 0)
+    offsets = np.concatenate([[0], np.flatnonzero(changes) + 1, [len(views)]])
+    metrics, sections = {}, []
+    for number, (name, check) in enumerate(checks.items()):
+        if views.offline.keys() >= {*check.fields()}:
+            # What a view lacks, such as the charge, is the online object's.
+            sides = {view: Table(views.online | getattr(views, view), offsets) for view in (*VIEWS, "offline")}
+            values = {view: check.values(table) for view, table in sides.items()}
+            metrics[name], section = _check(name, f"check{number}", check.peak, values, views.weight[offsets[:-1]])
+            sections.append(section)
+    return Findings({"checks": metrics}, sections)
+
+
+def _check(
+    name: str, key: str, window: tuple[float, float] | None, values: Columns, weights: Array
+) -> tuple[dict[str, Any], Section]:
+    title, known = (
+        name[0].upper() + name[1:],
+        np.all([np.isfinite(v) for v in values.values()], 0) & (values["offline"] > 0),
+    )
+    values, weights = {view: column[known] for view, column in values.items()}, weights[known]
+    if known.sum() < LEAST_ENTRIES:
+        return {"events": int(known.sum())}, Section(title, f"Only {known.sum()} test events have it.")
+    fitted = values if window else {view: values[view] / values["offline"] for view in VIEWS}
+    peaks = {view: fit_peak(v, window or tuple(np.quantile(v, [0.02, 0.98])), weights) for view, v in fitted.items()}
+    metrics: dict[str, Any] = {"events": int(known.sum())} | {
+        view: peak and peak.figures() for view, peak in peaks.items()
+    }
+    rows = [["View", "Peak", "Width", "Range of the fit", "Deviance / degrees of freedom"]]
+    for view, peak in peaks.items():
+        if peak is None:
+            rows.append([view, "no peak found", "", "", ""])
+            continue
+        position, ends = (
+            f"{peak.position:.5g} ± {peak.position_error:.2g}",
+            "{:.4g} to {:.4g}".format(*peak.edges[[0, -1]]),
+        )
+        rows.append([view, position, f"{peak.width:.3g}", ends, f"{peak.deviance:.0f} / {peak.freedom}"])
+    what = "the quantity, in GeV" if window else "its ratio to the offline value"
+    text = f"Cruijff fits of {what}, in {known.sum():,} test events. The width is the mean of the two sides'."
+    figure = functools.partial(_figure, title, values, fitted, peaks, weights, window is not None)
+    return metrics, Section(title, text, rows, {key: figure})
+
+
+def _figure(
+    title: str, values: Columns, fitted: Columns, peaks: Mapping[str, Peak | None], weights: Array, absolute: bool
+) -> Figure:
+    figure, ((left, right),) = plotting.panels(1, 2, width=5.5)
+    plotting.histograms(left, {view: values[view] for view in ("offline", *VIEWS)})
+    left.set(xlabel=f"{title} [GeV]", ylabel="Events per bin")
+    for view, peak in ((view, peak) for view, peak in peaks.items() if peak):
+        style = {"color": "black"} if view == "offline" else plotting.STYLES[view]
+        step, x = peak.edges[1] - peak.edges[0], np.linspace(peak.edges[0], peak.edges[-1], 300)
+        right.stairs(np.histogram(fitted[view], peak.edges, weights=weights)[0] / step, peak.edges, alpha=0.45, **style)
+        right.plot(x, cruijff(x, *peak.parameters) / step, label=view, **style)
+    right.set(xlabel=f"{title} {'[GeV]' if absolute else 'over its offline value'}", ylabel="Events per unit")
+    if any(peaks.values()):
+        right.legend()
+    return figure

@@ -1,0 +1,39 @@
+"""The table of the scale's systematic uncertainty."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from scouting_sr.core.interfaces.abilities import Findings
+from scouting_sr.core.interfaces.task import Section
+from scouting_sr.core.tasks.residuals.systematics import REPLICAS, sources
+
+
+def grid_table(axes: Mapping[str, Sequence[float]], cells: Sequence[str]) -> list[list[str]]:
+    """One row per bin of the first axis, and one column per bin of the second."""
+    first, *second = (
+        [f"{name} {a:.3g} to {b:.3g}" for a, b in itertools.pairwise(edges)] for name, edges in axes.items()
+    )
+    rows = np.array(cells).reshape(len(first), -1).tolist()
+    return [
+        ["Bin", *(second[0] if second else ["All"])],
+        *([name, *row] for name, row in zip(first, rows, strict=True)),
+    ]
+
+
+def scale_uncertainty(stored: Mapping[str, Any] | None) -> Findings:
+    if stored is None:
+        return Findings({}, [])
+    parts = sources(stored)
+    cells = [f"{total:.2%} ({a:.2%}, {b:.2%})" for a, b, total in zip(*parts.values(), strict=True)]
+    text = (
+        "It is common to all objects in a bin of corrected values, and does not average away. In brackets are its "
+        "parts, added in quadrature: the non-closure on the validation split, under the training weights; and the "
+        f"statistical part, from {REPLICAS} bootstrap replicas and the error of that non-closure. It is relative to "
+        "the offline scale, whose own uncertainty comes on top. exports/scale_uncertainty.json has it for "
+        "correctionlib."
+    )
+    section = Section("Uncertainty of the scale", text, grid_table(stored["axes"], cells))
+    return Findings({"scale_uncertainty": {**stored, "total": parts["total"].tolist()}}, [section])

@@ -1,0 +1,65 @@
+"""Whether a model still does on new data what it did on its validation split."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from scouting_sr.core.evaluation.statistics import ONE_SIGMA, quantile_with_error
+from scouting_sr.core.interfaces.abilities import Staleness
+from scouting_sr.core.interfaces.tables import OBJECTS
+from scouting_sr.core.interfaces.task import Section, Setup
+from scouting_sr.core.tasks.residuals.views import Views
+
+EVERYWHERE = "all objects"
+WIDER_PULLS = 0.25
+"""By how much the errors may outgrow their uncertainties."""
+_SIGNIFICANCE, _LEAST = 3.0, 50
+
+
+def reference_of(views: Views, setup: Setup, scale: str | None) -> dict[str, Any]:
+    regions = {EVERYWHERE: np.ones(len(views), bool)} | views.regions(setup.regions)
+    samples = {
+        "response": {
+            name: (views.response(str(scale))[rows], views.weight[rows], 0.5) for name, rows in regions.items()
+        }
+        if scale in views.corrected
+        else {},
+        "pulls": {
+            name: (np.abs(p), views.weight, ONE_SIGMA) for name, p in views.pulls(setup.schemas[OBJECTS]).items()
+        },
+    }
+    return {
+        kind: {
+            name: quantile_with_error(values, level, weights)
+            for name, (values, weights, level) in found.items()
+            if np.isfinite(values).sum() >= _LEAST
+        }
+        for kind, found in samples.items()
+    }
+
+
+def judge(state: Mapping[str, Any], now: Mapping[str, Any], outside: float, tolerance: float) -> Staleness:
+    """`outside` is the share of the new objects that lie outside the training period."""
+    rows, reasons = [["Figure", "Expected", "Found", "Change", "Allowed", ""]], []
+    for kind, allowed, label in (
+        ("response", tolerance, "Median response"),
+        ("pulls", WIDER_PULLS, "Width of the pull"),
+    ):
+        ends = [(state[name] or {}).get(kind, {}) for name in ("reference", "forecast")]
+        for name in (name for name in now[kind] if all(name in end for end in ends)):
+            expected, spread = (1 - outside) * np.array(ends[0][name]) + outside * np.array(ends[1][name])
+            found, error = now[kind][name]
+            if expected <= 0:
+                continue
+            change, noise = found / expected - 1, np.hypot(spread, error) / expected
+            stale = (abs(change) if kind == "response" else change) > max(allowed, _SIGNIFICANCE * noise)
+            figures = [f"{expected:.4f}", f"{found:.4f}", f"{change:+.2%} ± {noise:.2%}", f"{allowed:.2%}"]
+            rows.append([f"{label}: {name}", *figures, "stale" * bool(stale)])
+            reasons += [f"the {label.lower()} ({name}) has moved by {change:+.1%}"] * bool(stale)
+    text = (
+        "Against the model's validation split. A figure is stale if it has moved by more than is allowed and by more "
+        f"than {_SIGNIFICANCE:g} standard errors. {outside:.0%} of these objects lie outside the training period, "
+        "where the model gives its average over time."
+    )
+    return Staleness(reasons if len(rows) > 1 else None, Section("Staleness", text, rows))
