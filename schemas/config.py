@@ -28,11 +28,12 @@ class NetworkConfig(Value):
         "deepsets", description="The network that reads the cloud"
     )
     blocks: int = Field(2, ge=1, le=8, description="Layers or blocks of the backbone")
-    channels: int = Field(64, ge=8, le=1024, multiple_of=8, description="Channels per particle")
+    channels: int = Field(32, ge=1, le=1024, description="Channels per particle")
     neighbours: int = Field(16, ge=1, le=128, description="k of edgeconv's neighbour search")
     reach: float = Field(
-        0.3, ge=0, le=2, description="How close a lost track and a deposit must be to be paired; 0 pairs none"
+        0.3, ge=0, le=2, description="How close to a deposit a track must arrive to be paired with it; 0 pairs none"
     )
+    deposits: int = Field(8, ge=1, le=32, description="Most deposits that a track is paired with")
     head: int = Field(128, ge=1, le=4096, description="Units in each layer of the head")
     head_layers: int = Field(2, ge=1, le=8, description="Hidden layers of the head")
     activation: Annotated[Literal["silu", "relu"], _ANY_CASE] = Field("silu", description="Of the head")
@@ -46,7 +47,7 @@ class TrainingConfig(Value):
     epochs: int = Field(50, ge=0, le=100_000, description="Passes over the training split")
     warmup: float = Field(0.05, ge=0, le=1, description="Share of the steps with a rising learning rate")
     batch_size: int | None = Field(None, ge=1, description="Objects per step; by default it grows with the sample")
-    learning_rate: float = Field(0.01, gt=0, le=1, description="Adam's peak rate")
+    learning_rate: float = Field(0.007, gt=0, le=1, description="Adam's peak rate")
     weight_decay: float = Field(
         0.1, ge=0, le=10, description="Decoupled weight decay; it rises for epochs of under 200 steps"
     )
@@ -108,7 +109,7 @@ class Config(Value):
 _NAMED: dict[str, dict[str, dict[str, Any]]] = {
     "default": {},
     "paper": {
-        "network": {"backbone": "edgeconv", "reach": 0.0, "head_layers": 1, "activation": "relu"},
+        "network": {"backbone": "edgeconv", "channels": 64, "reach": 0.0, "head_layers": 1, "activation": "relu"},
         "training": {
             "epochs": 100,
             "learning_rate": 3e-3,

@@ -12,7 +12,10 @@ from torch_geometric.nn import EdgeConv, global_mean_pool
 from scouting_sr.core.interfaces.tables import Table
 from scouting_sr.core.kernels import operations, plain
 from scouting_sr.core.kernels.packing import Packing
-from scouting_sr.core.networks import regressor
+from scouting_sr.core.networks import transformer
+from scouting_sr.core.networks.crossings import crossings
+from scouting_sr.core.networks.edgeconv import EdgeConv as EdgeConvBackbone
+from scouting_sr.core.networks.regressor import BACKBONES
 from scouting_sr.schemas.config import NetworkConfig
 
 K = 16
@@ -44,7 +47,7 @@ def as_sets(rows):
 @pytest.fixture
 def route(request, monkeypatch):
     if request.param == "plain":
-        monkeypatch.setattr(operations, "_compiled", lambda tensor: False)
+        monkeypatch.setattr(operations, "_on_cpu", lambda tensor: False)
 
 
 @pytest.mark.parametrize(("device", "route"), ROUTES, indirect=["route"])
@@ -66,10 +69,10 @@ def test_exact_ties_go_to_the_earlier_row(sizes, k, seed):
 @pytest.mark.parametrize(("device", "route"), ROUTES, indirect=["route"])
 def test_the_backbone_is_torch_geometrics_edgeconv(device, route):
     torch.manual_seed(0)
-    backbone = regressor.EdgeConvBackbone(7, NetworkConfig()).to(device)
+    backbone = EdgeConvBackbone({"particles": 7}, NetworkConfig(channels=64)).to(device)
     features = torch.randn(sum(SIZES), 7, device=device, requires_grad=True)
     position = torch.rand(sum(SIZES), 2, device=device) * 6.2 - 3.1
-    ours = backbone(Table({"features": features, "position": position}, packed(SIZES).host))
+    ours = backbone({"particles": Table({"features": features, "position": position}, packed(SIZES).host)})
     x = features
     for number, block in enumerate(backbone.blocks):
         rows = loop_neighbours(x if number else position, SIZES, K, angular=not number)
@@ -96,14 +99,62 @@ def test_gradcheck(device, route):
 
 @pytest.mark.parametrize(("device", "route"), ROUTES, indirect=["route"])
 @pytest.mark.parametrize("sizes", [[0], [0, 0, 0], [1], [0, 5]])
-def test_empty_clouds_give_finite_outputs_and_gradients(device, route, sizes):
-    backbone = regressor.EdgeConvBackbone(3, NetworkConfig()).to(device)
+@pytest.mark.parametrize("kind", BACKBONES)
+def test_empty_clouds_give_finite_outputs_and_gradients(device, route, sizes, kind):
+    backbone = BACKBONES[kind]({"particles": 3}, NetworkConfig(channels=64)).to(device)
     columns = {
         "features": torch.randn(sum(sizes), 3, device=device),
-        "position": torch.randn(sum(sizes), 2, device=device),
+        "position": torch.randn(sum(sizes), 3, device=device),
+        "moments": torch.randn(sum(sizes), 4, device=device),
     }
-    out = backbone(Table(columns, packed(sizes).host))
+    out = backbone({"particles": Table(columns, packed(sizes).host)})
     out.sum().backward()
-    assert out.shape == (len(sizes), 64)
+    assert out.shape == (len(sizes), backbone.width)
     assert not out[torch.tensor(sizes) == 0].any()
     assert all(parameter.grad.isfinite().all() for parameter in backbone.parameters())
+
+
+@pytest.mark.parametrize(("device", "route"), ROUTES, indirect=["route"])
+@pytest.mark.parametrize("most", [1, 4])
+def test_crossings_are_those_of_a_loop(device, route, most):
+    rng, rows = np.random.default_rng(most), sum(SIZES)
+    columns = {"pt": rng.uniform(0.5, 9, rows), "eta": rng.normal(1.4, 0.2, rows), "dz": np.zeros(rows)}
+    columns |= {"phi": (rng.normal(0, 0.3, rows) % math.tau) - math.pi, "kind": rng.integers(5, size=rows)}
+    expected, start = [], 0
+    for cloud, size in enumerate(SIZES):
+        pt, eta, phi, kind = (columns[name][start : start + size] for name in ("pt", "eta", "phi", "kind"))
+        start += size
+        for i, charge in [(n, q) for n in range(size) for q in {0: [1], 1: [-1], 4: [1, -1]}.get(kind[n], [])]:
+            # The circle of the track, in cm, up to the barrel or the endcap.
+            radius = 100 * pt[i] / (0.29979 * 3.8)
+            turn = min(math.asin(min(129 / (2 * radius), 1)), 317 / abs(math.sinh(eta[i])) / (2 * radius))
+            apart = {
+                j: math.hypot(eta[j] - eta[i], math.remainder(phi[j] - phi[i] + charge * turn, math.tau))
+                for j in range(size)
+                if kind[j] in (2, 3)
+            }
+            expected += [(cloud, i, j, apart[j]) for j in sorted(sorted(apart, key=apart.get)[:most]) if apart[j] < 0.3]
+    table = Table({name: torch.tensor(x, dtype=torch.float32, device=device) for name, x in columns.items()})
+    found = crossings(table, packed(SIZES, device), {"field": 3.8, "calo_radius": 129.0, "calo_z": 317.0}, 0.3, most)
+    owners = np.repeat(np.arange(len(SIZES)), np.diff(found.offsets))
+    assert len(expected) > 50
+    np.testing.assert_allclose(
+        np.column_stack([owners, found["ends"].cpu(), found["distance"].cpu()]), expected, atol=1e-5
+    )
+
+
+def test_packed_attention_is_torchs_own_on_each_cloud():
+    torch.manual_seed(0)
+    block, pairs = transformer.Block(32), transformer.Pairs(packed(SIZES))
+    x, bias = torch.randn(sum(SIZES), 32), 0.3 * torch.randn(len(pairs.i), transformer.HEADS)
+    expected = [
+        torch.nn.functional.scaled_dot_product_attention(
+            *block.project(cloud).view(len(cloud), 3, transformer.HEADS, -1).permute(1, 2, 0, 3),
+            attn_mask=own.view(len(cloud), len(cloud), -1).permute(2, 0, 1),
+        )
+        .transpose(0, 1)
+        .flatten(1)
+        for cloud, own in zip(x.split(SIZES), bias.split([size * size for size in SIZES]), strict=True)
+        if len(cloud)
+    ]
+    torch.testing.assert_close(block.attend(x, pairs, bias), torch.cat(expected), atol=5e-3, rtol=0)

@@ -120,3 +120,10 @@ def test_a_model_without_a_cloud_exports_and_a_wrong_graph_is_not_written(data, 
     other = sr.load(sr.train(run, out="other", epochs=3, seed=1))
     with pytest.raises(sr.DataError, match="differs from the model"):
         onnx.check_onnx(other, graph)
+
+
+@pytest.mark.parametrize("backbone", ["edgeconv", "transformer"])
+def test_the_other_backbones_learn_and_export(electron_run, backbone):
+    run = sr.train(electron_run, out="run", backbone=backbone, epochs=4)
+    assert sr.load(run).manifest.history["validation"][4] < 0.7
+    assert sr.export(run, "onnx").with_name("scale_uncertainty.json").exists()

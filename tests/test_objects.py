@@ -60,11 +60,12 @@ EVENT = st.tuples(
 
 
 @settings(max_examples=200)
-@given(st.lists(EVENT, min_size=1, max_size=3), st.booleans())
-def test_clouds(events, linked):
+@given(st.lists(EVENT, min_size=1, max_size=3), st.booleans(), st.booleans())
+def test_clouds(events, linked, exclusive):
     expected = []
     for objects, candidates, tracks in events:
         charged = [c for c in candidates if CODES[c[3]] < 2]
+        claimed = {c: min([0.07, *(distance(t, c) + 1e-9 for t in tracks if exclusive)]) for c in charged}
         for row, axis in enumerate(objects):
             near = [
                 (c[2], c[0], c[1], CODES[c[3]])
@@ -74,7 +75,7 @@ def test_clouds(events, linked):
             lost = [
                 (t[2], t[0], t[1], 4)
                 for t in tracks
-                if distance(t, axis) < 0.3 and all(distance(t, c) >= 0.07 for c in charged)
+                if distance(t, axis) < 0.3 and not any(distance(t, c) < claimed[c] for c in charged)
             ]
             expected.append(sorted(near, reverse=True)[:4] + sorted(lost, reverse=True)[:2])
     objects, candidates, tracks = zip(*events, strict=True)
@@ -85,7 +86,7 @@ def test_clouds(events, linked):
     if linked:
         links = [[(c[4], n) for n, c in enumerate(event) if c[4] >= 0] for event in candidates]
         tables["constituents"] = table(links, ["object", "candidate"])
-    cloud = sr.Constituents(radius=0.3, candidates=4, tracks=2, veto=0.07).build(
+    cloud = sr.Constituents(radius=0.3, candidates=4, tracks=2, veto=0.07, exclusive=exclusive).build(
         table(objects, ["eta", "phi"]), tables, None
     )
     particles = cloud.tables["particles"]
@@ -99,3 +100,26 @@ def test_distance_feature(events):
     expected = [min([1.0, *(distance(a, b) for b in others)]) for objects, others in events for a in objects]
     objects, others = (table(side, ["eta", "phi"]) for side in zip(*events, strict=True))
     assert sr.Distance(to="others").compute(objects, {"others": others}) == pytest.approx(expected)
+
+
+@settings(max_examples=150)
+@given(EVENT, st.booleans())
+def test_the_margin_and_a_cloud_on_its_own(event, alone):
+    objects, candidates, _ = event
+    expected = []
+    for axis in objects:
+        near = [c for c in candidates if distance(c, axis) < (0.3 if CODES[c[3]] < 2 else 0.45)]
+        rows = [(c[2], c[0], c[1], CODES[c[3]], distance(c, axis) < 0.3) for c in near]
+        if alone:
+            charged = [row for row in rows if row[3] < 2 and distance(row[1:], axis) < 0.1]
+            own = sorted(sorted(charged, reverse=True), key=lambda row: round(distance(row[1:], axis), 9))[:1]
+            rows = [row for row in rows if row[3] >= 2] + own
+            rows = [r for r in rows if all(distance(r[1:], other) > distance(r[1:], axis) - 1e-9 for other in objects)]
+        expected.append(sorted(rows, reverse=True))
+    tables = {
+        "candidates": table([candidates], ["eta", "phi", "pt", "pdgId", "owner"]),
+        "online": table([objects], ["eta", "phi"]),
+    }
+    particles = sr.Cone(radius=0.3, margin=0.15, alone=alone).build(tables["online"], tables, None).tables["particles"]
+    rows = list(zip(*(particles[name].tolist() for name in ("pt", "eta", "phi", "kind", "member")), strict=True))
+    assert [rows[a:b] for a, b in zip(particles.offsets, particles.offsets[1:], strict=False)] == expected

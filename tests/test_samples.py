@@ -69,7 +69,7 @@ def test_every_type_trains_on_real_trigger_objects_or_says_why_not():
 
 def test_the_monitoring_stream_trains_and_its_model_applies_to_scoutingnano():
     full = sr.train(sr.prepare("jet", MONITOR), epochs=10)
-    assert min(json.loads((full / "model/model.json").read_text())["history"]["validation"]) < 0.85
+    assert min(json.loads((full / "model/model.json").read_text())["history"]["validation"][:11]) < 0.85
     central = write("central.root", without(read(MONITOR), "ScoutingPFCandidate_*", "ScoutingTrack_*"))
     run = sr.train(sr.prepare("jet", central, out="central"), epochs=5)
     (outcome,) = sr.apply(real("scouting_nano"), run, "out", allow_other_kind=True)

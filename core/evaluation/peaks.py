@@ -42,8 +42,13 @@ class Peak(NamedTuple):
         return named | {"range": self.edges[[0, -1]].tolist()}
 
 
-def fit_peak(values: Array, window: tuple[float, float], weights: Array | None = None) -> Peak | None:
-    """A binned Poisson fit within the window. None if too little lies there, or if no peak is found."""
+def fit_peak(
+    values: Array, window: tuple[float, float], weights: Array | None = None, *, one_width: bool = False
+) -> Peak | None:
+    """A binned Poisson fit within the window. None if too little lies there, or if no peak is found.
+
+    Two widths trade against the position. `one_width` ties them, which pins the position several times better.
+    """
     low, high = window
     inside = (values >= low) & (values <= high)
     if inside.sum() < LEAST_ENTRIES or high <= low:
@@ -57,18 +62,22 @@ def fit_peak(values: Array, window: tuple[float, float], weights: Array | None =
     x, counts, span = (np.arange(len(counts)) + 0.5) / len(counts), counts / unit, high - low
     first, middle, last = (np.quantile(values[inside], [0.25, 0.5, 0.75]) - low) / span
 
+    spelt = [0, 1, 2, 2, 3, 4] if one_width else list(range(6))
+    own = np.unique(spelt, return_index=True)[1]
+
     def deviations(parameters: Array) -> Array:
-        expected = np.maximum(cruijff(x, *parameters), 1e-12)
+        expected = np.maximum(cruijff(x, *parameters[spelt]), 1e-12)
         deviance = 2 * (expected - counts + counts * np.log(np.maximum(counts, 1e-12) / expected))
         return np.asarray(np.sign(counts - expected) * np.sqrt(np.maximum(deviance, 0)))
 
     width = float(np.clip((last - first) / 1.5, 0.01, 0.5))
-    bounds = ([0, 0, 0.002, 0.002, 0, 0], [np.inf, 1, 2, 2, 2, 2])
-    found = least_squares(deviations, [counts.max(), middle, width, width, 0.1, 0.1], bounds=bounds, x_scale="jac")
-    height, position, left, right, *tails = found.x.tolist()
+    start = np.array([counts.max(), middle, width, width, 0.1, 0.1])
+    bounds = np.array([[0, 0, 0.002, 0.002, 0, 0], [np.inf, 1, 2, 2, 2, 2]])
+    found = least_squares(deviations, start[own], bounds=tuple(bounds[:, own]), x_scale="jac")
+    height, position, left, right, *tails = found.x[spelt].tolist()
     if not 0.02 < position < 0.98:
         return None
     free = found.active_mask == 0
     error = np.sqrt(np.linalg.pinv(found.jac[:, free].T @ found.jac[:, free])[1, 1]) * span
     parameters = (height * unit, low + position * span, left * span, right * span, *tails)
-    return Peak(parameters, float(error), edges, 2 * float(found.cost), len(counts) - 6)
+    return Peak(parameters, float(error), edges, 2 * float(found.cost), len(counts) - len(own))

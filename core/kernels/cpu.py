@@ -72,6 +72,34 @@ def _search(points: Array, start: int, angular: bool, rows: Array) -> None:
                 rows[i, rank] = start + j
 
 
+@compiled()
+def nearest(
+    probes: Array, clouds: Array, eta: Array, phi: Array, eligible: Array, offsets: Array, reach: float, most: int
+) -> tuple[Array, Array, Array]:
+    which, rows = np.empty((2, len(probes) * most + 1), np.int64)
+    limits, count, current = np.empty(len(which), np.float32), 0, -1
+    found, size = np.empty(len(eta) + 1, np.int64), 0
+    squared, least = np.empty(len(found), np.float32), np.empty(most + 1, np.float32)
+    tau = np.float32(math.tau)
+    for probe in range(len(probes)):
+        if clouds[probe] != current:
+            current, size = clouds[probe], 0
+            for row in range(offsets[current], offsets[current + 1]):
+                found[size] = row
+                size += eligible[row]
+        least[:] = reach * reach
+        for n in range(size):
+            d_eta, d_phi = eta[found[n]] - probes[probe, 0], phi[found[n]] - probes[probe, 1]
+            d_phi -= tau * np.rint(d_phi / tau)
+            squared[n] = distance = d_eta * d_eta + d_phi * d_phi
+            for place in range(most + 1 if size > most else 0):  # An insertion with no branch to mispredict.
+                least[place], distance = min(least[place], distance), max(least[place], distance)
+        for n in range(size):
+            which[count], rows[count], limits[count] = probe, found[n], least[most]
+            count += squared[n] < least[most]
+    return which[:count], rows[:count], limits[:count]
+
+
 @compiled(inline="always")
 def _degree(rows: Array, i: int) -> int:
     degree = 0

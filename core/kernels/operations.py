@@ -18,6 +18,24 @@ def neighbours(points: Tensor, packing: Packing, k: int, *, angular: bool = Fals
     return torch.from_numpy(cpu.neighbours(_view(points), _view(packing.host), k, angular))
 
 
+def nearest(
+    probes: Tensor,
+    clouds: Tensor,
+    eta: Tensor,
+    phi: Tensor,
+    eligible: Tensor,
+    packing: Packing,
+    reach: float,
+    most: int,
+) -> tuple[Tensor, ...]:
+    """See `plain.nearest`."""
+    if not _on_cpu(probes):
+        return plain.nearest(probes, clouds, eta, phi, eligible, packing, reach, most)
+    arrays: list[Any] = [_view(tensor) for tensor in (probes, clouds, eta, phi, eligible, packing.host)]
+    found = cpu.nearest(*[*arrays, reach, most])
+    return tuple(map(torch.from_numpy, found))
+
+
 def edge_mean(centre: Tensor, neighbour: Tensor, rows: Tensor, packing: Packing) -> Tensor:
     """See `plain.edge_mean`."""
     if not _compiled(centre):

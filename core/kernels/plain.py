@@ -33,6 +33,31 @@ def neighbours(points: Tensor, packing: Packing, k: int, *, angular: bool) -> Te
     return torch.where(ranks < packing.counts[owners, None] - 1, starts[owners, None] + nearest, -1)
 
 
+def nearest(
+    probes: Tensor,
+    clouds: Tensor,
+    eta: Tensor,
+    phi: Tensor,
+    eligible: Tensor,
+    packing: Packing,
+    reach: float,
+    most: int,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Pairs of a probe, which is an (eta, phi) in one of the `clouds`, and an eligible row of that cloud.
+
+    A row is paired if its squared distance is below the probe's limit: that of the next after the `most` nearest, or
+    the square of `reach` if that is less. Returns each pair's probe, row and limit, by probe and then by row.
+    """
+    slots = torch.arange(packing.widest(most + 1), device=probes.device)
+    rows = torch.where(slots < packing.counts[clouds, None], packing.offsets[clouds, None] + slots, packing.rows)
+    eta, phi, eligible = (torch.cat([column, column.new_zeros(1)])[rows] for column in (eta, phi, eligible))
+    d_eta, d_phi = eta - probes[:, :1], wrap(phi - probes[:, 1:], torch)
+    squared = torch.where(eligible, d_eta * d_eta + d_phi * d_phi, torch.inf)
+    limit = squared.topk(most + 1, dim=1, largest=False).values[:, -1].clamp(max=reach * reach)
+    which, slot = (squared < limit[:, None]).nonzero().unbind(1)
+    return which, packing.offsets[clouds[which]] + slot, limit[which]
+
+
 def _smallest(distance: Tensor, k: int) -> Tensor:
     if torch.compiler.is_exporting():  # ONNX's TopK puts the lower index first; torch's promises no order.
         return distance.topk(k, dim=1, largest=False).indices

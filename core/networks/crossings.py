@@ -1,7 +1,7 @@
-"""Lost tracks, followed to the calorimeter and paired with the neutral deposits there.
+"""Tracks, followed to the calorimeter and paired with the neutral deposits there.
 
 When the trigger loses a track, the particle's energy stays behind as a neutral deposit, displaced by the magnetic
-field. A pixel track has no reliable charge, so it is followed both ways.
+field. A charged candidate can leave one too. A pixel track has no reliable charge, so it is followed both ways.
 """
 
 from collections.abc import Mapping
@@ -11,16 +11,17 @@ from torch import Tensor, nn
 
 from scouting_sr.core.expressions import bend, wrap
 from scouting_sr.core.interfaces.tables import OBJECTS, Table
-from scouting_sr.core.kernels.operations import add_rows
+from scouting_sr.core.kernels.operations import add_rows, nearest
 from scouting_sr.core.kernels.packing import Packing
 from scouting_sr.core.networks.layers import layers
-from scouting_sr.core.objects.clouds import NEUTRAL, PHOTON, TRACK
+from scouting_sr.core.objects.clouds import NEGATIVE, NEUTRAL, PHOTON, POSITIVE, TRACK
 from scouting_sr.core.transforms.inputs import Linear, Log, Log1p
 from scouting_sr.schemas.fields import Fields, field
 
 CROSSINGS = "crossings"
 CONSTANTS = ("field", "calo_radius", "calo_z")
 """What a layout must give: the field in T, and the radius and half-length of the calorimeter's face in cm."""
+_SOFT = 1e-3
 
 
 class Crossing(Fields):
@@ -28,6 +29,7 @@ class Crossing(Fields):
     depositPt: float = field("GeV", input=Log())
     trackEta: float = field("", input=Linear(), odd="eta")
     trackDz: float = field("cm", "Its size", input=Log1p(scale=0.02))
+    lost: float = field("", "1 for an unpromoted track, 0 for a candidate", input=Linear())
     kind: float = field("", "Of the deposit", input=Linear())
     member: float = field("", "Of the deposit", input=Linear())
     bend: float = field("rad", input=Linear())
@@ -39,57 +41,68 @@ class Crossing(Fields):
     ratio: float = field("", input=Log(floor=1e-4), formula="trackPt / depositPt")
 
 
-def crossings(particles: Table, packing: Packing, constants: Mapping[str, float], reach: float) -> Table:
-    """One row for each track, direction of bend and deposit within `reach`, with offsets into the objects.
+def crossings(particles: Table, packing: Packing, constants: Mapping[str, float], reach: float, most: int) -> Table:
+    """One row for each track, direction of bend and deposit near its end, with offsets into the objects.
 
-    `ends` holds the two rows within their cloud. `strength` falls to zero at the reach, so that no output jumps.
+    A track gets its `most` nearest deposits within `reach`. `strength` falls to zero where it would gain or lose
+    one, so that no output jumps. `ends` holds the two rows, counted within their cloud.
     """
     pt, eta, phi, kind = (particles[name] for name in ("pt", "eta", "phi", "kind"))
-    tracks = (kind == TRACK).nonzero()[:, 0]
-    cloud = packing.owners[tracks]
-    turn = bend(torch, pt[tracks], eta[tracks], *(constants[name] for name in CONSTANTS))
+    lost = kind == TRACK
+    tracks, negative = torch.stack([lost | (kind == POSITIVE), lost | (kind == NEGATIVE)], 1).nonzero().unbind(1)
+    track_pt, track_eta, track_phi, cloud = (x.index_select(0, tracks) for x in (pt, eta, phi, packing.owners))
+    turn, side = bend(torch, track_pt, track_eta, *(constants[name] for name in CONSTANTS)), 2 * negative - 1
+    arrival = torch.stack([track_eta, track_phi + side * turn], 1)
+    which, deposit, limit = nearest(
+        arrival, cloud, eta, phi, (kind == NEUTRAL) | (kind == PHOTON), packing, reach, most
+    )
 
-    # Each track against each deposit of its cloud.
-    is_deposit = (kind == NEUTRAL) | (kind == PHOTON)
-    deposits, before = is_deposit.nonzero()[:, 0], nn.functional.pad(is_deposit.cumsum(0), (1, 0))[packing.offsets]
-    tries = Packing.of_counts((before[1:] - before[:-1])[cloud])
-    which = tries.owners
-    deposit = deposits[(before[cloud] - tries.offsets[:-1])[which] + torch.arange(tries.rows, device=pt.device)]
-    d_eta, d_phi = eta[deposit] - eta[tracks][which], wrap(phi[deposit] - phi[tracks][which], torch)
-    along = torch.stack([d_phi, -d_phi], 1) - turn[which, None]
-    squared = (along * along + (d_eta * d_eta)[:, None]).flatten()
-
-    near = (squared < reach * reach).nonzero()[:, 0]
-    kept = near // 2
-    which, deposit, squared = which[kept], deposit[kept], squared[near]
-    track, owners = tracks[which], cloud[which]
+    track, owners, arrival = (x.index_select(0, which) for x in (tracks, cloud, arrival))
+    d_eta, d_phi = (
+        eta.index_select(0, deposit) - arrival[:, 0],
+        wrap(phi.index_select(0, deposit) - arrival[:, 1], torch),
+    )
+    squared = d_eta * d_eta + d_phi * d_phi
     columns = {
-        "trackPt": pt[track],
-        "depositPt": pt[deposit],
-        "trackEta": eta[track],
-        "trackDz": particles["dz"][track].abs(),
-        "kind": kind[deposit],
-        "member": particles.columns.get("member", kind)[deposit],
-        "bend": turn[which],
-        "dEta": d_eta[kept],
-        "dPhi": along.flatten()[near],
+        "trackPt": track_pt.index_select(0, which),
+        "depositPt": pt.index_select(0, deposit),
+        "trackEta": arrival[:, 0],
+        "trackDz": particles["dz"].index_select(0, track).abs(),
+        "lost": lost.float().index_select(0, track),
+        "kind": kind.index_select(0, deposit),
+        "member": particles.columns.get("member", kind).index_select(0, deposit),
+        "bend": turn.index_select(0, which),
+        "dEta": d_eta,
+        "dPhi": d_phi * side.index_select(0, which),
         "distance": squared.sqrt(),
-        "strength": 1 - squared / (reach * reach),
-        "ends": torch.stack([track, deposit], 1) - packing.offsets[owners, None],
+        "strength": ((limit - squared) / (limit + _SOFT)).clamp(min=0),
+        "ends": torch.stack([track, deposit], 1) - packing.offsets.index_select(0, owners)[:, None],
     }
     counts = torch.zeros_like(packing.offsets).scatter_add(0, owners + 1, torch.ones_like(owners))
     return Table(columns, counts.cumsum(0).cpu(), OBJECTS)
 
 
 class Messages(nn.Module):
-    """Tells both ends of each crossing what a small network makes of it."""
+    """Tells both ends of each crossing what a small network makes of it.
+
+    A second round sees what the first has told each end, and so which tracks compete for a deposit.
+    """
 
     def __init__(self, inputs: int, channels: int) -> None:
         super().__init__()
-        self.hidden = layers([inputs, 32, 32])
-        self.out = nn.Linear(32, channels, bias=False)
+        self.first = layers([inputs, channels, channels])
+        self.first[-1] = nn.Identity()
+        self.ends = nn.Linear(2 * channels, channels, bias=False)
+        self.second = nn.Linear(channels, channels, bias=False)
 
     def forward(self, x: Tensor, table: Table, packing: Packing) -> Tensor:
-        message = self.out(self.hidden(table["features"]) * table["strength"][:, None].to(x.dtype))
-        rows = table["ends"] + packing.offsets[Packing.of(table).owners, None]
-        return add_rows(add_rows(x, rows[:, 0], message), rows[:, 1], message)
+        """It may change `x`, and returns it rectified."""
+        rows = table["ends"] + packing.offsets.index_select(0, Packing.of(table).owners)[:, None]
+        strength, message = table["strength"][:, None].to(x.dtype), self.first(table["features"])
+        x = add_to_ends(x, rows, message * strength).relu()
+        message = self.second((self.ends(x.index_select(0, rows.flatten()).view(-1, 2 * x.shape[1])) + message).relu_())
+        return add_to_ends(x.clone(), rows, message * strength).relu_()
+
+
+def add_to_ends(x: Tensor, rows: Tensor, values: Tensor) -> Tensor:
+    return add_rows(add_rows(x, rows[:, 0], values), rows[:, 1], values)

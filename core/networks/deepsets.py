@@ -1,5 +1,6 @@
 """The default backbone: one small network for each particle, and sums over the cloud."""
 
+import torch
 from torch import Tensor, nn
 
 from scouting_sr.core.interfaces.tables import Table
@@ -11,10 +12,25 @@ from scouting_sr.core.objects.clouds import PARTICLES
 from scouting_sr.schemas.config import NetworkConfig
 
 
-def weighted_sums(x: Tensor, particles: Table, packing: Packing) -> Tensor:
-    """Each eighth of the channels is summed with its own column of "moments"."""
-    moments = particles["moments"].to(x.dtype)
-    return cloud_sum((x.unflatten(1, (moments.shape[1], -1)) * moments[:, :, None]).flatten(1), packing)
+_COUNTED = 0.1
+"""Brings the sum over a cloud near 1."""
+MOMENTS = 4
+
+
+class Sums(nn.Module):
+    """The sum of each channel over the cloud, and the object's four-vector rebuilt with learned weights.
+
+    Each column of "moments" is a particle's part in the object's pt, direction or mass.
+    """
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.weights = nn.Linear(channels, MOMENTS * 4)
+        self.width = channels + self.weights.out_features
+
+    def forward(self, x: Tensor, particles: Table, packing: Packing) -> Tensor:
+        parts = self.weights(x).unflatten(1, (MOMENTS, -1)) * particles["moments"].to(x.dtype)[:, :, None]
+        return torch.cat([_COUNTED * cloud_sum(x, packing), cloud_sum(parts.flatten(1), packing)], 1)
 
 
 class DeepSets(nn.Module):
@@ -22,7 +38,8 @@ class DeepSets(nn.Module):
 
     def __init__(self, widths: dict[str, int], config: NetworkConfig) -> None:
         super().__init__()
-        self.width = config.channels
+        self.sums = Sums(config.channels)
+        self.width = self.sums.width
         self.first = nn.Linear(widths[PARTICLES], config.channels)
         self.messages = Messages(widths[CROSSINGS], config.channels) if CROSSINGS in widths else None
         self.rest = layers([config.channels] * config.blocks)
@@ -30,6 +47,6 @@ class DeepSets(nn.Module):
     def forward(self, tables: dict[str, Table]) -> Tensor:
         particles = tables[PARTICLES]
         x, packing = self.first(particles["features"]), Packing.of(particles)
-        if self.messages:
-            x = self.messages(x, tables[CROSSINGS], packing)
-        return weighted_sums(self.rest(x.relu_()), particles, packing)
+        x = self.messages(x, tables[CROSSINGS], packing) if self.messages else x.relu_()
+        out: Tensor = self.sums(self.rest(x), particles, packing)
+        return out

@@ -18,8 +18,8 @@ from scouting_sr.schemas.values import Value
 
 OWNER = "object."
 _HARMONICS = 4
-_COUNTED, _CONE = 0.1, 0.25
-"""Scales that bring a cloud's sums near 1: the weight of one particle, and a usual distance from the axis."""
+_CONE = 0.25
+"""A usual distance from the axis."""
 
 
 class TableScaling(Value):
@@ -56,6 +56,7 @@ class Scaling(Value):
     azimuth: str | None = None
     """The field that the mirrors keep from the network, and that is part of the object's "place"."""
     reach: float = 0.0
+    deposits: int = 0
     constants: dict[str, float] = Field(default_factory=dict)
 
     @property
@@ -134,7 +135,7 @@ class Encoder(nn.Module):
             packing = Packing.of(tables[name])
             found[name] = self._transformed(name, tables[name], _Inherited(shared, packing))
             if name == PARTICLES and CROSSINGS in scaling.tables:
-                paired = crossings(tables[name], packing, scaling.constants, scaling.reach)
+                paired = crossings(tables[name], packing, scaling.constants, scaling.reach, scaling.deposits)
                 found[CROSSINGS] = self._transformed(CROSSINGS, paired, _Inherited(shared, Packing.of(paired)))
         return found
 
@@ -222,13 +223,12 @@ def _position(table: Table) -> Tensor:
 
 
 def _moments(table: Table) -> Tensor:
-    """Weights for sums over a cloud: four that count, and the particle's part in the pt, direction and mass."""
-    counted = torch.full_like(table["eta"], _COUNTED)
+    """Each particle's part in its object's pt, direction and mass; zero in a cloud that is not relative."""
     if not all(name in table for name in ("share", "dEta", "dPhi")):
-        return counted[:, None]
-    share, d_eta, d_phi = 4 * table["share"].clamp(max=1), table["dEta"] / _CONE, table["dPhi"] / _CONE
-    moments = [share, share * d_eta, share * d_phi, share * (d_eta * d_eta + d_phi * d_phi)]
-    return torch.stack([counted] * 4 + moments, dim=1)
+        return table["eta"].new_zeros(table["eta"].shape[0], 4)
+    share = 4 * table["share"].clamp(max=1)
+    d_eta, d_phi = (table[name].clamp(-1, 1) / _CONE for name in ("dEta", "dPhi"))
+    return torch.stack([share, share * d_eta, share * d_phi, share * (d_eta * d_eta + d_phi * d_phi)], dim=1)
 
 
 _EXTRAS = {"position": _position, "moments": _moments}

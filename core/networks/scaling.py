@@ -68,6 +68,7 @@ def fit_scaling(
         sides_are_inputs=any(schema[field] == EXTRA for field in inputs),
         azimuth=next(iter(hidden), None),
         reach=reach,
+        deposits=setup.config.network.deposits,
         constants={name: setup.constants[name] for name in CONSTANTS if CROSSINGS in below},
     )
     return _standardised(setup, scaling, train)

@@ -8,7 +8,7 @@ from scouting_sr.core.interfaces.tables import Table
 from scouting_sr.core.kernels.operations import add_rows
 from scouting_sr.core.kernels.packing import Packing
 from scouting_sr.core.networks.crossings import CROSSINGS, Messages
-from scouting_sr.core.networks.deepsets import weighted_sums
+from scouting_sr.core.networks.deepsets import Sums
 from scouting_sr.core.networks.layers import layers
 from scouting_sr.core.objects.clouds import PARTICLES
 from scouting_sr.schemas.config import NetworkConfig
@@ -66,7 +66,8 @@ class Transformer(nn.Module):
 
     def __init__(self, widths: dict[str, int], config: NetworkConfig) -> None:
         super().__init__()
-        self.width = config.channels
+        self.sums = Sums(config.channels)
+        self.width = self.sums.width
         self.first = nn.Linear(widths[PARTICLES], config.channels)
         self.messages = Messages(widths[CROSSINGS], config.channels) if CROSSINGS in widths else None
         self.bias = nn.Sequential(*layers([4, 16]), nn.Linear(16, HEADS))
@@ -81,4 +82,5 @@ class Transformer(nn.Module):
         x, bias = x.relu(), self.bias(pairs.features(particles["position"]))
         for block in self.blocks:
             x = block(x, pairs, bias)
-        return weighted_sums(x.relu(), particles, packing)
+        out: Tensor = self.sums(x.relu(), particles, packing)
+        return out

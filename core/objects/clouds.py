@@ -50,6 +50,7 @@ class RelativeParticle(Particle):
     absDz: float = field("cm", "Size of dz", input=Log1p(scale=0.02), formula="abs(dz)")
     absDxy: float = field("cm", "Size of dxy", input=Log1p(scale=0.02), formula="abs(dxy)")
     dR: float = field("", "Distance from the object", input=Log1p(scale=0.02), formula="hypot(dEta, dPhi)")
+    plainDR: float = field("", "The same, as it is", input=Linear(), formula="dR")
     share: float = field("", "pt over the object's", input=Log1p(scale=0.3), formula="pt / object.pt")
     logShare: float = field("", "pt over the object's", input=Log(floor=1e-4), formula="share")
 
@@ -61,7 +62,9 @@ class Cone(Part):
     radius: float = Field(gt=0)
     candidates: int = Field(50, ge=1, le=limits.CLOUD_SIZE // 2)
     tracks: int = Field(30, ge=0, le=limits.CLOUD_SIZE // 2)
-    veto: float = Field(0.008, ge=0)
+    veto: float = Field(0.012, ge=0)
+    exclusive: bool = True
+    """A candidate vetoes only the track closest to it, so that a lost track beside it survives."""
     margin: float = Field(0.0, ge=0)
     """Neutral candidates and tracks are taken this much further out: a track bends in or out on its way."""
     alone: bool = False
@@ -89,7 +92,7 @@ class Cone(Part):
 
         particles, inner = members.Particles.of(events), radius or self.radius
         axes = members.Axes(objects.owners, objects["row"], np.array(objects["eta"]), np.array(objects["phi"]))
-        shape = members.Shape(inner, inner + self.margin, self.veto, self.candidates, self.tracks, self.alone)
+        shape = members.Shape(inner, inner + self.margin, self.veto, self.exclusive, self.candidates, self.tracks, self.alone)
         rows, inside, offsets, flags = members.collect(
             axes, particles, members.Links.of(events), members.Rivals.of(events if self.alone else {}), shape
         )

@@ -67,7 +67,7 @@ class ParticleSum(Part):
 
         particles, table = members.Particles.of(events), events["tracks" if self.lost else "candidates"]
         rows = slice(events["candidates"].size, None) if self.lost else slice(table.size)
-        counted = usable(table) & (members.unpromoted(particles, self.veto)[rows] if self.lost else True)
+        counted = usable(table) & (members.unpromoted(particles, self.veto, False)[rows] if self.lost else True)
         terms = parse(self.value)(dict(zip(members.COLUMNS, particles.values[:, rows], strict=True)))
         return np.bincount(table.owners, np.where(counted, terms, 0), events["event"].size)[objects.owners]
 

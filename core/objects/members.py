@@ -14,6 +14,7 @@ COLUMNS = ("pt", "eta", "phi", "kind", "dz", "dxy", "normChi2")
 """Also the order in which ties are broken, so that the order in the file cannot matter."""
 
 _LANES = 32
+_FAR = np.float32(1e6)
 _OWN = 0.1
 """An object's own charged candidate is the closest one within this distance."""
 _INVALID, _SKIPPED, _REPAIRED = Flag.INVALID.value, Flag.NOT_SELECTED.value, Flag.BAD_INPUT.value
@@ -88,6 +89,7 @@ class Shape(NamedTuple):
     radius: float
     outer: float
     veto: float
+    exclusive: bool
     candidates: int
     tracks: int
     alone: bool
@@ -145,22 +147,30 @@ def _hardest(values: Array, found: Array, count: int, keys: Array, most: int, ro
     return start + min(count, most)
 
 
-@compiled()
-def unpromoted(particles: Particles, veto: float) -> Array:
-    """For each particle: whether it is a candidate, or a track with no charged candidate within `veto`."""
+@compiled(fastmath={"nnan", "nsz"})
+def unpromoted(particles: Particles, veto: float, exclusive: bool) -> Array:
+    """For each particle: whether it is a candidate, or a track that no charged candidate within `veto` claims.
+
+    With `exclusive`, a candidate claims only the track closest to it.
+    """
     values, state, candidates, tracks = particles
     keep = np.ones(len(state), np.bool_)
-    charged = np.empty((2, candidates[-1] + 1), np.float32)
+    eta, phi, distance = np.empty((3, np.diff(tracks).max() if len(tracks) > 1 else 0))
     for event in range(len(candidates) - 1):
-        count = 0
+        first, count = tracks[event], tracks[event + 1] - tracks[event]
+        for n in range(count):
+            valid = state[first + n] & (_INVALID | _SKIPPED) == 0
+            eta[n], phi[n] = (values[1, first + n], values[2, first + n]) if valid else (_FAR, np.float32(0))
+        own = keep[first : first + count]
         for p in range(candidates[event], candidates[event + 1]):
-            charged[0, count], charged[1, count] = values[1, p], values[2, p]
-            count += (values[3, p] <= NEGATIVE) & (state[p] & (_INVALID | _SKIPPED) == 0)
-        for p in range(tracks[event], tracks[event + 1]):
-            promoted = False
-            for n in range(count):
-                promoted |= separation2(values[1, p], values[2, p], charged[0, n], charged[1, n]) < veto * veto
-            keep[p] = not promoted
+            if values[3, p] <= NEGATIVE and state[p] & (_INVALID | _SKIPPED) == 0:
+                limit = closest = veto * veto
+                for n in range(count):
+                    distance[n] = separation2(eta[n], phi[n], values[1, p], values[2, p])
+                    closest = min(closest, distance[n])
+                limit = min(limit, closest + 1e-12) if exclusive else limit
+                for n in range(count):
+                    own[n] &= distance[n] >= limit
     return keep
 
 
@@ -198,7 +208,7 @@ def collect(
     """
     values, state, candidates, tracks = particles
     size, linked, wider = len(axes.eta), len(links.offsets) > 0, shape.outer > shape.radius
-    available = unpromoted(particles, shape.veto) & (state & _SKIPPED == 0)
+    available = unpromoted(particles, shape.veto, shape.exclusive) & (state & _SKIPPED == 0)
     rows = np.empty(size * (shape.candidates + shape.tracks), np.int32)
     member = np.empty(len(rows), np.float32)
     offsets, flags = np.zeros(size + 1, np.int64), np.zeros(size, np.uint8)

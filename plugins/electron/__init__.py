@@ -6,7 +6,7 @@ import scouting_sr as sr
 from scouting_sr.plugins.electron.simulator import ElectronSimulator
 
 
-class Electron(sr.Kinematics):
+class PaperElectron(sr.Kinematics):
     energy: float = sr.field("GeV", "Energy", gt=0, le=1e5, usual=10_000, input=sr.Log(), formula="pt * cosh(eta)")
     scEta: float = sr.field("", "Supercluster pseudorapidity", ge=-10, le=10, required=True, formula="eta")
     scPhi: float = sr.angle("Supercluster azimuth", required=True, formula="phi")
@@ -29,6 +29,9 @@ class Electron(sr.Kinematics):
     qualityMask: int = sr.field("", "Track quality bits", ge=0, le=65_535, dtype="int32", input=sr.Linear())
     d0: float = sr.field("cm", "Transverse impact parameter", ge=-200, le=200, input=sr.Log1p(scale=0.2), odd="phi")
     dz: float = sr.field("cm", "Longitudinal impact parameter", ge=-500, le=500, usual=25, input=sr.Linear(), odd="eta")
+
+
+class Electron(PaperElectron):
     scDEta: float = sr.field("", "Supercluster minus track", input=sr.Linear(), odd="eta", formula="scEta - eta")
     scDPhi: float = sr.field("", "Supercluster minus track", input=sr.Linear(), odd="phi", formula="wrap(scPhi - phi)")
     curvature: float = sr.field("1/GeV", "Inverse pt", input=sr.Linear(), formula="1 / pt")
@@ -49,7 +52,7 @@ TASK = sr.Residuals(
     derived={"pt": "energy / cosh(eta)"},
     mirrors={"eta": "eta", "phi": "charge"},
     time_steps=64,
-    checks={"Z peak": sr.PairMass(peak=(75, 105), opposite="charge")},
+    checks={"Z mass": sr.PairMass(peak=(75, 105), opposite="charge")},
 )
 
 ELECTRON = sr.ObjectType(
@@ -64,7 +67,8 @@ ELECTRON = sr.ObjectType(
     simulator=ElectronSimulator(),
     variants={
         "paper": {
-            "cloud": sr.Cone(radius=0.5, veto=0.02, relative=False),
+            "fields": PaperElectron,
+            "cloud": sr.Cone(radius=0.5, veto=0.02, exclusive=False, relative=False),
             "task": TASK.replace(
                 match=sr.Nearest(within=0.1, on=("scEta", "scPhi"), exclusive=False),
                 derived={"pt": "energy / cosh(online.eta)"},

@@ -32,7 +32,7 @@ MUON = sr.ObjectType(
     task=sr.Residuals(
         match=sr.Nearest(within=0.1),
         targets={"pt": sr.SignedLog(), "eta": sr.Difference(), "phi": sr.Wrapped()},
-        checks={"Z peak": sr.PairMass(peak=(75, 105), opposite="charge")},
+        checks={"Z mass": sr.PairMass(peak=(75, 105), opposite="charge")},
     ),
     regions={"barrel": "abs(eta) < 1.2", "endcap": "abs(eta) >= 1.2"},
     layouts=Path(__file__).parent / "layouts",

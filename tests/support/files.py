@@ -91,7 +91,7 @@ def poked(values, positions, value):
 def pairs(run, table="objects"):
     """A prepared dataset's columns, with its split, in an order that depends on content alone."""
     parts = []
-    for path in sorted(Path(run).glob(f"dataset/*/{table}/*.parquet")):
+    for path in sorted(Path(run).glob(f"dataset/[tv]*/{table}/*.parquet")):
         stored = pq.read_table(path)
         parts.append({name: stored[name].to_numpy() for name in stored.column_names})
         parts[-1]["split"] = np.full(len(stored), ["train", "validation", "test"].index(path.parts[-3]))

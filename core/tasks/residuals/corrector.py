@@ -35,6 +35,7 @@ class Corrector(nn.Module):
 
     matrices: Tensor
     scales: Tensor
+    largest: Tensor
 
     def __init__(self, targets: Targets, setup: Setup, fitted: Fitted) -> None:
         super().__init__()
@@ -47,8 +48,11 @@ class Corrector(nn.Module):
         self.asymmetry = (
             nn.Sequential(*layers([place + size + CURVES, 32], "silu"), silent(32, size)) if place else None
         )
-        self.uncertainty = Uncertainty(config.head + place + size + 1, max(len(fitted.judged), 1))
-        for name, values in {"matrices": fitted.whitening.matrices(), "scales": fitted.units}.items():
+        self.uncertainty = Uncertainty(
+            config.head + self.encoder.widths[OBJECTS] + place + size + 1, max(len(fitted.judged), 1)
+        )
+        largest = [np.inf] if self.physical or not fitted.learned else np.divide(fitted.largest, fitted.units)
+        for name, values in {"matrices": fitted.whitening.matrices(), "scales": fitted.units, "largest": largest}.items():
             self.register_buffer(name, torch.tensor(values, dtype=torch.float32), persistent=False)
 
     @property
@@ -78,10 +82,20 @@ class Corrector(nn.Module):
         out = regression.out * self.signs(objects)
         if self.asymmetry:
             out = out + self.asymmetry(self.context(own, out, regression.drift))
+        out = out.clamp(-self.largest, self.largest)
         online = {name: objects[name] for name in self.fitted.fields}
         kept = {name: v for name, v in self.corrected(online, out).items() if name not in self.fitted.passed}
         place = [own["place"]] if self.asymmetry else []
-        clues = torch.cat([regression.hidden, *place, out.abs(), own["clock"].isnan().float()[:, None]], 1)
+        clues = torch.cat(
+            [
+                regression.hidden,
+                own["features"],
+                *place,
+                (out.abs() + 0.01).log(),
+                own["clock"].isnan().float()[:, None],
+            ],
+            1,
+        )
         return Pass(self.targets.finish(online, kept, torch), regression, clues)
 
     def signs(self, objects: Table) -> Tensor:
@@ -120,7 +134,7 @@ class Corrector(nn.Module):
         apart = np.abs(self.targets.residuals(fitted.learned, ours, theirs)) / np.array(fitted.whitening.scales)
         # An uncertainty need not be as exact as a value: a relative 1% counts like 0.001 s_q.
         errors = [
-            0.1 * np.abs(error(self.schema[name], a, b)) / np.maximum(np.abs(a) + np.abs(b), 1e-30) * 2
+            0.1 * np.abs(a - b) / np.maximum(np.abs(a) + np.abs(b), 1e-30) * 2
             for name in fitted.judged
             if name + ERROR in ours and name + ERROR in theirs
             for a, b in [(ours[name + ERROR], theirs[name + ERROR])]
@@ -137,7 +151,7 @@ class Corrector(nn.Module):
         has_tracks = PARTICLES in scaling.tables and "normChi2" in scaling.tables[PARTICLES].read
         if has_tracks and scaling.reach and CROSSINGS not in scaling.tables:
             notes.append(
-                "Lost tracks are not followed to the calorimeter: the layout's [constants] lack one of "
+                "Tracks are not followed to the calorimeter: the layout's [constants] lack one of "
                 f"{', '.join(CONSTANTS)}."
             )
         return notes

@@ -33,6 +33,8 @@ class Fitted(Value):
     """The targets of the loss, in the order of the network's outputs."""
     units: list[float]
     """The residual that an output of 1 stands for: s_q of the sample that the network first learned from."""
+    largest: list[float]
+    """The largest residual of each target in training. No correction is larger."""
     whitening: Whitening
     flattening: Flattening | None
     judged: dict[str, float]

@@ -42,13 +42,15 @@ def fit(task: "Residuals", setup: Setup, train: Blocks) -> Fitted:
     flattening = None
     if task.scale and setup.config.training.spectrum == "flat":
         flattening = fit_flattening(online[task.scale], offline[task.scale], meta["weight"])
-    whitening = Whitening.fit(task.residuals(learned, online, offline), meta["weight"])
+    residuals = task.residuals(learned, online, offline)
+    whitening = Whitening.fit(residuals, meta["weight"])
     within = flattening.within if flattening else (0.0, np.inf)
     return Fitted(
         scaling=fit_scaling(setup, train, task.scale, task.time_steps, task.mirrors, within),
         fields=fields,
         learned=learned,
         units=whitening.scales,
+        largest=np.nanmax(np.abs(residuals), axis=0).tolist(),
         whitening=whitening,
         flattening=flattening,
         judged=judged,

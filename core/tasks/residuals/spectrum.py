@@ -21,7 +21,7 @@ _MOST_CELLS, _WINDOW = 200, 10
 """The grid has a step of half the resolution, or this many cells; residuals are followed this many cells each way."""
 _RESPONSE_STEP = 0.7
 """The response may bend once in a factor of two in the scale. Anything narrower is spectrum or selection."""
-_SMOOTH_SPECTRUM, _SMOOTH_RESPONSE, _FLAT_SELECTION = 10.0, 0.5, 0.05
+_SMOOTH_SPECTRUM, _SMOOTH_RESPONSE, _FLAT_SELECTION = 20.0, 0.5, 1.0
 _HEAVIEST = 20.0
 _MOST_TRIMMED, _MARGIN = 0.05, 2.0
 
@@ -69,6 +69,9 @@ def fit_flattening(online: Array, offline: Array, weights: Array) -> Flattening 
     share = weights[known].astype(float)
     grid = _Grid(size, limits[0], limits[1], centre=round(shift / step), step=step)
     by_offline, by_online = grid.solve(i, j, share * share.sum() / (share * share).sum())
+    # The objects at either end of the online range show whether their partners run out.
+    by_x, few = y[np.argsort(x)], max(len(x) // 100, 50)
+    ends = np.array([min(ends[0], np.quantile(by_x[:few], 0.02)), max(ends[1], np.quantile(by_x[-few:], 0.98))])
     safe = ends - shift + _MARGIN * resolution * np.array([1, -1])
     most = np.quantile(x, [_MOST_TRIMMED, 1 - _MOST_TRIMMED])
     within = np.exp([min(safe[0], most[0]), max(safe[1], most[1])])
@@ -115,7 +118,7 @@ class _Grid:
 
     def _newton(self, design: Any, counts: Array) -> Array:
         """The spectrum is smooth where pairs are few. The selection is flat, apart from steps that they insist on."""
-        from scipy import linalg
+        from scipy import linalg, ndimage
 
         rows, width = len(self.rows), 2 * _WINDOW + 1
         bends, changes = np.diff(np.eye(rows), 2, axis=0), np.diff(np.eye(self.knots), axis=0)
@@ -125,13 +128,14 @@ class _Grid:
             _SMOOTH_SPECTRUM * bends.T @ bends, _SMOOTH_RESPONSE * response, 0 * np.eye(self.size)
         )
         fixed += 1e-3 * np.eye(len(fixed))
-        strength = _FLAT_SELECTION * np.sqrt(counts.sum())
+        # A step must stand out from the noise of the pairs round it. Once it does, it is hardly held back.
+        per_cell = design[:, -self.size :].T @ counts
+        strength = _FLAT_SELECTION * np.sqrt(ndimage.convolve1d(per_cell, np.ones(9), mode="nearest")[1:] + 100)
         fitted, expected = np.zeros(len(fixed)), counts + 0.1
         for iteration in range(25):
             penalty, jumps = fixed.copy(), np.abs(steps @ fitted[-self.size :])
-            penalty[-self.size :, -self.size :] += (
-                steps.T * (strength / (jumps + (0.003 if iteration else 0.1))) @ steps
-            )
+            stiffness = strength / ((jumps + max(0.2 / 2**iteration, 0.003)) * (1 + jumps / 0.2))
+            penalty[-self.size :, -self.size :] += steps.T * stiffness @ steps
             working = expected * np.log(expected) + counts - expected
             curvature = (design.T @ design.multiply(expected[:, None])).toarray() + penalty
             fitted = linalg.cho_solve(linalg.cho_factor(curvature), design.T @ working)

@@ -31,7 +31,7 @@ class Uncertainty(nn.Module):
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.network = nn.Sequential(*layers([inputs, 48], "silu"), silent(48, outputs))
+        self.network = nn.Sequential(*layers([inputs, 32, 32]), silent(32, outputs))
         self.register_buffer("knots", torch.arange(float(_KNOTS)).repeat(outputs, 1))
         self.register_buffer("shifts", torch.zeros(outputs, _KNOTS))
 

@@ -43,7 +43,10 @@ def _check(
     if known.sum() < LEAST_ENTRIES:
         return {"events": int(known.sum())}, Section(title, f"Only {known.sum()} test events have it.")
     fitted = values if window else {view: values[view] / values["offline"] for view in VIEWS}
-    peaks = {view: fit_peak(v, window or tuple(np.quantile(v, [0.02, 0.98])), weights) for view, v in fitted.items()}
+    peaks = {
+        view: fit_peak(v, window or tuple(np.quantile(v, [0.02, 0.98])), weights, one_width=True)
+        for view, v in fitted.items()
+    }
     metrics: dict[str, Any] = {"events": int(known.sum())} | {
         view: peak and peak.figures() for view, peak in peaks.items()
     }
@@ -58,7 +61,7 @@ def _check(
         )
         rows.append([view, position, f"{peak.width:.3g}", ends, f"{peak.deviance:.0f} / {peak.freedom}"])
     what = "the quantity, in GeV" if window else "its ratio to the offline value"
-    text = f"Cruijff fits of {what}, in {known.sum():,} test events. The width is the mean of the two sides'."
+    text = f"Cruijff fits of {what}, in {known.sum():,} test events. The two sides share their width."
     figure = functools.partial(_figure, title, values, fitted, peaks, weights, window is not None)
     return metrics, Section(title, text, rows, {key: figure})
 
