@@ -8,7 +8,7 @@ EDITABLE := --config-settings editable_mode=strict --editable
 SOURCES := $(sort $(shell find core plugins schemas -type f -not -path '*/__pycache__/*'))
 LINKED := $(VENV)/.linked-$(firstword $(shell echo $(SOURCES) | cksum))
 
-.PHONY: install demo lint test test-gpu bench docs clean
+.PHONY: install demo lint test test-gpu gpu bench docs clean
 
 install: $(LINKED)
 
@@ -37,6 +37,11 @@ test: lint
 
 test-gpu: install
 	$(BIN)/pytest -m gpu
+
+# Everything that needs a GPU: the tests, then the benchmarks without and with the Triton kernels.
+gpu: test-gpu
+	SR_TRITON=0 $(MAKE) bench ARGS="network --device cuda"
+	SR_TRITON=1 $(MAKE) bench ARGS="network scale --device cuda --epochs 100"
 
 # weaver's ParticleNet needs only torch and numpy, so its other requirements are left out.
 bench: install

@@ -19,7 +19,7 @@ class DataConfig(Value):
         "event", description="Test on a random quarter of the events, or on the latest quarter"
     )
     chunk_events: int = Field(10_000, ge=1, description="Most events read at a time")
-    memory_mb: float = Field(1024, gt=0, description="Larger training sets are streamed in blocks of this size")
+    memory_mb: float = Field(2048, gt=0, description="Memory for the training data; a larger set is streamed from disk")
     min_pairs: int = Field(200, ge=1, description="Fewest pairs that a run accepts")
 
 
@@ -34,17 +34,17 @@ class NetworkConfig(Value):
         0.3, ge=0, le=2, description="How close to a deposit a track must arrive to be paired with it; 0 pairs none"
     )
     deposits: int = Field(8, ge=1, le=32, description="Most deposits that a track is paired with")
-    head: int = Field(128, ge=1, le=4096, description="Units in each layer of the head")
+    head: int = Field(64, ge=1, le=4096, description="Units in each layer of the head")
     head_layers: int = Field(2, ge=1, le=8, description="Hidden layers of the head")
     activation: Annotated[Literal["silu", "relu"], _ANY_CASE] = Field("silu", description="Of the head")
-    dropout: float = Field(0.1, ge=0, lt=1, description="Dropout in the head")
+    dropout: float = Field(0.03, ge=0, lt=1, description="Dropout in the head")
     outputs: Annotated[Literal["scaled", "physical"], _ANY_CASE] = Field(
         "scaled", description="Residuals in units of s_q, or physical ones"
     )
 
 
 class TrainingConfig(Value):
-    epochs: int = Field(50, ge=0, le=100_000, description="Passes over the training split")
+    epochs: int = Field(40, ge=0, le=100_000, description="Passes over the training split")
     warmup: float = Field(0.05, ge=0, le=1, description="Share of the steps with a rising learning rate")
     batch_size: int | None = Field(None, ge=1, description="Objects per step; by default it grows with the sample")
     learning_rate: float = Field(0.007, gt=0, le=1, description="Adam's peak rate")
@@ -52,8 +52,11 @@ class TrainingConfig(Value):
         0.1, ge=0, le=10, description="Decoupled weight decay; it rises for epochs of under 200 steps"
     )
     clip: float = Field(1.0, gt=0, description="Largest gradient norm")
+    precision: Annotated[Literal["float32", "bfloat16"], _ANY_CASE] = Field(
+        "float32", description="Of the products in training. bfloat16 is for GPUs; on a CPU it is slower"
+    )
     median_pull: float = Field(
-        1.0, ge=0, le=100, description="Weight of the mean absolute residual, added to the loss in training"
+        0.5, ge=0, le=100, description="Weight of the mean absolute residual, added to the loss in training"
     )
     spectrum: Annotated[Literal["flat", "natural"], _ANY_CASE] = Field(
         "flat", description="Weight the pairs to a flat offline spectrum, or learn the sample's own as a prior"
@@ -109,7 +112,14 @@ class Config(Value):
 _NAMED: dict[str, dict[str, dict[str, Any]]] = {
     "default": {},
     "paper": {
-        "network": {"backbone": "edgeconv", "channels": 64, "reach": 0.0, "head_layers": 1, "activation": "relu"},
+        "network": {
+            "backbone": "edgeconv",
+            "channels": 64, "head": 128,
+            "dropout": 0.1,
+            "reach": 0.0,
+            "head_layers": 1,
+            "activation": "relu",
+        },
         "training": {
             "epochs": 100,
             "learning_rate": 3e-3,

@@ -1,16 +1,20 @@
 """The two operations against each other, a plain loop, torch-geometric and finite differences."""
 
 import math
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from torch_geometric.nn import EdgeConv, global_mean_pool
 
 from scouting_sr.core.interfaces.tables import Table
-from scouting_sr.core.kernels import operations, plain
+from scouting_sr.core.kernels import cpu, operations, plain
 from scouting_sr.core.kernels.packing import Packing
 from scouting_sr.core.networks import transformer
 from scouting_sr.core.networks.crossings import crossings
@@ -20,7 +24,11 @@ from scouting_sr.schemas.config import NetworkConfig
 
 K = 16
 SIZES = [0, 1, 2, K - 1, K, K + 1, K + 2, 0, 80, 33]
-ROUTES = [("cpu", "fast"), ("cpu", "plain"), pytest.param("cuda", "fast", marks=pytest.mark.gpu)]
+ROUTES = [
+    ("cpu", "fast"),
+    ("cpu", "plain"),
+    *(pytest.param("cuda", route, marks=pytest.mark.gpu) for route in ("plain", "triton")),
+]
 
 
 def packed(sizes, device="cpu"):
@@ -46,8 +54,9 @@ def as_sets(rows):
 
 @pytest.fixture
 def route(request, monkeypatch):
+    monkeypatch.setenv("SR_TRITON", "1" if request.param == "triton" else "0")
     if request.param == "plain":
-        monkeypatch.setattr(operations, "_on_cpu", lambda tensor: False)
+        monkeypatch.setattr(operations, "_compiled", lambda *_: False)
 
 
 @pytest.mark.parametrize(("device", "route"), ROUTES, indirect=["route"])
@@ -87,14 +96,95 @@ def test_the_backbone_is_torch_geometrics_edgeconv(device, route):
         torch.testing.assert_close(a, b, atol=1e-4, rtol=1e-3)
 
 
-@pytest.mark.parametrize(("device", "route"), ROUTES, indirect=["route"])
-def test_gradcheck(device, route):
+def test_the_plain_edge_mean_passes_gradcheck():
     torch.manual_seed(0)
     sizes = [0, 1, 3, 9]
-    packing = packed(sizes, device)
-    rows = operations.neighbours(torch.randn(sum(sizes), 2, device=device), packing, 4, angular=True)
-    terms = [torch.randn(sum(sizes), 5, dtype=torch.float64, device=device, requires_grad=True) for _ in range(2)]
-    assert torch.autograd.gradcheck(lambda a, b: operations.edge_mean(a, b, rows, packing), terms, nondet_tol=1e-9)
+    rows = operations.neighbours(torch.randn(sum(sizes), 2), packed(sizes), 4, angular=True)
+    terms = [torch.randn(sum(sizes), 5, dtype=torch.float64, requires_grad=True) for _ in range(2)]
+    assert torch.autograd.gradcheck(lambda a, b: plain.edge_mean(a, b, rows), terms)
+
+
+def assert_same_with_gradients(fast, definition, *leaves):
+    ours, theirs = fast(*leaves), definition(*leaves)
+    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
+    direction = torch.randn_like(theirs)
+    for a, b in zip(*(torch.autograd.grad(out, leaves, direction) for out in (ours, theirs)), strict=True):
+        torch.testing.assert_close(a, b, atol=2e-3, rtol=1e-4)
+
+
+def leaf(*shape):
+    return torch.randn(shape, requires_grad=True)
+
+
+@pytest.fixture(params=[(1, True), (2, True), (2, False)], ids=["one thread", "two threads", "narrow registers"])
+def processor(request, monkeypatch):
+    before, (threads, wide) = torch.get_num_threads(), request.param
+    monkeypatch.setattr(cpu, "_WIDE", wide)
+    torch.set_num_threads(threads)
+    yield
+    torch.set_num_threads(before)
+
+
+@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    st.sampled_from([0, 1, 5, 6, 7, 97, 601]),
+    st.sampled_from([1, 14, 16, 64]),
+    st.sampled_from([16, 32, 48, 128]),
+    st.booleans(),
+)
+def test_compiled_layers_are_the_plain_ones(processor, rows, inputs, outputs, relu):
+    torch.manual_seed(rows)
+    x, weight = leaf(rows, inputs), leaf(outputs, inputs)
+    assert_same_with_gradients(
+        *(lambda *t, f=f: f(*t, relu) for f in (cpu.linear, plain.linear)),
+        x,
+        weight,
+        leaf(outputs),
+        leaf(rows, outputs),
+    )
+    assert_same_with_gradients(
+        *(lambda *t, f=f: f(*t, None, None, relu) for f in (cpu.linear, plain.linear)), x, weight
+    )
+
+
+@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.sampled_from([0, 1, 2, 17, 40, 130]), min_size=1, max_size=9), st.sampled_from([16, 48, 64]))
+def test_compiled_operations_on_clouds_are_the_plain_ones(processor, sizes, channels):
+    torch.manual_seed(len(sizes))
+    packing, size = packed(sizes), sum(sizes)
+    x, weights, ends = leaf(size, channels), torch.randn(size, 3), torch.randint(max(size, 1), (2 * size, 2))
+    rows, first = operations.neighbours(x, packing, K), ends[:, 0]
+    assert as_sets(rows) == as_sets(plain.neighbours(x.detach().double(), packing, K, angular=False))
+    cases = [
+        (
+            lambda a, b: operations.edge_mean(a, b, rows, packing),
+            lambda a, b: plain.edge_mean(a, b, rows),
+            x,
+            leaf(size, channels),
+        ),
+        (*(lambda a, f=f: f.cloud_sum(a, weights, packing) for f in (operations, plain)), x),
+        (*(lambda a, f=f: f.add_rows(size, first, a) for f in (operations, plain)), leaf(2 * size, channels - 15)),
+        (lambda a: operations.take_rows(a, first), lambda a: a[first], x),
+        (
+            *(lambda a, *b, f=f: f.tell_ends(a, ends, *b) for f in (operations, plain)),
+            x,
+            leaf(2 * size, channels),
+            leaf(2 * size),
+        ),
+    ]
+    for case in cases:
+        assert_same_with_gradients(*case)
+    columns, bounds = (
+        torch.where(weights.T > 1, torch.nan, weights.T),
+        torch.tensor([[-1.0], [0.5], [0.2], [2.0]]).repeat(1, 3),
+    )
+    torch.testing.assert_close(operations.standardise(columns, bounds), plain.standardise(columns, bounds))
+
+
+def test_the_triton_kernels_in_tritons_interpreter():
+    pytest.importorskip("triton")
+    script = Path(__file__).parent / "support" / "interpreted.py"
+    subprocess.run([sys.executable, script], env=os.environ | {"TRITON_INTERPRET": "1"}, check=True)
 
 
 @pytest.mark.parametrize(("device", "route"), ROUTES, indirect=["route"])
@@ -105,7 +195,7 @@ def test_empty_clouds_give_finite_outputs_and_gradients(device, route, sizes, ki
     columns = {
         "features": torch.randn(sum(sizes), 3, device=device),
         "position": torch.randn(sum(sizes), 3, device=device),
-        "moments": torch.randn(sum(sizes), 4, device=device),
+        "moments": torch.randn(sum(sizes), 5, device=device),
     }
     out = backbone({"particles": Table(columns, packed(sizes).host)})
     out.sum().backward()

@@ -111,7 +111,9 @@ def test_a_cruijff_fit_recovers_its_parameters():
 
 def test_the_pair_mass_is_vectors(events):
     jets = vector.zip({name: events[f"Jet_{name}"] for name in ("pt", "eta", "phi", "mass")})
-    table = sr.Table({name: flat(events[f"Jet_{name}"]) for name in ("pt", "eta", "phi", "mass")}, np.cumsum([0, *ak.num(jets)]))
+    table = sr.Table(
+        {name: flat(events[f"Jet_{name}"]) for name in ("pt", "eta", "phi", "mass")}, np.cumsum([0, *ak.num(jets)])
+    )
     found, two = sr.PairMass().values(table), ak.to_numpy(ak.num(jets) >= 2)
     np.testing.assert_allclose(found[two], (jets[two, 0] + jets[two, 1]).mass, rtol=1e-4)
     assert np.isnan(found[~two]).all()

@@ -232,6 +232,13 @@ def test_outputs_in_physical_units_also_train(data):
     assert min(history["validation"][:5]) < history["validation"][0] - 0.02
 
 
+@pytest.mark.parametrize("backbone", ["deepsets", "edgeconv", "transformer"])
+def test_mixed_precision_trains(electron_run, backbone):
+    config = sr.Config(training={"precision": "bfloat16"})
+    history = model_json(sr.train(electron_run, out="run", config=config, backbone=backbone, epochs=1))["history"]
+    assert history["validation"][1] < 0.9 * history["validation"][0]
+
+
 def test_the_schedule_warms_up_and_decays():
     assert [rate_factor(done, 0.05) for done in (0, 0.025, 0.05, 0.525, 1)] == pytest.approx([0, 0.5, 1, 0.5, 0])
 

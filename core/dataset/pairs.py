@@ -1,12 +1,12 @@
 """From a chunk of events to labelled objects in their splits, counting all that is dropped on the way."""
 
 from collections import Counter
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
+from scouting_sr.core.ahead import Behind
 from scouting_sr.core.dataset import identity, index
 from scouting_sr.core.dataset.store import ShardWriter
 from scouting_sr.core.declaration import ObjectType
@@ -91,8 +91,7 @@ class Pairer:
         self._splitting = splitting
         self._declaration, self._binding, self._mask, self._file = declaration, binding, mask, file
         self._writers = [ShardWriter(folder / split, f"{file:06d}") for split in _STORED]
-        self._thread = ThreadPoolExecutor(1)
-        self._writing: Future[None] | None = None
+        self._behind = Behind()
         self.harvest = Harvest()
 
     def add(self, events: Events, first: int, status: Array | None, seen: Array | None) -> None:
@@ -126,8 +125,7 @@ class Pairer:
         labelled = Batch(pairs.inputs, declaration.task.label(pairs, partners[paired], events), pairs.meta)
         others = ~paired & ((splits == _TEST) | self._splitting.all_tested)
         unpaired = batch_of(objects.where(others)) if others.any() else None
-        self._finish_writing()
-        self._writing = self._thread.submit(self._write, labelled, splits[paired], unpaired)
+        self._behind(self._write, labelled, splits[paired], unpaired)
 
     def _write(self, batch: Batch, split: Array, unpaired: Batch | None) -> None:
         for number in range(len(SPLITS)):
@@ -135,14 +133,8 @@ class Pairer:
         if unpaired:
             self._writers[-1].write(unpaired)
 
-    def _finish_writing(self) -> None:
-        writing, self._writing = self._writing, None
-        if writing:
-            writing.result()
-
     def close(self) -> None:
-        with self._thread:
-            self._finish_writing()
+        self._behind.close()
         self.harvest.shards = {split: writer.close() for split, writer in zip(_STORED, self._writers, strict=True)}
 
     def _good_events(self, event: Table, status: Array | None, spoilt: Array | None) -> Array:

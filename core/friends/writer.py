@@ -2,12 +2,14 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
+from scouting_sr.core.ahead import Behind
 from scouting_sr.core.friends.collection import Collection
 from scouting_sr.core.friends.provenance import IDENTIFIER_BRANCHES, ForeignFileError, Provenance, provenance_of
 from scouting_sr.core.interfaces.tables import Columns, Flag, Table
@@ -85,14 +87,12 @@ class FriendJob:
         with atomic(output) as partial, WRITERS[self.format](partial) as writer:
             empty = _identifiers(binding, dict.fromkeys(IDENTIFIER_BRANCHES, np.zeros(0, np.uint64)), 0, 0)
             writer.write(*_branches(empty, {name: model.no_rows() for name, model in leading.items()}, leading))
-            for chunk in source.chunks(binder.branches, self.chunk_events):
-                assert lead is not None
-                ids = _identifiers(binding, lead.events(chunk)["event"].columns, chunk.first, chunk.size)
-                writer.write(
-                    *_branches(
-                        ids, {name: collection.correct(chunk) for name, collection in collections.items()}, leading
-                    )
-                )
+            with closing(Behind()) as behind:
+                for chunk in source.chunks(binder.branches, self.chunk_events):
+                    assert lead is not None
+                    ids = _identifiers(binding, lead.events(chunk)["event"].columns, chunk.first, chunk.size)
+                    tables = {name: collection.correct(chunk) for name, collection in collections.items()}
+                    behind(writer.write, *_branches(ids, tables, leading))
             binder.refuse_misread()
             read = binding.tables["event"].read
             provenance = {

@@ -102,8 +102,9 @@ class Batch:
     def objects(self) -> Table:
         return self.inputs[OBJECTS]
 
-    def take(self, rows: Array | slice) -> "Batch":
-        """These objects, with everything that belongs to them."""
+    def take(self, rows: Array | slice, pick: Callable[[Columns, Any], Columns] | None = None) -> "Batch":
+        """These objects, with everything that belongs to them. `pick` takes rows of columns that are not numpy's."""
+        pick = pick or _pick
         picks: dict[str | None, Any] = {OBJECTS: rows}
         inputs = {}
         for name, table in self.inputs.items():
@@ -115,9 +116,9 @@ class Batch:
                     picks[name], offsets = slice(int(bounds[0]), int(bounds[-1])), bounds - bounds[0]
                 else:
                     picks[name], offsets = gather(table.offsets, parents)
-            inputs[name] = Table(_pick(table.columns, picks[name]), offsets, table.parent)
-        labels = {name: _pick(columns, picks[name]) for name, columns in self.labels.items()}
-        return Batch(inputs, labels, _pick(self.meta, rows))
+            inputs[name] = Table(pick(table.columns, picks[name]), offsets, table.parent)
+        labels = {name: pick(columns, picks[name]) for name, columns in self.labels.items()}
+        return Batch(inputs, labels, pick(self.meta, rows))
 
     def pieces(self, size: int) -> Iterator["Batch"]:
         """Consecutive views of at most `size` objects. An empty batch is its own one piece."""
@@ -137,24 +138,24 @@ class Batch:
         return Batch(inputs, {name: each(columns) for name, columns in self.labels.items()}, each(self.meta))
 
     @staticmethod
-    def concatenate(batches: Sequence["Batch"]) -> "Batch":
+    def concatenate(batches: Sequence["Batch"], xp: Any = np) -> "Batch":
         if len(batches) == 1:
             return batches[0]
-        inputs = {name: concatenate_tables([batch.inputs[name] for batch in batches]) for name in batches[0].inputs}
-        labels = {name: concatenate([batch.labels[name] for batch in batches]) for name in batches[0].labels}
-        return Batch(inputs, labels, concatenate([batch.meta for batch in batches]))
+        inputs = {name: concatenate_tables([batch.inputs[name] for batch in batches], xp) for name in batches[0].inputs}
+        labels = {name: concatenate([batch.labels[name] for batch in batches], xp) for name in batches[0].labels}
+        return Batch(inputs, labels, concatenate([batch.meta for batch in batches], xp))
 
 
-def concatenate(parts: Sequence[Mapping[str, Array]]) -> Columns:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+def concatenate(parts: Sequence[Mapping[str, Array]], xp: Any = np) -> Columns:
+    return {name: xp.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def concatenate_tables(tables: Sequence[Table]) -> Table:
+def concatenate_tables(tables: Sequence[Table], xp: Any = np) -> Table:
     """The rows of tables whose parents follow one another."""
     offsets = None
     if tables[0].offsets is not None:
         offsets = offsets_of(np.concatenate([np.diff(table.offsets) for table in tables]))
-    return Table(concatenate([table.columns for table in tables]), offsets, tables[0].parent)
+    return Table(concatenate([table.columns for table in tables], xp), offsets, tables[0].parent)
 
 
 def _pick(columns: Columns, rows: Any) -> Columns:

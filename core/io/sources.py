@@ -3,12 +3,12 @@
 import abc
 import re
 from collections.abc import Collection, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import awkward as ak
 import numpy as np
 
+from scouting_sr.core.ahead import ahead
 from scouting_sr.core.io.columns import Chunk, field_paths, to_column
 from scouting_sr.schemas.errors import DataError, SRError
 
@@ -37,12 +37,7 @@ class Source(abc.ABC):
 
     def chunks(self, names: Collection[str], size: int) -> Iterator[Chunk]:
         """These branches, at most `size` entries at a time. A thread reads ahead while the caller works."""
-        chunks = self._chunks(sorted(names), size)
-        with ThreadPoolExecutor(1) as reader:
-            ahead = reader.submit(next, chunks, None)
-            while (chunk := ahead.result()) is not None:
-                ahead = reader.submit(next, chunks, None)
-                yield chunk
+        return ahead(self._chunks(sorted(names), size))
 
     def head(self, names: Collection[str]) -> Chunk | None:
         """The first entry, if there is one."""

@@ -1,142 +1,185 @@
-"""The operations of `plain` as parallel numba loops. A thread owns whole clouds, so results do not depend on timing."""
+"""The compiled loops as torch operations, with their gradients."""
 
-import math
+import threading
+from collections.abc import Callable
+from typing import Any
 
 import numba
 import numpy as np
+import torch
+from torch import Tensor
 
 from scouting_sr.core.interfaces.tables import Array
-from scouting_sr.core.jit import compiled
+from scouting_sr.core.kernels import graphs, products, rows
+from scouting_sr.core.kernels.lanes import NARROWEST
 
-_SUMS_IN_ANY_ORDER = {"reassoc", "contract", "nsz"}
-_LANES = 16
-
-
-@compiled(inline="always")
-def _angular_distances(points: Array, distance: Array) -> None:
-    """Step for step the float32 arithmetic of the definition, so that exact ties stay exact."""
-    tau = points.dtype.type(math.tau)
-    eta, phi = points[:, 0].copy(), points[:, 1].copy()
-    for i in range(len(points)):
-        for j in range(len(points)):
-            d_eta, d_phi = eta[i] - eta[j], phi[i] - phi[j]
-            d_phi -= tau * np.rint(d_phi / tau)
-            distance[i, j] = d_eta * d_eta + d_phi * d_phi
+_WIDE = torch.backends.cpu.get_cpu_capability() == "AVX512"
+_NO_ROWS, _NO_BIAS = np.empty((0, 0), np.float32), np.empty(0, np.float32)
+_ROWS_PER_THREAD = 200
+_pool = threading.local()
 
 
-@compiled(fastmath=_SUMS_IN_ANY_ORDER)
-def _euclidean_distances(points: Array, distance: Array) -> None:
-    for i in range(len(points)):
-        distance[i, i] = 0
-        for j in range(i):
-            total = points.dtype.type(0)
-            for channel in range(points.shape[1]):
-                step = points[i, channel] - points[j, channel]
-                total += step * step
-            distance[i, j] = distance[j, i] = total
+def _threads(size: int) -> int:
+    """torch's setting governs both libraries, which then share one OpenMP pool."""
+    wanted = torch.get_num_threads()
+    if getattr(_pool, "size", None) != wanted:
+        _pool.size = wanted
+        numba.set_num_threads(min(wanted, numba.config.NUMBA_NUM_THREADS))
+        if torch.get_num_threads() != wanted:  # Starting numba's pool resets the shared runtime.
+            torch.set_num_threads(wanted)
+    return max(min(wanted, size // _ROWS_PER_THREAD), 1)
 
 
-@compiled(parallel=True)
-def neighbours(points: Array, offsets: Array, k: int, angular: bool) -> Array:
-    rows = np.empty((len(points), k), np.int32)
-    for cloud in numba.prange(len(offsets) - 1):
-        _search(points[offsets[cloud] : offsets[cloud + 1]], offsets[cloud], angular, rows[offsets[cloud] :])
-    return rows
+def _view(tensor: Tensor) -> Array:
+    return tensor.contiguous().numpy(force=True)
 
 
-@compiled()
-def _search(points: Array, start: int, angular: bool, rows: Array) -> None:
-    size, k = len(points), rows.shape[1]
-    if size <= k + 1:
-        for i in range(size):
-            for slot in range(k):
-                rows[i, slot] = start + slot + (slot >= i) if slot < size - 1 else -1
-        return
-    distance = np.full((size, -(-size // _LANES) * _LANES), np.inf, points.dtype)
-    if angular:
-        _angular_distances(points, distance)
-    else:
-        _euclidean_distances(points, distance)
-    for i in range(size):
-        line = distance[i]
-        line[i] = np.inf
-        # A point's rank is the number of nearer ones. Counting has no branch to mispredict, unlike sorting.
-        rows[i] = -1
-        for j in range(size):
-            rank = np.int32(0)
-            for other in range(len(line)):
-                rank = np.int32(rank + np.int32(line[other] < line[j]))
-            while rank < k and rows[i, rank] >= 0:
-                rank += np.int32(1)
-            if rank < k:
-                rows[i, rank] = start + j
+def _new(*shape: int) -> tuple[Tensor, Array]:
+    """torch aligns its memory with the cache's lines, and numpy does not."""
+    tensor = torch.empty(shape)
+    return tensor, tensor.numpy()
 
 
-@compiled()
-def nearest(
-    probes: Array, clouds: Array, eta: Array, phi: Array, eligible: Array, offsets: Array, reach: float, most: int
-) -> tuple[Array, Array, Array]:
-    which, rows = np.empty((2, len(probes) * most + 1), np.int64)
-    limits, count, current = np.empty(len(which), np.float32), 0, -1
-    found, size = np.empty(len(eta) + 1, np.int64), 0
-    squared, least = np.empty(len(found), np.float32), np.empty(most + 1, np.float32)
-    tau = np.float32(math.tau)
-    for probe in range(len(probes)):
-        if clouds[probe] != current:
-            current, size = clouds[probe], 0
-            for row in range(offsets[current], offsets[current + 1]):
-                found[size] = row
-                size += eligible[row]
-        least[:] = reach * reach
-        for n in range(size):
-            d_eta, d_phi = eta[found[n]] - probes[probe, 0], phi[found[n]] - probes[probe, 1]
-            d_phi -= tau * np.rint(d_phi / tau)
-            squared[n] = distance = d_eta * d_eta + d_phi * d_phi
-            for place in range(most + 1 if size > most else 0):  # An insertion with no branch to mispredict.
-                least[place], distance = min(least[place], distance), max(least[place], distance)
-        for n in range(size):
-            which[count], rows[count], limits[count] = probe, found[n], least[most]
-            count += squared[n] < least[most]
-    return which[:count], rows[:count], limits[:count]
+def _operation(function: type[torch.autograd.Function]) -> Callable[..., Tensor]:
+    """Without gradients, autograd's bookkeeping is skipped. `forward` then gets None for its context."""
+
+    def call(*arguments: Any) -> Tensor:
+        out: Tensor = function.apply(*arguments) if torch.is_grad_enabled() else function.forward(None, *arguments)
+        return out
+
+    return call
 
 
-@compiled(inline="always")
-def _degree(rows: Array, i: int) -> int:
-    degree = 0
-    for slot in range(rows.shape[1]):
-        degree += rows[i, slot] >= 0
-    return degree
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, add: Tensor | None, relu: bool) -> Tensor:
+        (out, array), inputs = _new(x.shape[0], weight.shape[0]), (_view(x), _view(weight))
+        terms = (_NO_BIAS if bias is None else _view(bias), _NO_ROWS if add is None else _view(add))
+        products.linear(*inputs, *terms, relu, array, _WIDE, _threads(len(array)))
+        if ctx:
+            ctx.save_for_backward(x, weight, out if relu else None)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight, out), (needs_x, _, needs_bias, needs_add, _) = ctx.saved_tensors, ctx.needs_input_grad
+        fits = x.shape[1] % NARROWEST == 0
+        d_x, x_array = _new(*x.shape) if needs_x and fits else (None, _NO_ROWS)
+        d_add, add_array = (
+            _new(*grad.shape) if out is not None and (needs_add or (needs_x and not fits)) else (grad, _NO_ROWS)
+        )
+        saved = (_view(x), _view(weight), _NO_ROWS if out is None else _view(out))
+        d_weight, d_bias = products.linear_backward(
+            *saved, _view(grad), x_array, add_array, _WIDE, _threads(x.shape[0])
+        )
+        return (
+            d_add @ weight if needs_x and not fits else d_x,
+            torch.from_numpy(d_weight),
+            torch.from_numpy(d_bias) if needs_bias else None,
+            d_add if needs_add else None,
+            None,
+        )
 
 
-@compiled(parallel=True, fastmath=_SUMS_IN_ANY_ORDER)
-def edge_mean(centre: Array, neighbour: Array, rows: Array, out: Array) -> None:
-    zero, channels = centre.dtype.type(0), centre.shape[1]
-    for i in numba.prange(len(centre)):
-        degree = _degree(rows, i)
-        share = centre.dtype.type(1 / max(degree, 1))
-        for c in range(channels):
-            out[i, c] = zero
-        for slot in range(degree):
-            j = np.uint32(rows[i, slot])
-            for c in range(channels):
-                out[i, c] += share * max(centre[i, c] + neighbour[j, c], zero)
+def neighbours(points: Tensor, offsets: Tensor, k: int, angular: bool) -> Tensor:
+    threads = _threads(points.shape[0])
+    return torch.from_numpy(graphs.neighbours(_view(points), _view(offsets), k, angular, _WIDE, threads))
 
 
-@compiled(parallel=True, fastmath=_SUMS_IN_ANY_ORDER)
-def edge_mean_backward(
-    centre: Array, neighbour: Array, rows: Array, offsets: Array, grad: Array, d_centre: Array, d_neighbour: Array
-) -> None:
-    zero, channels = centre.dtype.type(0), centre.shape[1]
-    for cloud in numba.prange(len(offsets) - 1):
-        for i in range(np.uint64(offsets[cloud]), np.uint64(offsets[cloud + 1])):
-            for c in range(channels):
-                d_centre[i, c] = d_neighbour[i, c] = zero
-        for i in range(np.uint64(offsets[cloud]), np.uint64(offsets[cloud + 1])):
-            degree = _degree(rows, i)
-            share = centre.dtype.type(1 / max(degree, 1))
-            for slot in range(degree):
-                j = np.uint32(rows[i, slot])
-                for c in range(channels):
-                    passed = share * grad[i, c] if centre[i, c] + neighbour[j, c] > zero else zero
-                    d_centre[i, c] += passed
-                    d_neighbour[j, c] += passed
+def nearest(*tensors: Tensor, most: int) -> tuple[Tensor, ...]:
+    arguments: list[Any] = [*map(_view, tensors), most]
+    return tuple(map(torch.from_numpy, graphs.nearest(*arguments)))
+
+
+class _EdgeMean(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, centre: Tensor, neighbour: Tensor, ends: Tensor, offsets: Tensor) -> Tensor:
+        out, array = _new(*centre.shape)
+        graphs.edge_mean(_view(centre), _view(neighbour), _view(ends), array, _threads(len(array)))
+        if ctx:
+            ctx.save_for_backward(centre, neighbour, ends, offsets)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (d_centre, first), (d_neighbour, second) = _new(*grad.shape), _new(*grad.shape)
+        arguments: list[Any] = [*map(_view, (*ctx.saved_tensors, grad)), first, second, _threads(len(first))]
+        graphs.edge_mean_backward(*arguments)
+        return d_centre, d_neighbour, None, None
+
+
+class _CloudSum(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
+        out, array = _new(offsets.shape[0] - 1, weights.shape[1], values.shape[1])
+        rows.cloud_sum(_view(values), _view(weights), _view(offsets), array)
+        if ctx:
+            ctx.save_for_backward(weights, offsets)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        weights, offsets = ctx.saved_tensors
+        d_values, array = _new(weights.shape[0], grad.shape[2])
+        rows.cloud_sum_backward(_view(grad), _view(weights), _view(offsets), array)
+        return d_values, None, None
+
+
+class _AddRows(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, size: int, targets: Tensor, values: Tensor) -> Tensor:
+        out = torch.zeros(size, values.shape[1])
+        rows.add_rows(_view(targets), _view(values), out.numpy())
+        if ctx:
+            ctx.save_for_backward(targets)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return None, None, grad.contiguous().index_select(0, *ctx.saved_tensors)
+
+
+class _TakeRows(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, sources: Tensor) -> Tensor:
+        if ctx:
+            ctx.save_for_backward(sources)
+            ctx.size = values.shape[0]
+        return values.contiguous().index_select(0, sources)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return add_rows(ctx.size, *ctx.saved_tensors, grad), None
+
+
+class _TellEnds(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, ends: Tensor, message: Tensor, strength: Tensor) -> Tensor:
+        out, array = _new(*x.shape)
+        rows.tell_ends(_view(x), _view(ends), _view(message), _view(strength), array)
+        if ctx:
+            ctx.save_for_backward(ends, message, strength, out)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        _, message, strength, _ = saved = ctx.saved_tensors
+        (d_x, first), (d_message, second), (d_strength, third) = (_new(*t.shape) for t in (grad, message, strength))
+        arguments: list[Any] = [*map(_view, (*saved, grad)), first, second, third]
+        rows.tell_ends_backward(*arguments)
+        return d_x, None, d_message, d_strength
+
+
+def standardise(columns: Tensor, bounds: Tensor) -> Tensor:
+    out, array = _new(columns.shape[1], columns.shape[0])
+    low, high, mean, spread = _view(bounds)
+    rows.standardise(_view(columns), low, high, mean, spread, array)
+    return out
+
+
+linear = _operation(_Linear)
+edge_mean = _operation(_EdgeMean)
+cloud_sum = _operation(_CloudSum)
+add_rows = _operation(_AddRows)
+take_rows = _operation(_TakeRows)
+tell_ends = _operation(_TellEnds)

@@ -14,6 +14,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+NARROWEST = 16
+"""The compiled loops take tensors whose channels are a multiple of this."""
+
 
 class Lanes(types.Type):  # type: ignore[misc]
     def __init__(self, width: int) -> None:
@@ -27,12 +30,16 @@ class _Model(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, kind, ir.VectorType(ir.FloatType(), kind.width))
 
 
-def _pointer(context: Any, builder: Any, array_type: Any, array: Any, index: Any, kind: Lanes) -> Any:
-    data = context.make_array(array_type)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [index]), context.get_value_type(kind).as_pointer())
+def _intrinsic(definition: Callable[..., Any]) -> Any:
+    return intrinsic(prefer_literal=True)(definition)
 
 
-@intrinsic(prefer_literal=True)
+def _pointer(context: Any, builder: Any, array_type: Any, arguments: Any, kind: Lanes) -> Any:
+    data = context.make_array(array_type)(context, builder, arguments[0]).data
+    return builder.bitcast(builder.gep(data, [arguments[1]]), context.get_value_type(kind).as_pointer())
+
+
+@_intrinsic
 def _splat(_: Any, value: Any, width: Any) -> Any:
     kind = Lanes(width.literal_value)
 
@@ -44,25 +51,25 @@ def _splat(_: Any, value: Any, width: Any) -> Any:
     return kind(types.float32, width), emit
 
 
-@intrinsic(prefer_literal=True)
+@_intrinsic
 def _load(_: Any, array: Any, index: Any, width: Any) -> Any:
     kind = Lanes(width.literal_value)
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        return builder.load(_pointer(context, builder, array, *arguments[:2], kind), align=4)
+        return builder.load(_pointer(context, builder, array, arguments, kind), align=4)
 
     return kind(array, types.intp, width), emit
 
 
-@intrinsic
+@_intrinsic
 def _store(_: Any, array: Any, index: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        builder.store(arguments[2], _pointer(context, builder, array, *arguments[:2], value), align=4)
+        builder.store(arguments[2], _pointer(context, builder, array, arguments, value), align=4)
 
     return types.void(array, types.intp, value), emit
 
 
-@intrinsic
+@_intrinsic
 def _item(_: Any, array: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         data = context.make_array(array)(context, builder, arguments[0]).data
@@ -71,7 +78,7 @@ def _item(_: Any, array: Any, index: Any) -> Any:
     return array.dtype(array, types.intp), emit
 
 
-@intrinsic
+@_intrinsic
 def _where_above(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         return builder.select(builder.fcmp_ordered(">", *arguments[:2]), *arguments[2:])
@@ -79,7 +86,7 @@ def _where_above(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     return a(a, b, then, otherwise), emit
 
 
-@intrinsic
+@_intrinsic
 def _total(_: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         signature = ir.FunctionType(ir.FloatType(), [ir.FloatType(), arguments[0].type])

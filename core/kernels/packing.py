@@ -35,12 +35,12 @@ class Packing:
         return cls(table.offsets, column.shape[0], column.device)
 
     @classmethod
-    def of_counts(cls, counts: Tensor) -> "Packing":
-        """It waits for the device."""
-        offsets = torch.nn.functional.pad(counts.cumsum(0), (1, 0)).cpu()
+    def of_counts(cls, counts: Tensor, device: torch.device) -> "Packing":
+        """`counts` are on the CPU."""
+        offsets = torch.nn.functional.pad(counts.cumsum(0), (1, 0))
         rows: int = offsets[-1].item()  # type: ignore[assignment]
         torch._check(rows >= 0)
-        return cls(offsets, rows, counts.device)
+        return cls(offsets, rows, device)
 
     def widest(self, least: int) -> int:
         """The size of the largest cloud, or `least` if that is more."""

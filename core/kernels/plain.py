@@ -40,20 +40,20 @@ def nearest(
     phi: Tensor,
     eligible: Tensor,
     packing: Packing,
-    reach: float,
+    reach: Tensor,
     most: int,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Pairs of a probe, which is an (eta, phi) in one of the `clouds`, and an eligible row of that cloud.
 
     A row is paired if its squared distance is below the probe's limit: that of the next after the `most` nearest, or
-    the square of `reach` if that is less. Returns each pair's probe, row and limit, by probe and then by row.
+    the square of its `reach` if that is less. Returns each pair's probe, row and limit, by probe and then by row.
     """
     slots = torch.arange(packing.widest(most + 1), device=probes.device)
     rows = torch.where(slots < packing.counts[clouds, None], packing.offsets[clouds, None] + slots, packing.rows)
     eta, phi, eligible = (torch.cat([column, column.new_zeros(1)])[rows] for column in (eta, phi, eligible))
     d_eta, d_phi = eta - probes[:, :1], wrap(phi - probes[:, 1:], torch)
     squared = torch.where(eligible, d_eta * d_eta + d_phi * d_phi, torch.inf)
-    limit = squared.topk(most + 1, dim=1, largest=False).values[:, -1].clamp(max=reach * reach)
+    limit = squared.topk(most + 1, dim=1, largest=False).values[:, -1].minimum(reach * reach)
     which, slot = (squared < limit[:, None]).nonzero().unbind(1)
     return which, packing.offsets[clouds[which]] + slot, limit[which]
 
@@ -73,11 +73,32 @@ def edge_mean(centre: Tensor, neighbour: Tensor, rows: Tensor) -> Tensor:
     return torch.relu(centre[:, None, :] + edges).sum(1) / present.sum(1, keepdim=True).clamp(min=1)
 
 
-def add_rows(target: Tensor, rows: Tensor, values: Tensor) -> Tensor:
-    """`target`, with each row of `values` added to the row that `rows` names."""
-    return target.scatter_add(0, rows[:, None].expand_as(values), values)
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None, add: Tensor | None, relu: bool) -> Tensor:
+    """x weight^T + bias + add, rectified or not."""
+    out = torch.nn.functional.linear(x, weight, bias)
+    out = out if add is None else out + add
+    return out.relu() if relu else out
 
 
-def cloud_sum(values: Tensor, packing: Packing) -> Tensor:
-    """The sum of each cloud's rows; zero for an empty cloud."""
-    return add_rows(values.new_zeros(packing.clouds, values.shape[1]), packing.owners, values)
+def add_rows(size: int, rows: Tensor, values: Tensor) -> Tensor:
+    """So many rows, each the sum of the `values` for which `rows` names it."""
+    return values.new_zeros(size, values.shape[1]).scatter_add(0, rows[:, None].expand_as(values), values)
+
+
+def cloud_sum(values: Tensor, weights: Tensor, packing: Packing) -> Tensor:
+    """(clouds, sums, channels): each cloud's rows, added up with each column of `weights`."""
+    terms = (weights[:, :, None] * values[:, None, :]).flatten(1)
+    return add_rows(packing.clouds, packing.owners, terms).reshape(packing.clouds, weights.shape[1], values.shape[1])
+
+
+def tell_ends(x: Tensor, ends: Tensor, message: Tensor, strength: Tensor) -> Tensor:
+    """relu of x, with each message times its strength added to the two rows that `ends` names."""
+    values = (message * strength[:, None]).to(x.dtype)
+    return (x + add_rows(x.shape[0], ends[:, 0], values) + add_rows(x.shape[0], ends[:, 1], values)).relu()
+
+
+def standardise(columns: Tensor, bounds: Tensor) -> Tensor:
+    """From (column, row) to (row, column): clipped z-scores, and zero for NaN. `bounds` is low, high, mean, spread."""
+    low, high, mean, spread = bounds[:, :, None]
+    scores: Tensor = (columns.clamp(low, high) - mean) / spread
+    return scores.masked_fill(columns.isnan(), 0.0).T.contiguous()

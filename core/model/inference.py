@@ -1,6 +1,10 @@
 """Running a predictor on a batch of any size."""
 
+import functools
 import itertools
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -9,7 +13,7 @@ from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, T
 from scouting_sr.core.interfaces.task import Predictor
 from scouting_sr.core.networks.tensors import to_tensors
 
-_ROWS = {"cpu": 16_384, "cuda": 262_144}
+_ROWS = {"cpu": 40_000, "cuda": 262_144}
 """Rows per call: enough to hide the cost of calling torch, and on a CPU few enough to stay in the cache."""
 
 
@@ -26,6 +30,24 @@ def agree(disagreement: Array) -> bool:
     )
 
 
+@functools.cache
+def _crew(threads: int) -> ThreadPoolExecutor:
+    """Threads that each take whole pieces. The operations are too short to be shared out one by one."""
+    crew, started = ThreadPoolExecutor(threads), threading.Barrier(threads)
+
+    def start(_: int) -> None:
+        torch.get_num_threads()  # A thread takes the process's setting when it first asks, which would undo ours.
+        torch.set_num_threads(1)
+        started.wait()
+
+    list(crew.map(start, range(threads)))
+    torch.set_num_threads(threads)
+    return crew
+
+
+os.register_at_fork(after_in_child=_crew.cache_clear)
+
+
 def predict(predictor: Predictor, batch: Batch, device: torch.device) -> Columns:
     """The outputs, and "flags" with both the predictor's cautions and those in the batch's `meta`."""
     if not len(batch):
@@ -36,7 +58,12 @@ def predict(predictor: Predictor, batch: Batch, device: torch.device) -> Columns
         np.append(np.searchsorted(work, np.arange(0, work[-1], _ROWS[device.type])), len(batch))
     ).tolist()
     tensors = to_tensors(inputs, device)
-    with torch.inference_mode():
-        pieces = [predictor(tensors.take(slice(start, stop)).inputs) for start, stop in itertools.pairwise(bounds)]
-    outputs = concatenate([{name: column.cpu().numpy() for name, column in piece.items()} for piece in pieces])
+
+    def of_piece(rows: slice) -> Columns:
+        with torch.inference_mode():
+            return {name: column.cpu().numpy() for name, column in predictor(tensors.take(rows).inputs).items()}
+
+    pieces, threads = list(itertools.starmap(slice, itertools.pairwise(bounds))), torch.get_num_threads()
+    share = _crew(threads).map if device.type == "cpu" and min(len(pieces), threads) > 1 else map
+    outputs = concatenate(list(share(of_piece, pieces)))
     return outputs | {"flags": outputs["flags"].astype(np.uint8) | batch.meta.get("flags", 0)}

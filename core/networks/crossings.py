@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from scouting_sr.core.expressions import bend, wrap
 from scouting_sr.core.interfaces.tables import OBJECTS, Table
-from scouting_sr.core.kernels.operations import add_rows, nearest
+from scouting_sr.core.kernels.operations import add_rows, nearest, take_rows, tell_ends
 from scouting_sr.core.kernels.packing import Packing
-from scouting_sr.core.networks.layers import layers
+from scouting_sr.core.networks.layers import Layer
 from scouting_sr.core.objects.clouds import NEGATIVE, NEUTRAL, PHOTON, POSITIVE, TRACK
 from scouting_sr.core.transforms.inputs import Linear, Log, Log1p
 from scouting_sr.schemas.fields import Fields, field
@@ -22,6 +22,8 @@ CROSSINGS = "crossings"
 CONSTANTS = ("field", "calo_radius", "calo_z")
 """What a layout must give: the field in T, and the radius and half-length of the calorimeter's face in cm."""
 _SOFT = 1e-3
+_KNOWN = 0.25
+"""A candidate's momentum is well measured, so it gets this share of the reach."""
 
 
 class Crossing(Fields):
@@ -53,8 +55,10 @@ def crossings(particles: Table, packing: Packing, constants: Mapping[str, float]
     track_pt, track_eta, track_phi, cloud = (x.index_select(0, tracks) for x in (pt, eta, phi, packing.owners))
     turn, side = bend(torch, track_pt, track_eta, *(constants[name] for name in CONSTANTS)), 2 * negative - 1
     arrival = torch.stack([track_eta, track_phi + side * turn], 1)
+    is_lost = lost.float().index_select(0, tracks)
+    reaches = reach * (_KNOWN + (1 - _KNOWN) * is_lost)
     which, deposit, limit = nearest(
-        arrival, cloud, eta, phi, (kind == NEUTRAL) | (kind == PHOTON), packing, reach, most
+        arrival, cloud, eta, phi, (kind == NEUTRAL) | (kind == PHOTON), packing, reaches, most
     )
 
     track, owners, arrival = (x.index_select(0, which) for x in (tracks, cloud, arrival))
@@ -68,7 +72,7 @@ def crossings(particles: Table, packing: Packing, constants: Mapping[str, float]
         "depositPt": pt.index_select(0, deposit),
         "trackEta": arrival[:, 0],
         "trackDz": particles["dz"].index_select(0, track).abs(),
-        "lost": lost.float().index_select(0, track),
+        "lost": is_lost.index_select(0, which),
         "kind": kind.index_select(0, deposit),
         "member": particles.columns.get("member", kind).index_select(0, deposit),
         "bend": turn.index_select(0, which),
@@ -76,7 +80,7 @@ def crossings(particles: Table, packing: Packing, constants: Mapping[str, float]
         "dPhi": d_phi * side.index_select(0, which),
         "distance": squared.sqrt(),
         "strength": ((limit - squared) / (limit + _SOFT)).clamp(min=0),
-        "ends": torch.stack([track, deposit], 1) - packing.offsets.index_select(0, owners)[:, None],
+        "ends": (torch.stack([track, deposit], 1) - packing.offsets.index_select(0, owners)[:, None]).short(),
     }
     counts = torch.zeros_like(packing.offsets).scatter_add(0, owners + 1, torch.ones_like(owners))
     return Table(columns, counts.cumsum(0).cpu(), OBJECTS)
@@ -85,24 +89,25 @@ def crossings(particles: Table, packing: Packing, constants: Mapping[str, float]
 class Messages(nn.Module):
     """Tells both ends of each crossing what a small network makes of it.
 
-    A second round sees what the first has told each end, and so which tracks compete for a deposit.
+    A track shares its attention among its crossings, since it can have left only one deposit. A second round sees
+    what the first has told each end, and so which tracks compete for a deposit.
     """
 
     def __init__(self, inputs: int, channels: int) -> None:
         super().__init__()
-        self.first = layers([inputs, channels, channels])
-        self.first[-1] = nn.Identity()
-        self.ends = nn.Linear(2 * channels, channels, bias=False)
-        self.second = nn.Linear(channels, channels, bias=False)
+        self.hidden, self.first = Layer(inputs, channels, "relu"), Layer(channels, channels)
+        self.attention = nn.Linear(channels, 1)
+        self.ends, self.second = (
+            Layer(2 * channels, channels, "relu", bias=False),
+            Layer(channels, channels, bias=False),
+        )
 
     def forward(self, x: Tensor, table: Table, packing: Packing) -> Tensor:
-        """It may change `x`, and returns it rectified."""
-        rows = table["ends"] + packing.offsets.index_select(0, Packing.of(table).owners)[:, None]
-        strength, message = table["strength"][:, None].to(x.dtype), self.first(table["features"])
-        x = add_to_ends(x, rows, message * strength).relu()
-        message = self.second((self.ends(x.index_select(0, rows.flatten()).view(-1, 2 * x.shape[1])) + message).relu_())
-        return add_to_ends(x.clone(), rows, message * strength).relu_()
-
-
-def add_to_ends(x: Tensor, rows: Tensor, values: Tensor) -> Tensor:
-    return add_rows(add_rows(x, rows[:, 0], values), rows[:, 1], values)
+        """`x` with the messages, rectified."""
+        ends = table["ends"] + packing.offsets.index_select(0, Packing.of(table).owners)[:, None]
+        message, tracks = self.first(self.hidden(table["features"])), ends[:, 0].contiguous()
+        claim = self.attention(message).float().clamp(max=10).exp() * table["strength"][:, None]
+        strength = (2 * claim / (1 + take_rows(add_rows(x.shape[0], tracks, claim), tracks))).flatten()
+        x = tell_ends(x, ends, message, strength)
+        both = take_rows(x, ends.flatten()).reshape(-1, 2 * x.shape[1])
+        return tell_ends(x, ends, self.second(self.ends(both, message)), strength)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from scouting_sr.core.interfaces.tables import Table
-from scouting_sr.core.kernels.operations import cloud_sum, edge_mean, neighbours
+from scouting_sr.core.kernels.operations import cloud_sum, edge_mean, linear, neighbours
 from scouting_sr.core.kernels.packing import Packing
 from scouting_sr.core.networks.crossings import CROSSINGS, Messages
 from scouting_sr.core.objects.clouds import PARTICLES
@@ -26,9 +26,9 @@ class EdgeBlock(nn.Module):
 
     def forward(self, x: Tensor, rows: Tensor, packing: Packing) -> Tensor:
         own, relative = self.edge.weight.chunk(2, dim=1)
-        centre, neighbour = nn.functional.linear(x, own - relative, self.edge.bias), nn.functional.linear(x, relative)
+        centre, neighbour = linear(x, own - relative, self.edge.bias), linear(x, relative)
         mean = edge_mean(centre, neighbour, rows, packing)
-        return torch.addmm(self.shortcut(x), mean, self.mix.weight.T).relu_()
+        return linear(mean, self.mix.weight, add=linear(x, self.shortcut.weight, self.shortcut.bias), relu=True)
 
 
 class EdgeConv(nn.Module):
@@ -51,5 +51,7 @@ class EdgeConv(nn.Module):
             points = x if number else particles["position"][:, :2]
             x = block(x, neighbours(points, packing, self.k, angular=not number), packing)
             if self.messages and not number:
-                x = self.messages(x.clone(), tables[CROSSINGS], packing)
-        return cloud_sum(x, packing) / packing.counts[:, None].clamp(min=1)
+                x = self.messages(x, tables[CROSSINGS], packing)
+        return cloud_sum(x, torch.ones(x.shape[0], 1, device=x.device), packing)[:, 0] / packing.counts[:, None].clamp(
+            min=1
+        )

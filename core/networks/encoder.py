@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from scouting_sr.core.event import CLOCK
 from scouting_sr.core.expressions import parse
 from scouting_sr.core.interfaces.tables import OBJECTS, Columns, Flag, Table
+from scouting_sr.core.kernels.operations import standardise
 from scouting_sr.core.kernels.packing import Packing
 from scouting_sr.core.networks.crossings import CROSSINGS, Crossing, crossings
 from scouting_sr.core.objects.clouds import PARTICLES
@@ -223,30 +224,28 @@ def _position(table: Table) -> Tensor:
 
 
 def _moments(table: Table) -> Tensor:
-    """Each particle's part in its object's pt, direction and mass; zero in a cloud that is not relative."""
+    """A constant that brings a cloud's sum near 1; then each particle's part in its object's pt, direction and mass,
+    which is zero in a cloud that is not relative."""
+    counted = torch.full_like(table["eta"], 0.1)
     if not all(name in table for name in ("share", "dEta", "dPhi")):
-        return table["eta"].new_zeros(table["eta"].shape[0], 4)
+        return nn.functional.pad(counted[:, None], (0, 4))
     share = 4 * table["share"].clamp(max=1)
     d_eta, d_phi = (table[name].clamp(-1, 1) / _CONE for name in ("dEta", "dPhi"))
-    return torch.stack([share, share * d_eta, share * d_phi, share * (d_eta * d_eta + d_phi * d_phi)], dim=1)
+    return torch.stack([counted, share, share * d_eta, share * d_phi, share * (d_eta * d_eta + d_phi * d_phi)], dim=1)
 
 
 _EXTRAS = {"position": _position, "moments": _moments}
 
 
 class _Standardise(nn.Module):
-    low: Tensor
-    high: Tensor
-    mean: Tensor
-    spread: Tensor
+    bounds: Tensor
 
     def __init__(self, fitted: TableScaling) -> None:
         super().__init__()
         self.gaps = fitted.gaps
-        for name in ("low", "high", "mean", "spread"):
-            self.register_buffer(name, torch.tensor(getattr(fitted, name))[:, None], persistent=False)
+        bounds = [fitted.low, fitted.high, fitted.mean, fitted.spread]
+        self.register_buffer("bounds", torch.tensor(bounds), persistent=False)
 
     def forward(self, columns: Tensor) -> Tensor:
-        missing = columns.isnan()
-        scores = ((columns.clamp(self.low, self.high) - self.mean) / self.spread).masked_fill(missing, 0.0)
-        return (torch.cat([scores, missing[self.gaps].float()]) if self.gaps else scores).T.contiguous()
+        scores = standardise(columns, self.bounds)
+        return torch.cat([scores, columns[self.gaps].isnan().float().T], 1) if self.gaps else scores

@@ -3,15 +3,25 @@
 import itertools
 from collections.abc import Sequence
 
-from torch import nn
+from torch import Tensor, nn
 
-ACTIVATIONS = {"relu": nn.ReLU, "silu": nn.SiLU}
+from scouting_sr.core.kernels.operations import linear
+
+
+class Layer(nn.Linear):
+    """A linear layer with its activation: "relu", "silu" or none."""
+
+    def __init__(self, inputs: int, outputs: int, activation: str = "", *, bias: bool = True) -> None:
+        super().__init__(inputs, outputs, bias=bias)
+        self.activation = activation
+
+    def forward(self, input: Tensor, add: Tensor | None = None) -> Tensor:
+        out = linear(input, self.weight, self.bias, add=add, relu=self.activation == "relu")
+        return nn.functional.silu(out) if self.activation == "silu" else out
 
 
 def layers(widths: Sequence[int], activation: str = "relu") -> nn.Sequential:
-    """Linear layers, each followed by the activation."""
-    pairs = [(nn.Linear(*sizes), ACTIVATIONS[activation](inplace=True)) for sizes in itertools.pairwise(widths)]
-    return nn.Sequential(*itertools.chain.from_iterable(pairs))
+    return nn.Sequential(*(Layer(*sizes, activation) for sizes in itertools.pairwise(widths)))
 
 
 def silent(inputs: int, outputs: int) -> nn.Linear:

@@ -1,9 +1,11 @@
 """Devices, and batches as tensors."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 
-from scouting_sr.core.interfaces.tables import Array, Batch
+from scouting_sr.core.interfaces.tables import Array, Batch, Columns
 from scouting_sr.schemas.errors import UsageError
 
 CPU = torch.device("cpu")
@@ -28,6 +30,31 @@ def to_tensors(batch: Batch, device: torch.device = CPU) -> Batch:
 
 def to_arrays(batch: Batch) -> Batch:
     return batch.mapped(lambda tensor: tensor.cpu().numpy(), lambda tensor: tensor.numpy())
+
+
+def joined(batches: Sequence[Batch]) -> Batch:
+    """Batches of tensors as one, on their device."""
+    return Batch.concatenate(batches, torch).mapped(lambda column: column, torch.as_tensor)
+
+
+def picked(batch: Batch, rows: Array | slice) -> Batch:
+    """`Batch.take` for tensors. The rows are worked out on the CPU, so it never waits for the device."""
+
+    def pick(columns: Columns, chosen: Array) -> Columns:
+        indices = {
+            c.device: torch.from_numpy(chosen).to(c.device, non_blocking=True) for c in list(columns.values())[:1]
+        }
+        return {name: column.index_select(0, indices[column.device]) for name, column in columns.items()}
+
+    if isinstance(rows, slice):
+        return batch.take(rows)
+    return batch.mapped(lambda column: column, np.asarray).take(rows, pick).mapped(lambda column: column, _tensor)
+
+
+def size_of(batch: Batch) -> int:
+    """In bytes."""
+    groups = [*(table.columns for table in batch.inputs.values()), *batch.labels.values(), batch.meta]
+    return sum(column.nbytes for columns in groups for column in columns.values())
 
 
 def _tensor(array: Array) -> torch.Tensor:

@@ -5,11 +5,11 @@ from torch import Tensor, nn
 
 from scouting_sr.core.expressions import wrap
 from scouting_sr.core.interfaces.tables import Table
-from scouting_sr.core.kernels.operations import add_rows
+from scouting_sr.core.kernels.operations import add_rows, take_rows
 from scouting_sr.core.kernels.packing import Packing
 from scouting_sr.core.networks.crossings import CROSSINGS, Messages
 from scouting_sr.core.networks.deepsets import Sums
-from scouting_sr.core.networks.layers import layers
+from scouting_sr.core.networks.layers import Layer, layers
 from scouting_sr.core.objects.clouds import PARTICLES
 from scouting_sr.schemas.config import NetworkConfig
 
@@ -21,7 +21,8 @@ class Pairs:
     """Every ordered pair (i, j) within each cloud, packed by i. Nothing is padded."""
 
     def __init__(self, packing: Packing) -> None:
-        self.packing = Packing.of_counts(packing.counts[packing.owners])
+        on_host = Packing(packing.host, packing.rows, packing.host.device)
+        self.packing = Packing.of_counts(on_host.counts[on_host.owners], packing.offsets.device)
         self.i = self.packing.owners
         shift = packing.offsets[packing.owners] - self.packing.offsets[:-1]
         self.j = shift[self.i] + torch.arange(self.packing.rows, device=shift.device)
@@ -41,18 +42,18 @@ class Block(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.size = max(channels // (4 * HEADS), 1)
-        self.project = nn.Sequential(nn.LayerNorm(channels), nn.Linear(channels, 3 * HEADS * self.size))
-        self.mix = nn.Linear(HEADS * self.size, channels)
-        self.feed = nn.Sequential(nn.LayerNorm(channels), *layers([channels, channels]), nn.Linear(channels, channels))
+        self.project = nn.Sequential(nn.LayerNorm(channels), Layer(channels, 3 * HEADS * self.size))
+        self.mix = Layer(HEADS * self.size, channels)
+        self.feed = nn.Sequential(nn.LayerNorm(channels), *layers([channels, channels]), Layer(channels, channels))
 
     def attend(self, x: Tensor, pairs: Pairs, bias: Tensor) -> Tensor:
         query, key, value = self.project(x).chunk(3, 1)
-        products = query.index_select(0, pairs.i) * key.index_select(0, pairs.j)
+        products = take_rows(query, pairs.i) * take_rows(key, pairs.j)
         logits = products.unflatten(1, (HEADS, self.size)).sum(2) * self.size**-0.5 + bias
         # Bounded logits cannot overflow, which spares the search for each row's largest.
         weights = torch.exp(_LARGEST_LOGIT * torch.tanh(logits / _LARGEST_LOGIT))
-        terms = (value.index_select(0, pairs.j).unflatten(1, (HEADS, self.size)) * weights[:, :, None]).flatten(1)
-        total, norm = (add_rows(part.new_zeros(x.shape[0], part.shape[1]), pairs.i, part) for part in (terms, weights))
+        terms = (take_rows(value, pairs.j).unflatten(1, (HEADS, self.size)) * weights[:, :, None]).flatten(1)
+        total, norm = (add_rows(x.shape[0], pairs.i, part) for part in (terms, weights))
         return torch.flatten(total.unflatten(1, (HEADS, self.size)) / norm[:, :, None], 1)
 
     def forward(self, x: Tensor, pairs: Pairs, bias: Tensor) -> Tensor:
@@ -68,9 +69,9 @@ class Transformer(nn.Module):
         super().__init__()
         self.sums = Sums(config.channels)
         self.width = self.sums.width
-        self.first = nn.Linear(widths[PARTICLES], config.channels)
+        self.first = Layer(widths[PARTICLES], config.channels)
         self.messages = Messages(widths[CROSSINGS], config.channels) if CROSSINGS in widths else None
-        self.bias = nn.Sequential(*layers([4, 16]), nn.Linear(16, HEADS))
+        self.bias = nn.Sequential(*layers([4, 16]), Layer(16, HEADS))
         self.blocks = nn.ModuleList(Block(config.channels) for _ in range(config.blocks))
 
     def forward(self, tables: dict[str, Table]) -> Tensor:

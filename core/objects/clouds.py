@@ -62,7 +62,7 @@ class Cone(Part):
     radius: float = Field(gt=0)
     candidates: int = Field(50, ge=1, le=limits.CLOUD_SIZE // 2)
     tracks: int = Field(30, ge=0, le=limits.CLOUD_SIZE // 2)
-    veto: float = Field(0.012, ge=0)
+    veto: float = Field(0.01, ge=0)
     exclusive: bool = True
     """A candidate vetoes only the track closest to it, so that a lost track beside it survives."""
     margin: float = Field(0.0, ge=0)
@@ -92,7 +92,9 @@ class Cone(Part):
 
         particles, inner = members.Particles.of(events), radius or self.radius
         axes = members.Axes(objects.owners, objects["row"], np.array(objects["eta"]), np.array(objects["phi"]))
-        shape = members.Shape(inner, inner + self.margin, self.veto, self.exclusive, self.candidates, self.tracks, self.alone)
+        shape = members.Shape(
+            inner, inner + self.margin, self.veto, self.exclusive, self.candidates, self.tracks, self.alone
+        )
         rows, inside, offsets, flags = members.collect(
             axes, particles, members.Links.of(events), members.Rivals.of(events if self.alone else {}), shape
         )

@@ -1,47 +1,57 @@
-"""A split as encoded batches: kept in memory if it fits the budget, and streamed from its shards if not."""
+"""A split as encoded batches: kept on the device if they fit the budget, and made anew each epoch if not."""
 
 import functools
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
 import torch
 
+from scouting_sr.core.ahead import ahead
 from scouting_sr.core.dataset.store import Dataset
 from scouting_sr.core.interfaces.tables import Batch
 from scouting_sr.core.interfaces.task import Phase, Predictor
-from scouting_sr.core.networks.tensors import to_arrays, to_tensors
+from scouting_sr.core.networks.tensors import joined, picked, size_of, to_tensors
 
-_EXPANSION = 12
-"""Bytes in memory for each byte of a block: features are about three times as wide as the stored columns, and the
-training block is held once in order and once shuffled, beside the validation split."""
+_BLOCKS = 8
+"""Blocks that fit the budget: one in use and one being read, each held up to three times on its way to being sorted."""
+_AT_A_TIME = {"cpu": 2048, "cuda": 32_768}
+"""Objects that are encoded, or shuffled, in one go."""
 
 
 def block_bytes(memory_mb: float) -> float:
-    return memory_mb * 2**20 / _EXPANSION
+    return memory_mb * 2**20 / _BLOCKS
 
 
 class Feed:
     def __init__(
-        self, dataset: Dataset, split: str, predictor: Predictor, phase: Phase, budget: float, device: torch.device
+        self, dataset: Dataset, split: str, predictor: Predictor, phase: Phase, memory_mb: float, device: torch.device
     ) -> None:
-        self._blocks = functools.partial(dataset.blocks, split, budget)
-        self._encoder, self._phase, self._device = phase.encode or predictor.encode, phase, device
-        self.streamed = dataset.size(split) > budget
-        self._held = [] if self.streamed else [self._encode(block) for block in self._blocks()]
-        self.size = dataset.manifest.counts[split]
-        if phase.rows:
-            self.size = sum(int(phase.rows(block).sum()) for block in self._blocks())
+        self._read = functools.partial(dataset.blocks, split, block_bytes(memory_mb))
+        self._encoder, self._rows, self._device = phase.encode or predictor.encode, phase.rows, device
+        self._step = _AT_A_TIME[device.type]
+        self.size = sum(map(len, self._blocks())) if phase.rows else dataset.manifest.counts[split]
+        # Joining the pieces holds them twice. The validation split is half as large as the training split.
+        room = memory_mb * 2**20 / 2 if device.type == "cpu" else torch.cuda.mem_get_info(device)[0] / 4
+        pieces = (self._encode(piece) for block in self._blocks() for piece in block.pieces(self._step))
+        first = list(itertools.islice(pieces, 1))
+        self.streamed = any(size_of(piece) / len(piece) * self.size > room for piece in first)
+        self._held = [joined([*first, *pieces])] if first and not self.streamed else []
 
     def batches(self, size: int, rng: np.random.Generator | None = None) -> Iterator[Batch]:
         """One pass, shuffled if there is an `rng`. A block is cut into equal batches, so that none is tiny."""
-        for block in map(self._encode, self._blocks(rng)) if self.streamed else self._held:
-            if len(block):
-                tensors = to_tensors(block.take(rng.permutation(len(block))) if rng else block, self._device)
-                yield from tensors.pieces(-(-len(block) // -(-len(block) // size)))
+        for block in ahead(self._blocks(rng and rng.spawn(1)[0])) if self.streamed else self._held:
+            equal = -(-len(block) // -(-len(block) // size))
+            step, order = equal * max(self._step // equal, 1), rng.permutation(len(block)) if rng else None
+            for start in range(0, len(block), step):
+                rows = slice(start, min(start + step, len(block))) if order is None else order[start : start + step]
+                yield from (self._encode(block.take(rows)) if self.streamed else picked(block, rows)).pieces(equal)
 
-    def _encode(self, block: Batch) -> Batch:
-        if self._phase.rows:
-            block = block.take(np.flatnonzero(self._phase.rows(block)))
+    def _blocks(self, rng: np.random.Generator | None = None) -> Iterator[Batch]:
+        for block in self._read(rng):
+            if len(kept := block.take(np.flatnonzero(self._rows(block))) if self._rows else block):
+                yield kept
+
+    def _encode(self, piece: Batch) -> Batch:
         with torch.no_grad():
-            pieces = to_tensors(block, self._device).pieces(4096)
-            return Batch.concatenate([to_arrays(self._encoder(piece)) for piece in pieces])
+            return self._encoder(to_tensors(piece, self._device))

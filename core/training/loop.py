@@ -12,7 +12,7 @@ from scouting_sr.core.dataset.store import Dataset
 from scouting_sr.core.interfaces.task import Phase, Predictor, Samples
 from scouting_sr.core.progress import console, log, progress
 from scouting_sr.core.training.checkpoint import Checkpoint, optimiser_tensors, restore_optimiser
-from scouting_sr.core.training.feed import Feed, block_bytes
+from scouting_sr.core.training.feed import Feed
 from scouting_sr.schemas.config import Config
 from scouting_sr.schemas.errors import DataError
 
@@ -30,6 +30,10 @@ def weight_decay(config: Config, objects: int) -> float:
 def rate_factor(done: float, warmup: float) -> float:
     """The learning rate over its peak, when the share `done` of the training is."""
     return done / warmup if done < warmup else 0.5 + 0.5 * math.cos(math.pi * (done - warmup) / max(1 - warmup, 1e-9))
+
+
+def autocast(device: torch.device, precision: str) -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bfloat16")
 
 
 @dataclass(frozen=True)
@@ -64,9 +68,9 @@ class Trainer:
     def _phase(self, phase: Phase, state: Checkpoint, request: str) -> None:
         settings, module = self.config.training, self.predictor.module
         epochs = math.ceil(settings.epochs * phase.length)
-        budget = block_bytes(self.config.data.memory_mb)
         train, validation = (
-            Feed(self.dataset, s, self.predictor, phase, budget, self.device) for s in ("train", "validation")
+            Feed(self.dataset, s, self.predictor, phase, self.config.data.memory_mb, self.device)
+            for s in ("train", "validation")
         )
         if train.streamed:
             log.info(
@@ -112,7 +116,8 @@ class Trainer:
             for group in optimiser.param_groups:
                 group["lr"] = settings.learning_rate * rate_factor(done, settings.warmup)
             seen += len(batch)
-            total, weight = phase.objective(batch)
+            with autocast(self.device, settings.precision):
+                total, weight = phase.objective(batch)
             sums += torch.stack([total.detach(), weight])
             optimiser.zero_grad()
             # Over the mean weight of a batch, not this one's: a rare heavy event would otherwise lose its weight.

@@ -47,7 +47,7 @@ JET = sr.ObjectType(
     description="Four-vector and energy fractions of jets",
     fields=Jet,
     features={"electronDistance": sr.Distance(to="electrons")},
-    cloud=sr.Constituents(radius=0.5, margin=0.2),
+    cloud=sr.Constituents(radius=0.5, margin=0.1),
     task=TASK,
     regions={"paper": PAPER, "central": "abs(eta) < 2.5", "forward": "abs(eta) >= 2.5"},
     layouts=Path(__file__).parent / "layouts",

@@ -6,7 +6,7 @@ import sys
 import awkward as ak
 import numpy as np
 import uproot
-from benchmarks.timing import best_time, process, table
+from benchmarks.timing import process, table
 
 import scouting_sr as sr
 from scouting_sr.core.layouts.binder import branches_read
@@ -14,6 +14,10 @@ from support.command import SR
 from support.files import read, take
 
 BARE = "import sys, uproot\nfor _ in uproot.open(sys.argv[1])['Events'].iterate(sys.argv[2:], step_size=10_000): pass"
+
+
+def bare_read(path, branches):
+    return process(sys.executable, "-c", BARE, path, *branches)[0]
 
 
 def tiled(path, events, total):
@@ -54,13 +58,8 @@ def main(options):
         ]
         (_, small), (seconds, large), bare = (
             *found[1:],
-            process(sys.executable, "-c", BARE, paths[300_000], *branches)[0],
+            bare_read(paths[300_000], branches),
         )
         times = [f"{value:.2f}" for value in (*(s for s, _ in found), bare, seconds / bare)]
         rows.append([name, *times, f"{small:.0f}", f"{large:.0f}", f"{large / small:.2f}"])
     table("Commands as whole processes, by number of events", rows)
-
-    model, array = sr.load(runs["jet"], device=options.device), ak.Array(events)
-    calls = {"sr --help": process(SR, "--help")[0]}
-    calls |= {f"Model.correct, {n:,} events": best_time(lambda n=n: model.correct(array[:n]), 9) for n in (1, 10_000)}
-    table("Latency", [["", "ms"], *([name, f"{1000 * seconds:.1f}"] for name, seconds in calls.items())])

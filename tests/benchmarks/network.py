@@ -1,98 +1,121 @@
-"""Our network beside weaver-core's ParticleNet of the same size, on the same jets and threads."""
-
-import itertools
+"""Each of our networks beside weaver's ParticleNet and torch-geometric's EdgeConv, on the same jets and threads."""
 
 import numpy as np
 import torch
+from benchmarks import peers
 from benchmarks.timing import best_time, table
-from weaver.nn.model.ParticleNet import ParticleNet
 
 import scouting_sr as sr
 from scouting_sr.core.dataset.store import Dataset
 from scouting_sr.core.networks.tensors import to_arrays, to_tensors
+from scouting_sr.plugins.jet import JET
 
-K = 16
+LARGE = {"pt_min": 700, "pt_max": 2000, "pileup": 30}
+"""The toy simulation's settings for clouds of about 50 particles."""
+JOBS = ("inference", "training")
 
 
-def encoded_jets(options, count):
-    run = sr.train(sr.prepare("jet", options.files, out=options.scratch / "paper", config="paper"), epochs=0)
-    predictor = sr.load(run).predictor
+def untrained(options, files, name, backbone, count):
+    """A model, and so many raw and encoded jets. Every model gets the jets of the paper's selection."""
+    paper = JET.variant("paper")
+    same_jets = JET.replace(
+        selection=paper.selection,
+        task=JET.task.replace(match=paper.task.match, offline_selection=paper.task.offline_selection),
+    )
+    declaration, config = (JET, "paper") if name == "paper" else (same_jets, "default")
+    run = sr.prepare(declaration, files, out=options.scratch / "network", config=config, overwrite=True)
+    model = sr.load(sr.train(run, epochs=0, backbone=backbone), device=options.device)
     jets = next(Dataset(run / "dataset").blocks("train", np.inf))
-    jets = jets.take(np.random.default_rng(0).permutation(np.arange(count) % len(jets)))
+    jets = jets.take(np.random.default_rng(0).permutation(max(count, len(jets)))[:count] % len(jets))
     with torch.no_grad():
-        return predictor.to(options.device), to_arrays(predictor.encode(to_tensors(jets, options.device)))
+        return model, jets, to_arrays(model.predictor.encode(to_tensors(jets, model.device)))
 
 
-def bucketed(jets, size, device):
-    """weaver's best case: jets sorted by length, and each batch trimmed to its longest (k + 1 at least)."""
-    batches = []
-    for batch in jets.take(np.argsort(np.diff(jets.inputs["particles"].offsets))).pieces(size):
-        particles = batch.inputs["particles"]
-        counts = np.diff(particles.offsets)
-        mask = np.arange(max(counts.max(), K + 1)) < counts[:, None]
-        padded = []
-        for name in ("position", "features"):
-            values = np.zeros((*mask.shape, particles[name].shape[1]), "f4")
-            values[mask] = particles[name]
-            padded.append(torch.tensor(values, device=device).transpose(1, 2).contiguous())
-        batches.append((*padded, torch.tensor(mask[:, None], device=device)))
-    return batches
+def ours(model, encoded, sizes):
+    predictor, times = model.predictor, {job: {} for job in JOBS}
+    objective = predictor.phases()[0].objective
+    for size in sizes:
+        batches = list(to_tensors(encoded, model.device).pieces(size))
+        times["inference"][f"batch {size}"] = peers.inference(predictor.eval().network, [(b.inputs,) for b in batches])
+        for bfloat16 in (False, True) if model.device.type == "cuda" else (False,):
+            predictor.train()
+            seconds = peers.training(predictor.network, batches, lambda b: torch.div(*objective(b)), bfloat16)
+            times["training"][f"batch {size}" + ", bfloat16" * bfloat16] = seconds
+    predictor.eval()
+    return times
 
 
-def particle_net(inputs, device, cpu_gather=False):
-    """No fusion layer and no high-level features: it does no more than ours."""
-    network = ParticleNet(inputs, 6, [(K, (64, 64))] * 2, [(128, 0.1)], use_fusion=False, trim=False)
-    for block in network.edge_convs:
-        block.get_graph_feature.keywords["cpu_mode"] = cpu_gather
-    return network.to(device)
+def product_rate(device):
+    matrix = torch.randn(2048, 2048, device=device)
+    return 2 * 2048**3 / best_time(lambda: matrix @ matrix) / 1e9
 
 
-def inference(network, batches):
-    def work():
-        with torch.inference_mode():
-            for batch in batches:
-                network(*batch)
+def compare(options, files, theirs, own):
+    """`theirs` and `own` are each a number of jets and the batch sizes to try."""
+    device, rates, whole = torch.device(options.device), {}, {}
+    for name, backbone in {
+        "paper": None,
+        "default": None,
+        "default, edgeconv": "edgeconv",
+        "default, transformer": "transformer",
+    }.items():
+        count = own[0] // (4 if backbone == "transformer" else 1)
+        model, raw, encoded = untrained(options, files, name, backbone, count)
+        rates[name] = (count, ours(model, encoded, own[1]))
+        whole[name] = count / best_time(lambda model=model, raw=raw: model.predict(raw), 5)
+        if name == "paper":
+            jets = encoded.take(slice(0, theirs[0]))
+    rates["torch-geometric"] = (theirs[0], peers.geometric(jets, theirs[1], device))
+    rates["weaver"] = (theirs[0], peers.weaver(jets, theirs[1], device, not options.no_compile))
 
-    network.eval()
-    return best_time(work)
-
-
-def training(network, batches, loss):
-    optimiser = torch.optim.AdamW(network.parameters(), fused=True)
-
-    def work():
-        for batch in batches:
-            optimiser.zero_grad()
-            loss(batch).backward()
-            torch.nn.utils.clip_grad_norm_(network.parameters(), 5, foreach=True)
-            optimiser.step()
-
-    network.train()
-    return best_time(work, repeats=2)
+    best = {
+        (name, job): max((count / seconds, mode) for mode, seconds in times[job].items())
+        for name, (count, times) in rates.items()
+        for job in JOBS
+    }
+    rows = [
+        [
+            "",
+            *(f"{job}: {column}" for job in JOBS for column in ("jets/s", "over weaver")),
+            "from raw columns: jets/s",
+            "best modes",
+        ]
+    ]
+    for name in rates:
+        figures = [
+            text
+            for job in JOBS
+            for text in (f"{best[name, job][0]:,.0f}", f"{best[name, job][0] / best['weaver', job][0]:.1f}")
+        ]
+        rows.append(
+            [
+                name,
+                *figures,
+                f"{whole[name]:,.0f}" if name in whole else "",
+                "; ".join(best[name, job][1] for job in JOBS),
+            ]
+        )
+    particles = jets.inputs["particles"]
+    table(f"Networks, on clouds of {particles.size / len(jets):.1f} particles on average", rows)
+    for job, times in rates["weaver"][1].items():
+        kinds = {
+            (mode.split(",")[0] + " bfloat16" * ("bfloat16" in mode)): s
+            for mode, s in sorted(times.items(), key=lambda item: -item[1])
+        }
+        print(f"  weaver's {job}, jets/s:", ", ".join(f"{kind} {theirs[0] / s:,.0f}" for kind, s in kinds.items()))
+    operations = 2 * particles.size / len(jets) * (3 * particles["features"].shape[1] + 5 * 64) * 64
+    print(
+        f"  The paper's network does {operations * best['paper', 'inference'][0] / 1e9:.0f} GFLOP/s of products;"
+        f" torch multiplies large matrices at {product_rate(device):.0f}.",
+        flush=True,
+    )
 
 
 def main(options):
-    device, on_cpu = torch.device(options.device), options.device == "cpu"
-    count, sizes = (4096, (64, 128, 256, 512)) if on_cpu else (65_536, (512, 2048, 4096))
-    predictor, jets = encoded_jets(options, count)
-    inputs = jets.inputs["particles"]["features"].shape[1]
-    times = {(who, job): {} for who in ("weaver", "ours") for job in ("inference", "training")}
-    for size, cpu_gather in itertools.product(sizes, (False, True) if on_cpu else (False,)):
-        batches, network = bucketed(jets, size, device), particle_net(inputs, device, cpu_gather)
-        mode = f"batch {size}" + ", CPU gather" * cpu_gather
-        times["weaver", "inference"][mode] = inference(network, batches)
-        times["weaver", "training"][mode] = training(network, batches, lambda b, net=network: net(*b).square().mean())
-    (phase,) = predictor.phases()
-    for size in sizes:
-        batches = list(to_tensors(jets, device).pieces(size))
-        times["ours", "inference"][f"batch {size}"] = inference(predictor.network, [(b.inputs,) for b in batches])
-        times["ours", "training"][f"batch {size}"] = training(
-            predictor, batches, lambda b: torch.div(*phase.objective(b))
-        )
-    rows = [["", "weaver's best mode", "jets/s", "ours", "jets/s", "ratio"]]
-    for job in ("inference", "training"):
-        (theirs, slow), (ours, fast) = (
-            min(times[who, job].items(), key=lambda item: item[1]) for who in ("weaver", "ours")
-        )
-        rows.append([job, theirs, f"{count / slow:,.0f}", ours, f"{count / fast:,.0f}", f"{slow / fast:.1f}"])
-    table(f"The paper's network, on clouds of {jets.inputs['particles'].size / count:.1f} particles on average", rows)
+    large = sr.simulate("jet", options.scratch / "large.root", events=9000, config=sr.Config(simulation=LARGE))
+    if options.device == "cpu":
+        compare(options, options.files, (1024, (32, 64, 128, 256)), (16_384, (128, 256, 512, 1024, 2048)))
+        compare(options, [large], (384, (16, 32, 64)), (4096, (64, 128, 256, 512)))
+    else:
+        for files in (options.files, [large]):
+            compare(options, files, (32_768, (512, 2048, 4096)), (65_536, (512, 2048, 4096)))

@@ -10,19 +10,26 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import torch
-from benchmarks import commands, losses, network
+from benchmarks import commands, interfaces, losses, network, results, scale, spectra
 
 import scouting_sr as sr
 from support.files import SAMPLES
 
-PARTS = {"network": network.main, "commands": commands.main, "losses": losses.main}
+PARTS = {
+    part.__name__.rpartition(".")[2]: part.main
+    for part in (network, commands, interfaces, scale, results, spectra, losses)
+}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["network", "commands"], help=f"any of: {', '.join(PARTS)}")
+    parser.add_argument(
+        "parts", nargs="*", default=["network", "commands", "interfaces"], help=f"any of: {', '.join(PARTS)}"
+    )
     parser.add_argument("--files", nargs="+", type=Path, help="paired files in the replay layout")
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--no-compile", action="store_true", help="skip torch.compile for weaver, which takes minutes")
+    parser.add_argument("--epochs", type=int, default=3, help="for the part scale")
     options = parser.parse_args()
     logging.disable()
     with tempfile.TemporaryDirectory() as scratch:

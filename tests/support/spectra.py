@@ -18,7 +18,11 @@ SETTINGS = {
 @functools.cache
 def sample(folder, name, events, seed, **changes):
     config = sr.Config(simulation=SETTINGS[name][0] | changes)
-    return read(sr.simulate(name, folder / f"{name}{events}_{seed}.root", events=events, seed=seed, config=config, overwrite=True))
+    return read(
+        sr.simulate(
+            name, folder / f"{name}{events}_{seed}.root", events=events, seed=seed, config=config, overwrite=True
+        )
+    )
 
 
 def with_resonance(folder, name):

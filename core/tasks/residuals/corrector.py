@@ -16,7 +16,7 @@ from scouting_sr.core.networks.regressor import BACKBONES, CURVES, Regression, R
 from scouting_sr.core.objects.clouds import PARTICLES
 from scouting_sr.core.tasks.residuals import calibration, learning
 from scouting_sr.core.tasks.residuals.fitted import Fitted
-from scouting_sr.core.tasks.residuals.targets import Targets, error, error_unit
+from scouting_sr.core.tasks.residuals.targets import Targets, error_unit
 from scouting_sr.core.tasks.residuals.uncertainty import Uncertainty
 
 
@@ -52,7 +52,11 @@ class Corrector(nn.Module):
             config.head + self.encoder.widths[OBJECTS] + place + size + 1, max(len(fitted.judged), 1)
         )
         largest = [np.inf] if self.physical or not fitted.learned else np.divide(fitted.largest, fitted.units)
-        for name, values in {"matrices": fitted.whitening.matrices(), "scales": fitted.units, "largest": largest}.items():
+        for name, values in {
+            "matrices": fitted.whitening.matrices(),
+            "scales": fitted.units,
+            "largest": largest,
+        }.items():
             self.register_buffer(name, torch.tensor(values, dtype=torch.float32), persistent=False)
 
     @property

@@ -87,7 +87,7 @@ def _loss(model: "Corrector", out: Tensor, labels: Columns, weight: Tensor) -> t
     losses = losses / model.fitted.whitening.norm
     if model.training and (pull := model.setup.config.training.median_pull):
         # It acts on the gradient alone, so that the learning curves show the loss itself.
-        absolute = (residuals.nan_to_num(0.0).abs() @ (pull / model.scales)).float()
+        absolute = (residuals.nan_to_num(0.0).abs() * (pull / model.scales)).sum(1)
         losses = losses + (absolute - absolute.detach())
     return (weight * losses).sum(), (weight * counts).sum()
 

@@ -1,0 +1,37 @@
+"""Doing the next piece of work in a thread while the caller handles this one."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+
+
+def ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """The same items, none of which is None, each made while the one before it is in use."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = thread.submit(next, items, None)
+            yield item
+
+
+class Behind:
+    """Calls made in order, each while the caller prepares the next. A failure shows at the next call, or at the end."""
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1)
+        self._last: Future[Any] | None = None
+
+    def __call__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self._wait()
+        self._last = self._thread.submit(function, *arguments)
+
+    def close(self) -> None:
+        with self._thread:
+            self._wait()
+
+    def _wait(self) -> None:
+        last, self._last = self._last, None
+        if last:
+            last.result()
