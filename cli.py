@@ -10,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 import scouting_sr as sr
+from scouting_sr.core.memory import keep_freed_memory
 
 if TYPE_CHECKING:
     from scouting_sr.core.pipeline.evaluate import Result
@@ -373,12 +374,18 @@ class _Notes(logging.Handler):
         console.print(("Note: " if record.levelno >= logging.WARNING else "") + record.getMessage())
 
 
+def _leave() -> None:
+    if "triton" not in sys.modules:  # Its bindings list at length whatever has not been collected.
+        gc.freeze()
+
+
 def main() -> None:
     logging.getLogger("scouting_sr").addHandler(_Notes())
     # Importing torch and numba makes objects by the hundred thousand, none of them garbage. Searching them over and
     # over, and once more on the way out, would take a third of a short command's time.
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+    atexit.register(_leave)
+    keep_freed_memory()
     try:
         app(prog_name="sr")
     except sr.SRError as error:

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from scouting_sr.core.memory import keep_freed_memory
 from scouting_sr.core.progress import progress
 from scouting_sr.core.registry import Registry
 from scouting_sr.schemas.errors import DataError, UsageError
@@ -120,7 +121,8 @@ def _cores() -> int:
 
 
 @functools.cache
-def _load_plugins(files: tuple[str, ...]) -> None:
+def _start(files: tuple[str, ...]) -> None:
+    keep_freed_memory()
     Registry(files)
 
 
@@ -128,7 +130,7 @@ def _run(plugins: tuple[str, ...], payload: bytes) -> tuple[Exception | None, An
     """On a worker. Plugins are loaded before the job is unpacked, since it may hold their classes."""
     import cloudpickle
 
-    _load_plugins(plugins)
+    _start(plugins)
     job, item = cloudpickle.loads(payload)
     try:
         return None, job(item, lambda _: None)

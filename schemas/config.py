@@ -114,7 +114,8 @@ _NAMED: dict[str, dict[str, dict[str, Any]]] = {
     "paper": {
         "network": {
             "backbone": "edgeconv",
-            "channels": 64, "head": 128,
+            "channels": 64,
+            "head": 128,
             "dropout": 0.1,
             "reach": 0.0,
             "head_layers": 1,

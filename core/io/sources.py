@@ -153,7 +153,16 @@ class ArraySource(NestedSource):
         self._events = events
 
     def _blocks(self, names: list[str], size: int) -> Iterator[Mapping[str, Any]]:
-        yield {name: ak.materialize(array) for name, array in self._select(self._events, names).items()}
+        layout = self._events.layout
+        if (
+            isinstance(layout, ak.contents.RecordArray)
+            and layout.is_all_materialized
+            and all(len(self.branches[n]) == 1 for n in names)
+        ):
+            # For a single event, awkward's general selection would cost more than the network.
+            yield {name: ak.Array(layout.content(name)) for name in names}
+        else:
+            yield {name: ak.materialize(array) for name, array in self._select(self._events, names).items()}
 
     def chunks(self, names: Collection[str], size: int) -> Iterator[Chunk]:
         return self._chunks(sorted(names), size)

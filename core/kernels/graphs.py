@@ -7,7 +7,7 @@ import numpy as np
 
 from scouting_sr.core.interfaces.tables import Array
 from scouting_sr.core.jit import compiled
-from scouting_sr.core.kernels.lanes import NARROWEST, item, load, splat, store, where_above
+from scouting_sr.core.kernels.lanes import NARROWEST, item, load, rounded, splat, store, total, where_above
 from scouting_sr.core.kernels.products import product
 
 
@@ -124,25 +124,37 @@ def nearest(
 ) -> tuple[Array, Array, Array]:
     which, rows = np.empty((2, len(probes) * most + 1), np.int64)
     limits, count, current = np.empty(len(which), np.float32), 0, -1
+    # The eligible rows of the current cloud, padded with far ones so that the loop over them has no remainder.
     found, size = np.empty(len(eta) + 1, np.int64), 0
-    squared, least = np.empty(len(found), np.float32), np.empty(most + 1, np.float32)
-    tau = np.float32(math.tau)
+    etas, phis, squared = np.empty((3, len(eta) + NARROWEST), np.float32)
+    least, tau = np.empty(most + 1, np.float32), np.float32(math.tau)
     for probe in range(len(probes)):
         if clouds[probe] != current:
             current, size = clouds[probe], 0
             for row in range(offsets[current], offsets[current + 1]):
-                found[size] = row
-                size += eligible[row]
-        least[:] = reach[probe] * reach[probe]
-        for n in range(size):
-            d_eta, d_phi = eta[found[n]] - probes[probe, 0], phi[found[n]] - probes[probe, 1]
-            d_phi -= tau * np.rint(d_phi / tau)
-            squared[n] = distance = d_eta * d_eta + d_phi * d_phi
-            for place in range(most + 1 if size > most else 0):  # An insertion with no branch to mispredict.
-                least[place], distance = min(least[place], distance), max(least[place], distance)
-        for n in range(size):
-            which[count], rows[count], limits[count] = probe, found[n], least[most]
-            count += squared[n] < least[most]
+                found[size], etas[size], phis[size] = row, item(eta, row), item(phi, row)
+                size += item(eligible, row)
+            store(etas, size, splat(1e6, NARROWEST))
+            store(phis, size, splat(0, NARROWEST))
+        limit, inside = reach[probe] * reach[probe], splat(0, NARROWEST)
+        for first in range(0, size, NARROWEST):
+            d_eta = load(etas, first, NARROWEST) - splat(probes[probe, 0], NARROWEST)
+            d_phi = load(phis, first, NARROWEST) - splat(probes[probe, 1], NARROWEST)
+            d_phi = d_phi - splat(tau, NARROWEST) * rounded(d_phi * splat(1 / tau, NARROWEST))
+            lanes = d_eta * d_eta + d_phi * d_phi
+            store(squared, first, lanes)
+            inside = inside + where_above(splat(limit, NARROWEST), lanes, splat(1, NARROWEST), splat(0, NARROWEST))
+        near = total(inside)
+        if near > most:
+            least[:] = limit
+            for distance in squared[:size]:
+                for place in range(most + 1):  # An insertion with no branch to mispredict.
+                    least[place], distance = min(item(least, place), distance), max(item(least, place), distance)
+            limit = least[most]
+        for n in range(size if near else 0):
+            at = np.uint64(count)
+            which[at], rows[at], limits[at] = probe, item(found, n), limit
+            count += item(squared, n) < limit
     return which[:count], rows[:count], limits[:count]
 
 
@@ -162,11 +174,11 @@ def _mean(centre: Array, neighbour: Array, rows: Array, first: int, last: int, o
         degree = _degree(rows, i)
         share = splat(np.float32(1) / np.float32(max(degree, 1)), width)
         for c in range(0, channels, width):
-            floor, total = zero - load(centre, i * channels + c, width), zero
+            floor, added = zero - load(centre, i * channels + c, width), zero
             for slot in range(degree):
                 other = load(neighbour, item(rows, i * rows.shape[1] + slot) * channels + c, width)
-                total = total + where_above(floor, other, floor, other)
-            store(out, i * channels + c, total * share - floor if degree else zero)
+                added = added + where_above(floor, other, floor, other)
+            store(out, i * channels + c, added * share - floor if degree else zero)
 
 
 @compiled()
@@ -205,14 +217,14 @@ def _gradients(
             degree = _degree(rows, i)
             share = splat(np.float32(1) / np.float32(max(degree, 1)), width)
             for c in range(0, channels, width):
-                floor, total = zero - load(centre, i * channels + c, width), zero
+                floor, added = zero - load(centre, i * channels + c, width), zero
                 each = share * load(grad, i * channels + c, width)
                 for slot in range(degree):
                     at = item(rows, i * rows.shape[1] + slot) * channels + c
                     passed = where_above(load(neighbour, at, width), floor, each, zero)
                     store(d_neighbour, at, load(d_neighbour, at, width) + passed)
-                    total = total + passed
-                store(d_centre, i * channels + c, total)
+                    added = added + passed
+                store(d_centre, i * channels + c, added)
 
 
 @compiled()

@@ -96,6 +96,17 @@ def _total(_: Any, value: Any) -> Any:
     return types.float32(value), emit
 
 
+@_intrinsic
+def _rounded(_: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        signature = ir.FunctionType(arguments[0].type, [arguments[0].type])
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, signature, f"llvm.rint.v{value.width}f32"), arguments
+        )
+
+    return value(value), emit
+
+
 def _define(operation: Any, instruction: str) -> None:
     type_callable(operation)(lambda _: lambda a, b: a if isinstance(a, Lanes) and a == b else None)
     lower_builtin(operation, Lanes, Lanes)(
@@ -116,5 +127,7 @@ item: Callable[[Any, int], Any] = _item
 """item(array, index): one element."""
 where_above: Callable[[Any, Any, Any, Any], Any] = _where_above
 """where_above(a, b, then, otherwise), lane by lane."""
+rounded: Callable[[Any], Any] = _rounded
+"""rounded(lanes): to the nearest whole number."""
 total: Callable[[Any], Any] = _total
 """total(lanes): their sum."""

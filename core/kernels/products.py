@@ -75,9 +75,8 @@ def product(
 
 
 @compiled()
-def transposed(matrix: Array, columns: int) -> Array:
-    """With zeros to make up so many columns."""
-    out = np.zeros((matrix.shape[1], columns), np.float32)
+def transposed(matrix: Array) -> Array:
+    out = np.empty((matrix.shape[1], matrix.shape[0]), np.float32)
     for i in range(matrix.shape[0]):
         for j in range(matrix.shape[1]):
             out[j, i] = matrix[i, j]
@@ -86,7 +85,7 @@ def transposed(matrix: Array, columns: int) -> Array:
 
 @compiled(parallel=True)
 def linear(x: Array, weight: Array, bias: Array, add: Array, relu: bool, out: Array, wide: bool, threads: int) -> None:
-    b, steps = transposed(weight, len(weight)), (x.shape[1], 1)
+    b, steps = transposed(weight), (x.shape[1], 1)
     if threads == 1:
         product(x, steps, steps[0], b, bias, add, relu, out, wide)
         return
@@ -148,4 +147,4 @@ def _summed(d_weight: Array, d_bias: Array) -> tuple[Array, Array]:
         for k in range(d_weight.shape[1]):
             for j in range(d_weight.shape[2]):
                 d_weight[0, k, j] += d_weight[part, k, j]
-    return transposed(d_weight[0], d_weight.shape[1]), d_bias[0]
+    return transposed(d_weight[0]), d_bias[0]

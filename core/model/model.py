@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from pydantic import ValidationError
 
 from scouting_sr.core.dataset.identity import event_keys
 from scouting_sr.core.declaration import ObjectType
@@ -22,6 +23,7 @@ from scouting_sr.core.networks.tensors import choose_device
 from scouting_sr.core.objects.selection import select, source_rows, with_clouds
 from scouting_sr.schemas.errors import DataError
 from scouting_sr.schemas.manifest import ModelManifest
+from scouting_sr.schemas.values import explain
 
 
 class Pointer(NamedTuple):
@@ -41,8 +43,12 @@ class Model:
         self.declaration = ObjectType(**self.manifest.declaration)
         self.setup = self.declaration.setup(self.manifest.origin.online, self.manifest.config)
         self.device = choose_device(device)
-        with torch.random.fork_rng(devices=[]):
-            self.predictor = self.declaration.task.restore(self.setup, self.manifest.state)
+        try:
+            with torch.random.fork_rng(devices=[]):
+                self.predictor = self.declaration.task.restore(self.setup, self.manifest.state)
+        except ValidationError as error:
+            cause = f"The model in {self.folder} holds a state that its task does not read ({explain(error)})."
+            raise DataError(cause, "Use the versions that it was trained with, or train it again.") from None
         storage.load_weights(self.folder, self.manifest, self.predictor)
         self.predictor.module.to(self.device).eval()
         self.stages: dict[str, Model] = {}

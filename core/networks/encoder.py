@@ -82,12 +82,16 @@ class Encoder(nn.Module):
     """
 
     knots: Tensor
+    ranges: Tensor
 
     def __init__(self, schemas: Mapping[str, Schema], scaling: Scaling, needs: Collection[str] = ()) -> None:
         """`needs` are the columns that the backbone reads beside "features"."""
         super().__init__()
         self.schemas, self.scaling, self.needs = {**schemas, CROSSINGS: Crossing.specs()}, scaling, needs
         self.register_buffer("knots", torch.tensor(scaling.knots, dtype=torch.float64), persistent=False)
+        self._ranged = [name for name in scaling.tables[OBJECTS].inputs if not schemas[OBJECTS][name].is_azimuth]
+        ranges = torch.tensor([scaling.ranges[name] for name in self._ranged]).reshape(-1, 2)
+        self.register_buffer("ranges", ranges.T[:, :, None].contiguous(), persistent=False)
         self.standardise = nn.ModuleDict({name: _Standardise(table) for name, table in scaling.tables.items()})
         self.widths = {name: len(table.mean) + len(table.gaps) for name, table in scaling.tables.items()}
         self.widths[OBJECTS] += len(scaling.mirrors) * scaling.sides_are_inputs + scaling.clock_is_input
@@ -191,15 +195,14 @@ class Encoder(nn.Module):
         return torch.where((time >= self.knots[0]) & (time <= self.knots[-1]), position, torch.nan)
 
     def _flags(self, objects: Table, columns: Tensor, clock: Tensor) -> Tensor:
-        fitted, ranges = self.scaling.tables[OBJECTS], self.scaling.ranges
-        ranged = [name for name in fitted.inputs if not self.schemas[OBJECTS][name].is_azimuth]
+        fitted, ranged = self.scaling.tables[OBJECTS], self._ranged
         flags = torch.zeros_like(columns[0], dtype=torch.int32)
         if ranged:
-            values = torch.stack([objects[name] for name in ranged], dim=1)
-            low, high = torch.tensor([ranges[name] for name in ranged], device=values.device).T
-            flags = flags + ((values < low) | (values > high)).any(1).int() * Flag.OUTSIDE_RANGE.value
+            values = torch.stack([objects[name] for name in ranged])
+            beyond = (values - values.clamp(self.ranges[0], self.ranges[1])).abs().nan_to_num(0.0).sum(0)
+            flags = flags + (beyond > 0).int() * Flag.OUTSIDE_RANGE.value
         if complete := [column for column in range(len(fitted.mean)) if column not in fitted.gaps]:
-            flags = flags + columns[complete].isnan().any(0).int() * Flag.BAD_INPUT.value
+            flags = flags + (columns[complete] if fitted.gaps else columns).sum(0).isnan().int() * Flag.BAD_INPUT.value
         if self.scaling.knots:
             flags = flags + clock.isnan().int() * Flag.OUTSIDE_PERIOD.value
         return flags

@@ -46,4 +46,4 @@ class OneHot(Part):
     classes: int = Field(ge=2)
 
     def encode(self, x: Any, xp: Any) -> Sequence[Any]:
-        return [xp.clip(1 - xp.abs(x - category), 0, None) for category in range(self.classes)]
+        return list(xp.clip(1 - xp.abs(x - xp.arange(self.classes, dtype=x.dtype, device=x.device)[:, None]), 0, None))
