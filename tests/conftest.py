@@ -5,6 +5,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import hypothesis
 import pytest
+from matplotlib.figure import Figure
 
 import scouting_sr as sr
 from support.files import as_data, read, write
@@ -26,10 +27,13 @@ def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.fixture(autouse=True)
-def _figures_are_built_but_not_rendered(monkeypatch):
-    """Rendering is most of a short run. The shared runs below, and every real process, still do it."""
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+@pytest.fixture(scope="session", autouse=True)
+def render():
+    """Rendering is most of a short run, so figures are only built. `jet_run` and real processes do render them."""
+    with pytest.MonkeyPatch.context() as patch:
+        original = Figure.savefig
+        patch.setattr(Figure, "savefig", lambda *_, **__: None)
+        yield original
 
 
 @pytest.fixture(scope="session")
@@ -56,8 +60,10 @@ def events(data):
 
 
 @pytest.fixture(scope="session")
-def jet_run(home, data):
-    return sr.run("jet", data, out=home / "jet", epochs=12, device="cpu").folder
+def jet_run(home, data, render):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Figure, "savefig", render)
+        return sr.run("jet", data, out=home / "jet", epochs=12, device="cpu").folder
 
 
 @pytest.fixture(scope="session")

@@ -46,7 +46,8 @@ def test_the_friend_is_a_nanoaod_style_ttree(data, jet_run, electron_run):
             "SRJet_pt[nSRJet]/F",
             "uint64_t",
         )
-        fields = ["pt", "eta", "phi", "mass", "chargedEF", "neutralEF", "photonEF", "corrected", "flags"]
+        fields = ["pt", "eta", "phi", "mass", "chargedEF", "neutralEF", "photonEF"]
+        fields += [*(f"{name}Err" for name in fields), "corrected", "flags"]
         assert tree.keys(filter_name="*SRJet*") == ["nSRJet", *(f"SRJet_{name}" for name in fields)]
         assert all(ak.array_equal(tree[name].array(), events[name]) for name in IDS)
         assert tree["nSRElectron"].array().tolist() == ak.num(events["HLTElectron_pt"]).tolist()
@@ -64,8 +65,9 @@ def test_friend_predictions_parquet_and_python_agree(data, name, request):
     assert_agree(
         run,
         take(ours, rows),
-        {field: predictions[f"{field}_corrected"] for field in ours if field not in ("flags", "corrected")},
+        {field: predictions[f"{field}_corrected"] for field in ours if f"{field}_offline" in predictions},
     )
+    np.testing.assert_allclose(ours["ptErr"][rows], predictions.pt_uncertainty, rtol=0.01)
     assert np.array_equal(ours["flags"][rows], predictions["flags"])
     parquet = ak.from_parquet(sr.apply(data, run, "out", format="parquet")[0].output)
     assert all(parquet[branch].tolist() == values.tolist() for branch, values in written.items())

@@ -12,7 +12,7 @@ from support.files import read, take, text, without, write
 def test_the_stages_one_at_a_time():
     config = text("small.toml", "[Simulation]\nEvents = 600\n[training]\nepochs = 3")
     assert "toy simulation" in sr_command("prepare", "--object", "Electron", "--config", config).stderr
-    assert "Epoch 3 of 3" in sr_command("train", "runs/electron").stderr
+    assert "corrections, epoch 3 of 3" in sr_command("train", "runs/electron").stderr
     assert sr_command("evaluate", "runs/electron").stdout.splitlines()[-1] == "Report: runs/electron/report.html"
     assert "toy simulation" in Path("runs/electron/report.html").read_text()
     assert "--overwrite" in sr_command("run", "--object", "electron", status=2).stderr

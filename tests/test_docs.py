@@ -14,8 +14,12 @@ from support.files import PROJECT, text
 
 PAGES = [PROJECT / "README.md", *sorted(generated.DOCS.glob("*.md"))]
 BLOCK = re.compile(r"(?s)(?:<!-- ([\w ]+) -->\n)?```(\w+)\n(.*?)```")
-# The real command, with training cut short.
-BRIEF = f'sr() {{ case "$1" in run) "{SR}" "$@" --epochs 4;; *) "{SR}" "$@";; esac; }}\n'
+# The command, with training cut short and figures built but not rendered.
+UNRENDERED = (
+    "from matplotlib.figure import Figure; Figure.savefig = lambda *a, **k: 0; import scouting_sr.cli as c; c.main()"
+)
+QUICK = f'"{sys.executable}" -c "{UNRENDERED}"'
+BRIEF = f'sr() {{ case "$1" in run) {QUICK} "$@" --epochs 4;; evaluate) {QUICK} "$@";; *) "{SR}" "$@";; esac; }}\n'
 # pip installs into a folder of the test's own.
 BRIEF += f'pip() {{ "{sys.executable}" -m pip "$@" --no-deps --no-build-isolation --target site; }}\n'
 

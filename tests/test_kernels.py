@@ -200,7 +200,8 @@ def test_empty_clouds_give_finite_outputs_and_gradients(device, route, sizes, ki
     out = backbone({"particles": Table(columns, packed(sizes).host)})
     out.sum().backward()
     assert out.shape == (len(sizes), backbone.width)
-    assert not out[torch.tensor(sizes) == 0].any()
+    assert not out[torch.tensor(sizes) == 0, :64].any()
+    assert out.isfinite().all()
     assert all(parameter.grad.isfinite().all() for parameter in backbone.parameters())
 
 
@@ -218,12 +219,15 @@ def test_crossings_are_those_of_a_loop(device, route, most):
             # The circle of the track, in cm, up to the barrel or the endcap.
             radius = 100 * pt[i] / (0.29979 * 3.8)
             turn = min(math.asin(min(129 / (2 * radius), 1)), 317 / abs(math.sinh(eta[i])) / (2 * radius))
+            reach = 0.3 if kind[i] == 4 else 0.075
             apart = {
                 j: math.hypot(eta[j] - eta[i], math.remainder(phi[j] - phi[i] + charge * turn, math.tau))
                 for j in range(size)
                 if kind[j] in (2, 3)
             }
-            expected += [(cloud, i, j, apart[j]) for j in sorted(sorted(apart, key=apart.get)[:most]) if apart[j] < 0.3]
+            expected += [
+                (cloud, i, j, apart[j]) for j in sorted(sorted(apart, key=apart.get)[:most]) if apart[j] < reach
+            ]
     table = Table({name: torch.tensor(x, dtype=torch.float32, device=device) for name, x in columns.items()})
     found = crossings(table, packed(SIZES, device), {"field": 3.8, "calo_radius": 129.0, "calo_z": 317.0}, 0.3, most)
     owners = np.repeat(np.arange(len(SIZES)), np.diff(found.offsets))

@@ -46,7 +46,7 @@ def prepare(branches, layout, out="run"):
 def test_pt_eta_and_phi_are_enough(ntuple):
     run = sr.train(prepare(ntuple, MINIMAL), epochs=2)
     corrected = sr.load(run).correct(ak.Array({name: ntuple[name] for name in ("hjet_pt", "hjet_eta", "hjet_phi")}))
-    assert corrected.fields == ["pt", "eta", "phi", "corrected", "flags"]
+    assert corrected.fields == ["pt", "eta", "phi", "ptErr", "etaErr", "phiErr", "corrected", "flags"]
     assert any("no particle cloud" in note for note in manifest(run)["notes"])
 
 
@@ -158,7 +158,7 @@ def test_separate_files_may_use_the_same_names(events):
         (MINIMAL.replace('phi = "hjet_phi"', ""), "does not give phi"),
         (MINIMAL + "mass = 3", "must be an expression in quotes"),
         (MINIMAL + 'mass = "ojet_mass +"', r"l.toml, \[jet.offline\] mass: .* cannot be parsed"),
-        (MINIMAL + '[jet.extra]\npt = "hjet_mass"', "cannot have an input named 'pt'"),
+        (MINIMAL + '[jet.extra]\npt = "hjet_mass"', "cannot have an entry named 'pt'"),
         ('extends = "other.toml"', "no built-in layout 'other.toml'"),
         ('tre = "x"', "unknown key 'tre'. Did you mean 'tree'"),
         ("[jet.online\n", "not valid TOML"),

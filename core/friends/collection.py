@@ -53,6 +53,11 @@ class Collection:
             raise DataError(f"{binder.source.name} has no run numbers, by which to pick a model.", "Give one model.")
         self.counts: Counter[str] = Counter()
 
+    def gather(self, chunk: Chunk) -> None:
+        """Do what comes before the network."""
+        for bound in self.bound:
+            (bound.gathered if len(self.bound) == 1 else bound.events)(chunk)
+
     def correct(self, chunk: Chunk) -> Table:
         table = self.bound[0].corrected(chunk) if len(self.bound) == 1 else self._by_run(chunk)
         self.counts.update({"rows": table.size, "corrected": int(table["corrected"].sum())})

@@ -1,7 +1,7 @@
 """Correcting one file."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,11 +9,12 @@ from typing import Literal
 
 import numpy as np
 
-from scouting_sr.core.ahead import Behind
+from scouting_sr.core.ahead import Behind, ahead
 from scouting_sr.core.friends.collection import Collection
 from scouting_sr.core.friends.provenance import IDENTIFIER_BRANCHES, ForeignFileError, Provenance, provenance_of
 from scouting_sr.core.interfaces.tables import Columns, Flag, Table
 from scouting_sr.core.io.atomic import atomic
+from scouting_sr.core.io.columns import Chunk
 from scouting_sr.core.io.files import DataFile, open_file
 from scouting_sr.core.io.sources import Source
 from scouting_sr.core.io.writers import WRITERS
@@ -87,8 +88,10 @@ class FriendJob:
         with atomic(output) as partial, WRITERS[self.format](partial) as writer:
             empty = _identifiers(binding, dict.fromkeys(IDENTIFIER_BRANCHES, np.zeros(0, np.uint64)), 0, 0)
             writer.write(*_branches(empty, {name: model.no_rows() for name, model in leading.items()}, leading))
-            with closing(Behind()) as behind:
-                for chunk in source.chunks(binder.branches, self.chunk_events):
+            # Reading, clouds, network and writing each have a chunk in hand at once.
+            chunks = ahead(_gathered(source.chunks(binder.branches, self.chunk_events), collections.values()))
+            with closing(Behind()) as behind, closing(chunks):
+                for chunk in chunks:
                     assert lead is not None
                     ids = _identifiers(binding, lead.events(chunk)["event"].columns, chunk.first, chunk.size)
                     tables = {name: collection.correct(chunk) for name, collection in collections.items()}
@@ -123,6 +126,13 @@ class FriendJob:
                 f"The models read different trees of {file.name}: {list(sources)}.", "Apply them one at a time."
             )
         return next(iter(sources.values()))
+
+
+def _gathered(chunks: Iterable[Chunk], collections: Iterable[Collection]) -> Iterator[Chunk]:
+    for chunk in chunks:
+        for collection in collections:
+            collection.gather(chunk)
+        yield chunk
 
 
 def _earlier(output: Path) -> Provenance | None:

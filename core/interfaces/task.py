@@ -55,8 +55,8 @@ class Phase:
     rows: Callable[[Batch], Array] | None = None
     encode: Callable[[Batch], Batch] | None = None
     """In place of the predictor's. It may run whatever this phase leaves frozen."""
-    length: float = 1.0
-    """Its epochs, over the configured number."""
+    most_epochs: int | None = None
+    """If it needs fewer than are configured."""
     start: Callable[[Samples], None] | None = None
     """Called first, and again if the phase is resumed."""
 

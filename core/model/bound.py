@@ -1,6 +1,8 @@
 """A model bound to one source, together with its earlier stages."""
 
+from collections import deque
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,7 +16,7 @@ from scouting_sr.core.layouts.remembered import rebind
 from scouting_sr.schemas.layout import Layout
 
 if TYPE_CHECKING:
-    from scouting_sr.core.model.model import Model
+    from scouting_sr.core.model.model import Gathered, Model
 
 
 class ModelBinder:
@@ -53,22 +55,39 @@ class ModelBinder:
                 raise problem
 
 
+@dataclass
+class _Work:
+    chunk: Chunk
+    events: Events
+    gathered: "Gathered | None" = None
+    corrected: Table | None = None
+
+
 class Bound:
     def __init__(self, model: "Model", reader: EventReader, stages: "BoundStages") -> None:
         self.model, self.reader, self.stages = model, reader, stages
-        self._chunk: Chunk | None = None
-        self._events: Events = {}
-        self._corrected: Table | None = None
+        self._recent: deque[_Work] = deque(maxlen=2)
 
     def events(self, chunk: Chunk) -> Events:
-        if chunk is not self._chunk:
-            self._chunk, self._events, self._corrected = chunk, self.reader.read(chunk) | self.stages.read(chunk), None
-        return self._events
+        return self._work(chunk).events
+
+    def gathered(self, chunk: Chunk) -> "Gathered":
+        """One thread may ask this of the next chunk while another still corrects the last."""
+        work = self._work(chunk)
+        work.gathered = work.gathered or self.model.gather(work.events)
+        return work.gathered
 
     def corrected(self, chunk: Chunk) -> Table:
-        events = self.events(chunk)
-        self._corrected = self._corrected or self.model.correct_events(events)
-        return self._corrected
+        work = self._work(chunk)
+        work.corrected = work.corrected or self.model.correct_gathered(self.gathered(chunk))
+        return work.corrected
+
+    def _work(self, chunk: Chunk) -> _Work:
+        for work in self._recent.copy():
+            if work.chunk is chunk:
+                return work
+        self._recent.append(work := _Work(chunk, self.reader.read(chunk) | self.stages.read(chunk)))
+        return work
 
 
 class BoundStages:

@@ -34,6 +34,15 @@ class Pointer(NamedTuple):
     stages: tuple[tuple[str, Any], ...]
 
 
+class Gathered(NamedTuple):
+    """All that comes before the network: every row of the online collection, and the batch of the `chosen` ones."""
+
+    events: Events
+    rows: Table
+    chosen: Array
+    batch: Batch
+
+
 class Model:
     """Load one with `scouting_sr.load`."""
 
@@ -99,12 +108,19 @@ class Model:
 
     def correct_events(self, events: Events, wanted: Array | None = None) -> Table:
         """One row per row of the online collection. `wanted` marks the events to correct, if not all."""
+        return self.correct_gathered(self.gather(events, wanted))
+
+    def gather(self, events: Events, wanted: Array | None = None) -> Gathered:
         declaration, geometry = self.declaration, self.manifest.origin.online.geometry
         rows = source_rows(declaration, events, geometry)
         if wanted is not None:
             rows = rows.where(wanted[rows.owners])
         chosen = select(declaration, rows, Counter(), keep_copies=True)
-        predicted = self.predict(with_clouds(declaration, rows.where(chosen), events, geometry))
+        return Gathered(events, rows, chosen, with_clouds(declaration, rows.where(chosen), events, geometry))
+
+    def correct_gathered(self, gathered: Gathered) -> Table:
+        (events, rows, chosen, batch), declaration = gathered, self.declaration
+        predicted = self.predict(batch)
         columns = {
             n: np.array(rows.columns.get(n, np.full(rows.size, np.nan)), np.float32) for n in self.predictor.outputs
         }

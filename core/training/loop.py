@@ -67,7 +67,7 @@ class Trainer:
 
     def _phase(self, phase: Phase, state: Checkpoint, request: str) -> None:
         settings, module = self.config.training, self.predictor.module
-        epochs = math.ceil(settings.epochs * phase.length)
+        epochs = min(settings.epochs, phase.most_epochs or settings.epochs)
         train, validation = (
             Feed(self.dataset, s, self.predictor, phase, self.config.data.memory_mb, self.device)
             for s in ("train", "validation")

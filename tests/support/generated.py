@@ -43,6 +43,7 @@ def limit_table():
         "Objects in one event": f"{limits.OBJECTS_PER_EVENT:,}",
         "Particles in a cloud": f"{limits.CLOUD_SIZE}",
         "Targets": f"{limits.TARGETS}",
+        "Trigger paths": f"{limits.TRIGGERS}",
         "An expression": f"{limits.EXPRESSION_LENGTH:,} characters, nested {limits.EXPRESSION_DEPTH} deep",
         "A configuration or layout file": f"{limits.TEXT_BYTES >> 20} MiB",
         "A file list or golden JSON": f"{limits.LIST_BYTES >> 20} MiB",

@@ -32,10 +32,10 @@ def phases(model: "Corrector") -> list[Phase]:
         found.append(phase("corrections", model.network, objective=_corrections))
         if model.asymmetry:
             found.append(
-                phase("asymmetries", model.asymmetry, objective=_asymmetries, encode=_with_context, length=0.2)
+                phase("asymmetries", model.asymmetry, objective=_asymmetries, encode=_with_context, most_epochs=8)
             )
     if any(model.fitted.judged.values()):
-        options = {"objective": _uncertainties, "encode": _with_errors, "start": do_no_harm, "length": 0.3}
+        options = {"objective": _uncertainties, "encode": _with_errors, "start": do_no_harm, "most_epochs": 12}
         found.append(phase("uncertainties", model.uncertainty, **options))
     return found
 
