@@ -44,7 +44,12 @@ class NetworkConfig(Value):
 
 
 class TrainingConfig(Value):
-    epochs: int = Field(40, ge=0, le=100_000, description="Passes over the training split")
+    epochs: int | None = Field(
+        None,
+        ge=0,
+        le=100_000,
+        description="Passes over the training split; by default 40, and up to 100 for a small one",
+    )
     warmup: float = Field(0.05, ge=0, le=1, description="Share of the steps with a rising learning rate")
     batch_size: int | None = Field(None, ge=1, description="Objects per step; by default it grows with the sample")
     learning_rate: float = Field(0.007, gt=0, le=1, description="Adam's peak rate")

@@ -28,7 +28,7 @@ def test_a_model_trained_below_300_gev_continues_smoothly_to_3_tev():
     at_edge = np.median(ratio[np.abs(pt / scaling["edges"][1] - 1) < 0.15])
     assert at_edge > 1.02
     assert np.abs(np.diff(medians)).max() < 0.015
-    assert np.abs(medians[4:] - at_edge).max() < 0.04
+    assert np.abs(medians[4:] - at_edge).max() < 0.025
     assert 0.7 < ratio.min() < ratio.max() < 1.6
 
     events = ak.Array(read(simulated("peak", 3, events=1500, resonance=2000)))

@@ -46,6 +46,8 @@ class Scaling(Value):
     scale: str | None
     edges: tuple[float, float] | None
     """Where the training sample thins out in the field `scale`."""
+    crowd: float | None = None
+    """The usual size of a cloud at the upper edge."""
     knots: list[float]
     """Times that cut the training period into stretches with equally many objects; none without a clock."""
     clock_is_input: bool = False
@@ -75,7 +77,8 @@ class Transformed(NamedTuple):
 class Encoder(nn.Module):
     """Four things keep inputs within the network's experience:
 
-    - An object beyond `edges` is shown as the same object at the edge: everything in GeV is scaled alike.
+    - An object beyond `edges` is shown as the same object at the edge: everything in GeV is scaled alike,
+      and its particles count for no more than those of a usual cloud there.
     - Each column is clipped to its training range.
     - A time outside the training period is shown as missing, which gives the average over the period.
     - Mirror images are shown as one object.
@@ -138,7 +141,11 @@ class Encoder(nn.Module):
         found = {OBJECTS: self._transformed(OBJECTS, objects, shared)}
         for name in (name for name in scaling.tables if name not in (OBJECTS, CROSSINGS)):
             packing = Packing.of(tables[name])
-            found[name] = self._transformed(name, tables[name], _Inherited(shared, packing))
+            stacked, table = self._transformed(name, tables[name], _Inherited(shared, packing))
+            counted = torch.ones_like(packing.counts, dtype=torch.float32)
+            if scaling.crowd:
+                counted = torch.maximum(shared["factor"], scaling.crowd / packing.counts.clamp(min=1)).clamp(max=1)
+            found[name] = Transformed(stacked, table.with_columns(counted=counted.index_select(0, packing.owners)))
             if name == PARTICLES and CROSSINGS in scaling.tables:
                 paired = crossings(tables[name], packing, scaling.constants, scaling.reach, scaling.deposits)
                 found[CROSSINGS] = self._transformed(CROSSINGS, paired, _Inherited(shared, Packing.of(paired)))
@@ -229,7 +236,7 @@ def _position(table: Table) -> Tensor:
 def _moments(table: Table) -> Tensor:
     """A constant that brings a cloud's sum near 1; then each particle's part in its object's pt, direction and mass,
     which is zero in a cloud that is not relative."""
-    counted = torch.full_like(table["eta"], 0.1)
+    counted = 0.1 * table["counted"]
     if not all(name in table for name in ("share", "dEta", "dPhi")):
         return nn.functional.pad(counted[:, None], (0, 4))
     share = 4 * table["share"].clamp(max=1)

@@ -32,10 +32,11 @@ def fit_scaling(
 ) -> Scaling:
     """`within` is the range of the scale outside which the edges may not lie."""
     ranges: dict[str, tuple[float, float]] = {}
-    scales, times, stored = [], [], {}
+    scales, sizes, times, stored = [], [], [], {}
     for block in train():
         stored = {name: list(table.columns) for name, table in block.inputs.items()}
         scales += [block.objects[scale]] if scale else []
+        sizes += [np.diff(block.inputs[PARTICLES].offsets)] if PARTICLES in block.inputs else []
         times += [block.objects[CLOCK]] if CLOCK in block.objects else []
         for name, column in block.objects.columns.items():
             if len(known := column[~np.isnan(column)]):
@@ -62,6 +63,7 @@ def fit_scaling(
         ranges=ranges,
         scale=scale,
         edges=_edges(np.concatenate(scales), within) if scale else None,
+        crowd=_crowd(np.concatenate(scales), np.concatenate(sizes)) if scale and sizes else None,
         knots=_knots(np.concatenate(times), time_steps) if CLOCK in ranges else [],
         clock_is_input=CLOCK in ranges and not time_steps,
         mirrors=mirrors,
@@ -109,7 +111,9 @@ def widened(old: Scaling, new: Scaling) -> Scaling:
         for name, table in old.tables.items()
     }
     ranges = {name: (min(*ends, *new.ranges[name]), max(*ends, *new.ranges[name])) for name, ends in old.ranges.items()}
-    return old.replace(tables=tables, ranges=ranges, edges=new.edges, knots=new.knots, constants=new.constants)
+    return old.replace(
+        tables=tables, ranges=ranges, edges=new.edges, crowd=new.crowd, knots=new.knots, constants=new.constants
+    )
 
 
 def _knots(times: Array, most: int) -> list[float]:
@@ -117,6 +121,11 @@ def _knots(times: Array, most: int) -> list[float]:
     steps = int(np.clip(len(known) // _PER_STRETCH, 1, max(most, 1)))
     knots: list[float] = np.unique(np.quantile(known, np.linspace(0, 1, steps + 1), method="nearest")).tolist()
     return knots if len(knots) > 1 else knots * 2
+
+
+def _crowd(scales: Array, sizes: Array) -> float:
+    hardest = min(max(len(scales) // 50, 20), 4 * _THIN_MOST)
+    return float(np.median(sizes[np.argsort(scales, kind="stable")[-hardest:]]))
 
 
 def _edges(values: Array, within: tuple[float, float]) -> tuple[float, float]:

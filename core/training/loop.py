@@ -22,6 +22,13 @@ def batch_size(config: Config, objects: int) -> int:
     return config.training.batch_size or min(max(2 ** int(math.log2(max(objects, 128) / 128)), 64), 4096)
 
 
+def epochs_for(config: Config, objects: int) -> int:
+    """By default enough for 6,000 steps."""
+    if config.training.epochs is not None:
+        return config.training.epochs
+    return min(max(6000 * batch_size(config, objects) // max(objects, 1), 40), 100)
+
+
 def weight_decay(config: Config, objects: int) -> float:
     """Decay acts once a step. A small sample has few steps, and needs it most."""
     return config.training.weight_decay * math.sqrt(max(200 * batch_size(config, objects) / max(objects, 1), 1))
@@ -67,7 +74,8 @@ class Trainer:
 
     def _phase(self, phase: Phase, state: Checkpoint, request: str) -> None:
         settings, module = self.config.training, self.predictor.module
-        epochs = min(settings.epochs, phase.most_epochs or settings.epochs)
+        usual = epochs_for(self.config, self.dataset.manifest.counts["train"])
+        epochs = min(usual, phase.most_epochs or usual)
         train, validation = (
             Feed(self.dataset, s, self.predictor, phase, self.config.data.memory_mb, self.device)
             for s in ("train", "validation")
@@ -100,7 +108,7 @@ class Trainer:
                 state.weights, state.optimiser = module.state_dict(), optimiser_tensors(optimiser)
                 state.save(self.checkpoint, request)
                 advance(1, status)
-                if not console.is_terminal and state.epoch % max(settings.epochs // 10, 1) == 0:
+                if not console.is_terminal and state.epoch % max(usual // 10, 1) == 0:
                     log.info("Learning %s, epoch %d of %d: %s", phase.name, state.epoch, epochs, status)
 
     def _epoch(

@@ -74,7 +74,7 @@ def main(options):
         "plugin list": ["plugin", "list"],
         "plugin check muon": ["plugin", "check", "muon"],
         "simulate, 12,000 events": ["simulate", "--object", "jet", "--out", scratch / "s.root"],
-        "train": ["train", jet, "--out", scratch / "again", "--epochs", sr.Config().training.epochs],
+        "train": ["train", jet, "--out", scratch / "again", "--config", "default"],
         "evaluate": ["evaluate", scratch / "again"],
         "compare": ["compare", jet, scratch / "again"],
         "export": ["export", jet, "--out", scratch / "graph"],
