@@ -99,8 +99,10 @@ def test_a_zeroed_isolation_is_never_learned(data):
         epochs=15,
     )
     corrected = sr.load(run).correct(ak.Array(nano.scouting(events)))
-    gain = (corrected.ecalIso - events["HLTElectron_ecalIso"])[events["HLTElectron_pt"] < 30]
-    assert np.median(flat(gain)) > 1.5
+    # Learning the zeros would make the gain negative. Far below the labels, it is an extrapolation.
+    gain, pt = flat(corrected.ecalIso - events["HLTElectron_ecalIso"]), flat(events["HLTElectron_pt"])
+    assert np.median(gain[(pt > 15) & (pt < 30)]) == pytest.approx(3, abs=0.6)
+    assert np.median(gain[pt < 30]) > 1
 
 
 def test_events_without_scouting_products(monitor):

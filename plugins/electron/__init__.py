@@ -36,6 +36,7 @@ class Electron(PaperElectron):
     scDPhi: float = sr.field("", "Supercluster minus track", input=sr.Linear(), odd="phi", formula="wrap(scPhi - phi)")
     curvature: float = sr.field("1/GeV", "Inverse pt", input=sr.Linear(), formula="1 / pt")
     kick: float = sr.field("GeV", "dPhiIn times pt", input=sr.Linear(), odd="phi", formula="dPhiIn * pt")
+    relativeEcalIso: float = sr.field("", "ecalIso over pt", input=sr.Log1p(scale=0.3), formula="ecalIso / pt")
 
 
 TASK = sr.Residuals(

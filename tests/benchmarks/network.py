@@ -10,7 +10,7 @@ from scouting_sr.core.dataset.store import Dataset
 from scouting_sr.core.networks.tensors import to_arrays, to_tensors
 from scouting_sr.plugins.jet import JET
 
-LARGE = {"pt_min": 700, "pt_max": 2000, "pileup": 30}
+LARGE = {"pt_min": 1100, "pt_max": 3000, "pileup": 30}
 """The toy simulation's settings for clouds of about 50 particles."""
 JOBS = ("inference", "training")
 
