@@ -1,5 +1,9 @@
-"""Doing the next piece of work in a thread while the caller handles this one."""
+"""Doing the next piece of work in a thread while the caller handles this one.
 
+A job that is given one thread keeps to it, since batch systems count cores.
+"""
+
+import os
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -7,8 +11,15 @@ from typing import Any, TypeVar
 Item = TypeVar("Item")
 
 
-def ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
+def _one_thread() -> bool:
+    return os.environ.get("OMP_NUM_THREADS", "").strip() == "1"
+
+
+def ahead(items: Iterator[Item], *, mostly_waiting: bool = False) -> Generator[Item, None, None]:
     """The same items, none of which is None, each made while the one before it is in use."""
+    if _one_thread() and not mostly_waiting:
+        yield from items
+        return
     with ThreadPoolExecutor(1) as thread:
         coming = thread.submit(next, items, None)
         while (item := coming.result()) is not None:
@@ -26,6 +37,8 @@ class Behind:
     def __call__(self, function: Callable[..., Any], *arguments: Any) -> None:
         self._wait()
         self._last = self._thread.submit(function, *arguments)
+        if _one_thread():
+            self._wait()
 
     def close(self) -> None:
         with self._thread:

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import tracemalloc
 from pathlib import Path
@@ -290,3 +291,21 @@ def test_events_in_memory_may_be_grouped_filtered_or_empty(events, jet_run):
         flat(model.correct(grouped[rows]).pt), flat(model.correct(ak.Array(events)).pt[rows]), rtol=1e-5
     )
     assert str(model.correct(grouped[:0]).pt.type) == "0 * var * float32"
+
+
+def test_threads_do_not_change_the_result(jet_run, electron_run, data):
+    written = []
+    for threads in "13":
+        models = ("--model", jet_run, "--model", electron_run)
+        sr_command(
+            "apply",
+            data,
+            *models,
+            "--out",
+            threads,
+            "--chunk-events",
+            700,
+            env=os.environ | {"OMP_NUM_THREADS": threads},
+        )
+        written.append(read(f"{threads}/data_sr.root"))
+    assert all(ak.array_equal(values, written[1][name]) for name, values in written[0].items())

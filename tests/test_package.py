@@ -1,4 +1,5 @@
 import ast
+import os
 import re
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import pytest
 
 import scouting_sr as sr
 from support.command import sr_command
-from support.files import PROJECT
+from support.files import PROJECT, text
 
 COMMANDS = [
     "run",
@@ -82,3 +83,18 @@ def test_light_commands_never_import_torch(arguments, data):
     )
     output = subprocess.check_output([sys.executable, "-c", code, *arguments.format(data).split()], text=True)
     assert output.splitlines()[-1] == "False"
+
+
+@pytest.mark.parametrize("writable", [True, False], ids=["a cache at home", "no cache at all"])
+def test_compiled_loops_run_where_the_installation_cannot_be_written(tmp_path, writable):
+    """A file in the place of a folder stops even root."""
+    text(
+        tmp_path / "loop.py", "from scouting_sr.core.jit import compiled\n@compiled()\ndef twice(x):\n    return 2 * x"
+    )
+    text(tmp_path / "__pycache__", "")
+    cache = tmp_path / ("cache" if writable else "__pycache__/cache")
+    environment = {key: value for key, value in os.environ.items() if key != "NUMBA_CACHE_DIR"}
+    environment |= {"HOME": str(cache), "XDG_CACHE_HOME": str(cache)}
+    code = "from loop import twice; print(twice(21), len(twice.stats.cache_hits))"
+    runs = [subprocess.check_output([sys.executable, "-c", code], env=environment, text=True).split() for _ in range(2)]
+    assert runs == [["42", "0"], ["42", str(int(writable))]]

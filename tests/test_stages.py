@@ -78,7 +78,8 @@ def test_the_second_stages_inputs_are_the_first_stages_outputs(sample, everythin
     assert np.array_equal(found["count.particles"], flat(ak.num(jets) + ak.num(events.HLTMuon_pt))[found["meta.entry"]])
 
 
-def test_apply_takes_the_parent_folder_and_orders_the_stages(sample, everything):
+def test_apply_takes_the_parent_folder_and_orders_the_stages(sample, everything, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")  # So that two chunks are in hand at once.
     folder = shutil.copytree(everything[0].folder, "moved")
     written = read(sr.apply(sample, folder, "out", chunk_events=700)[0].output)
     assert {name.split("_")[0] for name in written} == {*IDS, "SRJet", "SRMuon", "SRMET"}

@@ -10,6 +10,7 @@ import numpy as np
 
 from scouting_sr.core.ahead import ahead
 from scouting_sr.core.io.columns import Chunk, field_paths, to_column
+from scouting_sr.core.io.paths import is_url
 from scouting_sr.schemas.errors import DataError, SRError
 
 CHUNK_BYTES = 24 << 20
@@ -37,7 +38,7 @@ class Source(abc.ABC):
 
     def chunks(self, names: Collection[str], size: int) -> Iterator[Chunk]:
         """These branches, at most `size` entries at a time. A thread reads ahead while the caller works."""
-        return ahead(self._chunks(sorted(names), size))
+        return ahead(self._chunks(sorted(names), size), mostly_waiting=is_url(self.name))
 
     def head(self, names: Collection[str]) -> Chunk | None:
         """The first entry, if there is one."""

@@ -20,14 +20,17 @@ _pool = threading.local()
 
 
 def _threads(size: int) -> int:
-    """torch's setting governs both libraries, which then share one OpenMP pool."""
+    """torch's setting governs both libraries, which then share one OpenMP pool.
+
+    Only the main thread uses it: where numba has no OpenMP, its own pool aborts if two threads enter at once.
+    """
     wanted = torch.get_num_threads()
     if getattr(_pool, "size", None) != wanted:
         _pool.size = wanted
         numba.set_num_threads(min(wanted, numba.config.NUMBA_NUM_THREADS))
         if torch.get_num_threads() != wanted:  # Starting numba's pool resets the shared runtime.
             torch.set_num_threads(wanted)
-    return max(min(wanted, size // _ROWS_PER_THREAD), 1)
+    return max(min(wanted, size // _ROWS_PER_THREAD), 1) if threading.current_thread() is threading.main_thread() else 1
 
 
 def _view(tensor: Tensor) -> Array:

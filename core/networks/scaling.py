@@ -110,7 +110,8 @@ def widened(old: Scaling, new: Scaling) -> Scaling:
         )
         for name, table in old.tables.items()
     }
-    ranges = {name: (min(*ends, *new.ranges[name]), max(*ends, *new.ranges[name])) for name, ends in old.ranges.items()}
+    both = {name: (*ends, *new.ranges.get(name, ())) for name, ends in old.ranges.items()}
+    ranges = {name: (min(ends), max(ends)) for name, ends in both.items()}
     return old.replace(
         tables=tables, ranges=ranges, edges=new.edges, crowd=new.crowd, knots=new.knots, constants=new.constants
     )

@@ -1,6 +1,8 @@
 """`sr evaluate`: metrics, predictions and the report, on the test split or on new paired files."""
 
+import json
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -109,7 +111,7 @@ def evaluate(
         raise UsageError(f"The task of {model.declaration.name} has no baselines.", "Leave --baselines out.")
     training = _own_dataset(model, open_dataset(Path(run))) if baselines or not files else None
     # Baselines only add to the results of the test split, which come out as they were.
-    overwrite |= baselines and own and not run_folder.read_record(folder).get("baselines")
+    overwrite |= baselines and own and not _has_baselines(folder)
     with run_folder.claim(folder, entries, [REPORT], overwrite=overwrite) as work:
         if not own:
             run_folder.update_record(
@@ -121,8 +123,13 @@ def evaluate(
             scorer = Scorer(model, dataset, new=bool(files))
             contest = _contest(temporary, model, training, scorer) if baselines and training else None
             result = _evaluate(work, scorer, stale_above if files else None, contest)
-        run_folder.update_record(work, baselines=baselines)
     return replace(result, folder=folder)
+
+
+def _has_baselines(folder: Path) -> bool:
+    with suppress(OSError, ValueError):
+        return "baselines" in json.loads((folder / "metrics.json").read_bytes())
+    return False
 
 
 def _own_dataset(model: Model, dataset: Dataset) -> Dataset:
