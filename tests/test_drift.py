@@ -1,6 +1,7 @@
 """Later data: a split by time, staleness, and fine-tuning."""
 
 import json
+import shutil
 from pathlib import Path
 
 import awkward as ak
@@ -38,7 +39,9 @@ def test_a_split_by_time_tests_on_the_latest_quarter(data, events):
 
 
 def test_a_drift_makes_a_model_stale_and_fine_tuning_mends_it(electron_run, data, later):
-    assert not sr.evaluate(electron_run, write("same.root", later), out="same").stale
+    copy = shutil.copytree(electron_run, "copy")
+    weeks = [sr.evaluate(copy, write(f"week{n}.root", take(later, slice(n, None, 2)))) for n in (0, 1)]
+    assert [week.stale for week in weeks] == [False, False]
 
     drifted = write(
         "drifted.root", later | {name: later[name] * 0.96 for name in ("HLTElectron_pt", "HLTElectron_energy")}
@@ -48,7 +51,7 @@ def test_a_drift_makes_a_model_stale_and_fine_tuning_mends_it(electron_run, data
     found = json.loads(Path("drifted/metrics.json").read_text())
     task, state = sr.load(electron_run).declaration.task, model_json(electron_run)["state"]
     assert found["stale"] is True
-    assert not any("response" in reason for reason in task.staleness(state, found, 0.06).reasons)
+    assert not task.staleness(state, found, 0.06).reasons
 
     sr.prepare("electron", drifted, out="tuned")
     sr_command("train", "tuned", "--from", electron_run, "--epochs", 6)

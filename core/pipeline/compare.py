@@ -62,6 +62,7 @@ def compare(
     )
     same = all(np.array_equal(first, other) for other in others)
     verdict = "The runs were tested on the same objects." if same else "The runs were tested on different objects."
+    verdict += " For the ratios of data to simulation, give one run of each." * (len(kinds) == 2 and not twins)
     figures = {name: _figures(run) for name, run in found.items()}
     metrics = {"format_version": 1, "object": model.object, "same_test_objects": same, "runs": figures} | own.metrics
     result = Comparison(metrics, [Section("Runs", verdict, _table(figures)), *own.sections])
@@ -83,7 +84,9 @@ def _open(folder: Path) -> _Run:
     if types := record.get("objects"):
         raise UsageError(f"{folder} holds several models.", f"Give one of its folders, such as {folder / types[0]}.")
     if not (folder / "predictions.nc").exists():
-        raise DataError(f"{folder} holds no results.", "Give a folder that sr run or sr evaluate wrote.")
+        raise DataError(
+            f"{folder} holds no results.", "Give a folder that sr run wrote, or run sr evaluate on this one first."
+        )
     model, _ = ModelManifest.load(folder / record.get("model", run_folder.MODEL) / "model.json")
     try:
         return _Run(
@@ -104,6 +107,8 @@ def _figures(run: _Run) -> dict[str, Any]:
         "configuration": config.base,
         "backbone": config.network.backbone if len(run.model.parents) > 1 else "none",
         "seed": config.seed,
+        "fine-tuned": run.model.start is not None,
+        **({"stale": metrics["stale"]} if "stale" in metrics else {}),
         **{f"{split} pairs": count for split, count in metrics["counts"].items()},
         "test loss": metrics["loss"]["test"],
         **{f"loss in {name}": region["loss"] for name, region in metrics.get("regions", {}).items()},

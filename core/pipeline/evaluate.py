@@ -1,5 +1,6 @@
 """`sr evaluate`: metrics, predictions and the report, on the test split or on new paired files."""
 
+import hashlib
 import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -16,7 +17,7 @@ from scouting_sr.core.interfaces.abilities import Ablatable, Benchmarked, Contes
 from scouting_sr.core.interfaces.tables import OBJECTS, Batch, Columns, Flag, concatenate
 from scouting_sr.core.interfaces.task import Assessment, Predict, Section
 from scouting_sr.core.io.atomic import remove, scratch, write_bytes, write_json
-from scouting_sr.core.io.paths import RUN_RECORD, Files, as_list
+from scouting_sr.core.io.paths import RUN_RECORD, Files, as_list, expand
 from scouting_sr.core.layouts.catalogue import Catalogue
 from scouting_sr.core.layouts.inventory import Choice
 from scouting_sr.core.layouts.remembered import check_kind
@@ -75,7 +76,7 @@ def evaluate(
     lumi_mask: str | Path | None = None,
     models: Files = (),
     baselines: bool = False,
-    stale_above: float = 0.01,
+    stale_above: float | None = None,
     device: str = "auto",
     allow_other_kind: bool = False,
     workers: int | None = None,
@@ -85,20 +86,21 @@ def evaluate(
 ) -> Result:
     """Judge a model on its test split, or on every pair of new `files` whose event it was not trained on.
 
-    Results go to `out`: by default the run folder, or for new files a subfolder named after the model's hash.
+    Results go to `out`: by default the run folder, or for new files a subfolder named after the model and the files.
 
     Args:
         baselines: also fit simpler models on the same splits, and rank the inputs. This trains the network again.
-        stale_above: on new files, the relative shift of the response beyond which the model is stale.
+        stale_above: on new files, the relative shift of the response beyond which the model is stale; 0.01.
     """
-    if not stale_above > 0:
-        raise UsageError(f"--stale-above is {stale_above}.", "Give a relative shift above 0, such as 0.01.")
+    if stale_above is not None and not (stale_above > 0 and files):
+        raise UsageError(f"--stale-above {stale_above} cannot be used.", "Give new files, and a shift above 0.")
     registry, pool = Registry(plugins), Workers(workers, scheduler, plugins)
     inputs = Inputs(files := as_list(files), as_list(offline), layout, lumi_mask, pool)
     model = (
         load(run, models=models, device=device, plugins=plugins) if files else load_model(Path(run), device, registry)
     )
-    folder = Path(out or (Path(run, f"evaluation-{model.hash[:8]}") if files else run))
+    request = hashlib.sha256(repr((model.hash, sorted(expand(files)))).encode()).hexdigest()
+    folder = Path(out or (Path(run, f"evaluation-{request[:8]}") if files else run))
     own = folder.resolve() == Path(run).resolve()
     if own and files:
         raise UsageError(
@@ -122,7 +124,7 @@ def evaluate(
             assert dataset is not None
             scorer = Scorer(model, dataset, new=bool(files))
             contest = _contest(temporary, model, training, scorer) if baselines and training else None
-            result = _evaluate(work, scorer, stale_above if files else None, contest)
+            result = _evaluate(work, scorer, (stale_above or 0.01) if files else None, contest)
     return replace(result, folder=folder)
 
 
@@ -145,6 +147,8 @@ def _contest(work: Path, model: Model, training: Dataset, scorer: Scorer) -> Con
     samples = samples_of(training, model.predictor, config, model.device)
     example = next(samples.validation())
     ablations: dict[str, Callable[[Batch], Batch]] = {}
+    if model.manifest.start:  # The ablations start from nothing, so this is what they compare with.
+        ablations["no fine-tuning"] = lambda batch: batch
     if len(example.inputs) > 1:
         ablations["no cloud"] = lambda batch: replace(batch, inputs={OBJECTS: batch.objects})
         ablations |= cloud.ablations(example) if isinstance(cloud, Ablatable) else {}

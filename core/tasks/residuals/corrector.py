@@ -25,6 +25,8 @@ class Pass(NamedTuple):
 
     values: Columns
     """The physical outputs."""
+    unbounded: Columns
+    """The corrected targets, before they are made physical."""
     regression: Regression
     clues: Tensor
     """The inputs of the uncertainty."""
@@ -95,12 +97,12 @@ class Corrector(nn.Module):
                 regression.hidden,
                 own["features"],
                 *place,
-                (out.abs() + 0.01).log(),
+                out.abs(),
                 own["clock"].isnan().float()[:, None],
             ],
             1,
         )
-        return Pass(self.targets.finish(online, kept, torch), regression, clues)
+        return Pass(self.targets.finish(online, kept, torch), kept, regression, clues)
 
     def signs(self, objects: Table) -> Tensor:
         """(objects, targets): what turns an output for the mirrored object into one for the object itself."""

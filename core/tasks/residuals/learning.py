@@ -96,7 +96,8 @@ def _with_errors(model: "Corrector", batch: Batch) -> Batch:
     encoded = model.encoder(batch.inputs)[0]
     encoded[OBJECTS]["clock"][::_TIME_HIDDEN] = torch.nan
     found = model.run(batch.objects, encoded)
-    sizes = error_sizes(model, found.values, batch.labels[OBJECTS])
+    # A value that is clipped to its bound is often exactly right, by luck that should not look like precision.
+    sizes = error_sizes(model, found.values | found.unbounded, batch.labels[OBJECTS])
     return Batch({OBJECTS: Table({"clues": found.clues})}, {OBJECTS: {"sizes": sizes}}, batch.meta)
 
 

@@ -19,15 +19,16 @@ _SIGNIFICANCE, _LEAST = 3.0, 50
 
 def reference_of(views: Views, setup: Setup, scale: str | None) -> dict[str, Any]:
     regions = {EVERYWHERE: np.ones(len(views), bool)} | views.regions(setup.regions)
+    pulls = views.pulls(schema := setup.schemas[OBJECTS])
+    # A shift of the scale is judged by the response, with a tolerance of its own.
+    pulls |= {n: p - quantile_with_error(p, 0.5)[0] for n, p in pulls.items() if scale and schema[n].unit == "GeV"}
     samples = {
         "response": {
             name: (views.response(str(scale))[rows], views.weight[rows], 0.5) for name, rows in regions.items()
         }
         if scale in views.corrected
         else {},
-        "pulls": {
-            name: (np.abs(p), views.weight, ONE_SIGMA) for name, p in views.pulls(setup.schemas[OBJECTS]).items()
-        },
+        "pulls": {name: (np.abs(p), views.weight, ONE_SIGMA) for name, p in pulls.items()},
     }
     return {
         kind: {
@@ -44,7 +45,7 @@ def judge(state: Mapping[str, Any], now: Mapping[str, Any], outside: float, tole
     rows, reasons = [["Figure", "Expected", "Found", "Change", "Allowed", ""]], []
     for kind, allowed, label in (
         ("response", tolerance, "Median response"),
-        ("pulls", WIDER_PULLS, "Width of the pull"),
+        ("pulls", WIDER_PULLS, "Size of the pull"),
     ):
         ends = [(state[name] or {}).get(kind, {}) for name in ("reference", "forecast")]
         for name in (name for name in now[kind] if all(name in end for end in ends)):

@@ -56,11 +56,12 @@ def baselines(contest: Contest) -> Findings:
         f"The test loss, and its excess over this model's on the same pairs, with 68% intervals from {_RESAMPLES} "
         "bootstrap samples of the test events. They leave out the scatter between training seeds. All were fitted on "
         f"the same splits with the same weights. The scale factor is binned in {' and '.join(axes)}; the trees see "
-        "the high-level fields."
+        "the high-level fields. Every network but this model starts from nothing."
     )
     meaning = (
         "How much the test loss rises when one input of the network is shuffled among the objects, or among the rows "
-        "of its table. Inputs that say the same thing cover for each other."
+        "of its table. Inputs that say the same thing cover for each other. `place` is the side and azimuth that "
+        "the mirrors hide."
     )
     sections = [
         Section("Baselines", text, _table(found, names[0])),

@@ -81,7 +81,7 @@ def selections(views: Views, unpaired: Views, setup: Setup, scale: str) -> Findi
     rows = [["Cut", "Efficiency", "Purity", f"Pass rate of the {len(unpaired):,} with no offline match"]]
     for entry in found:
         changes = [[entry[view][key] for view in VIEWS] for key in entry["online"]]
-        cells = [" → ".join("none" if share is None else f"{share:.1%}" for share in pair) for pair in changes]
+        cells = [" → ".join("no objects" if share is None else f"{share:.1%}" for share in pair) for pair in changes]
         rows.append([f"{scale} > {entry['cut']:g} {schema[scale].unit}", *cells])
     text = (
         "Online → corrected, with event weights. Efficiency and purity are against the same cut on the offline value. "

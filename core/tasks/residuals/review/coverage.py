@@ -76,10 +76,12 @@ def _figure(found: Mapping[str, Any], pulls: Columns) -> Figure:
     panels[0, 0].set(xlabel="Pull", ylabel="Density", yscale="log", ylim=(1e-3, 2))
     panels[1, 0].set(xlabel="Size of the pull", ylabel="Share beyond", yscale="log", ylim=(1e-3, 1))
     for (top, bottom), axis in zip(panels.T[1:], axes, strict=True):
+        top.update_datalim([(1, 0.55), (1, 0.8)])
+        bottom.update_datalim([(1, -0.5), (1, 0.5)])
         plotting.guide(top, ONE_SIGMA)
         plotting.guide(bottom, 0)
-        top.set(ylabel="Within 1σ", ylim=(0.45, 0.9), xticks=range(1, 5))
-        bottom.set(ylabel="Median pull", ylim=(-1, 1), xticks=range(1, 5), xlabel=f"Quartile of {axis}")
+        top.set(ylabel="Within 1σ", xticks=range(1, 5))
+        bottom.set(ylabel="Median pull", xticks=range(1, 5), xlabel=f"Quartile of {axis}")
     handles, labels = panels[0, 0].get_legend_handles_labels()
     figure.legend(handles, labels, loc="outside right center")
     return figure

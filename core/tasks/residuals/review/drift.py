@@ -33,13 +33,9 @@ def drift(views: Views, setup: Setup, scale: str) -> Findings:
         before, after = (entry[view]["variation"] for view in VIEWS)
         noise = np.nanmedian(np.array(entry["online"]["response_error"], float))
         entry["removed"] = 1 - after / before if before > noise else None
+        change = "too little to tell" if entry["removed"] is None else f"{entry['removed']:.0%}"
         rows_.append(
-            [
-                name,
-                f"{before:.2%}",
-                f"{after:.2%}",
-                "none to remove" if entry["removed"] is None else f"{entry['removed']:.0%}",
-            ]
+            [name, f"{before:.2%}", f"{after:.2%}", "none: it has grown" if after > max(before, noise) else change]
         )
     text = "The variation is the standard deviation of the bins' median responses, less their statistical errors."
     figure = functools.partial(_figure, found, scale, float(edges[0]))

@@ -42,7 +42,10 @@ def _ratios(runs: list[xr.Dataset], scale: str) -> Findings:
     common = [(side[scale] >= low) & (side[scale] <= high) for side in values]
     smaller = int(np.argmin([rows.sum() for rows in common]))
     if common[smaller].sum() < _LEAST:
-        raise DataError(f"The two samples share no range of {scale}.", "Simulate the range that the data cover.")
+        raise DataError(
+            f"A sample has fewer than {_LEAST} test pairs in the range of {scale} that both cover.",
+            "Give more events, and simulate the range of the data.",
+        )
     axes = grid_of({name: column[common[smaller]] for name, column in values[smaller].items()})
     size = math.prod(len(edges) - 1 for edges in axes.values())
     figures = np.full((2, size, 4), np.nan)
@@ -61,8 +64,11 @@ def _ratios(runs: list[xr.Dataset], scale: str) -> Findings:
         cells_ = [f"{r:.4f} ± {e:.4f}" if k else "too few" for r, e, k in zip(ratio, spread, known, strict=True)]
         text = f"The {'median' if name == 'scale' else 'relative width'} of corrected over offline {scale}."
         sections.append(Section(f"Ratio of the {name}, data over simulation", text, grid_table(edges, cells_)))
-        # A bin with too few pairs changes nothing, and has the largest error of the others.
-        ratio, spread = np.where(known, ratio, 1), np.where(known, spread, spread[known].max(initial=0))
+        # A bin with too few pairs changes nothing, with an error that covers all the others.
+        ratio, spread = (
+            np.where(known, ratio, 1),
+            np.where(known, spread, (spread + np.abs(ratio - 1))[known].max(initial=0)),
+        )
         variations = {"nominal": ratio, "up": ratio + spread, "down": ratio - spread}
         corrections.append(correctionlib.binned(f"{name}_ratio", text, "variation", edges, variations))
     document = correctionlib.document("Data over simulation. The inputs are corrected values.", *corrections)
