@@ -10,14 +10,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from scouting_sr.core.authoring.scaffold import new_plugin
     from scouting_sr.core.declaration import API_VERSION, ObjectType
+    from scouting_sr.core.evaluation import toolkit as review
+    from scouting_sr.core.expressions import wrap
     from scouting_sr.core.friends.reader import read_with_friend
     from scouting_sr.core.friends.writer import Outcome
     from scouting_sr.core.interfaces.abilities import (
         Ablatable,
         Adaptable,
+        Backboned,
         Benchmarked,
         Comparable,
         Contest,
+        Defaulting,
         Exporting,
         Findings,
         Monitored,
@@ -32,11 +36,39 @@ if TYPE_CHECKING:
         Finaliser,
         Matcher,
         ResidualTransform,
+        Rule,
     )
-    from scouting_sr.core.interfaces.simulator import Simulator
-    from scouting_sr.core.interfaces.tables import Array, Batch, Columns, Events, Flag, Table
-    from scouting_sr.core.interfaces.task import Assessment, Phase, Predictor, Samples, Section, Setup, Task
+    from scouting_sr.core.interfaces.simulator import OwnDetector, Simulator
+    from scouting_sr.core.interfaces.tables import (
+        CORRECTED,
+        OBJECTS,
+        Array,
+        Batch,
+        Columns,
+        Events,
+        Flag,
+        Table,
+        concatenate,
+        concatenate_tables,
+        offsets_of,
+        usable,
+    )
+    from scouting_sr.core.interfaces.task import (
+        OUTPUTS,
+        Assessment,
+        Blocks,
+        Evidence,
+        Pace,
+        Phase,
+        Predictor,
+        Samples,
+        Section,
+        Setup,
+        Synthetic,
+        Task,
+    )
     from scouting_sr.core.model.model import Model
+    from scouting_sr.core.networks import toolkit as networks
     from scouting_sr.core.objects.clouds import Cone, Constituents
     from scouting_sr.core.objects.features import Distance, ParticleSum, RingSum
     from scouting_sr.core.objects.kinematics import ISOLATION_SHARE, Kinematics, isolation
@@ -57,8 +89,10 @@ if TYPE_CHECKING:
     from scouting_sr.core.pipeline.validate import validate
     from scouting_sr.core.registry import hookimpl
     from scouting_sr.core.simulation import toolkit as simulation
+    from scouting_sr.core.tasks.classification.task import Classification, Cut
+    from scouting_sr.core.tasks.fixed import Fixed
     from scouting_sr.core.tasks.residuals.task import Residuals
-    from scouting_sr.core.transforms.inputs import Linear, Log, Log1p, OneHot, SinCos
+    from scouting_sr.core.transforms.inputs import Linear, Log, Log1p, LogAbs, OneHot, SinCos
     from scouting_sr.core.transforms.residuals import Difference, SignedLog, Wrapped
     from scouting_sr.schemas.config import Config
     from scouting_sr.schemas.errors import DataError, PluginError, SRError, UsageError
@@ -70,16 +104,22 @@ if TYPE_CHECKING:
 
 __all__ = [
     "API_VERSION",
+    "CORRECTED",
     "ISOLATION_SHARE",
+    "OBJECTS",
+    "OUTPUTS",
     "Ablatable",
     "Adaptable",
     "ApplyError",
     "Array",
     "Assessment",
+    "Backboned",
     "Batch",
     "Benchmarked",
+    "Blocks",
     "Builder",
     "CheckResult",
+    "Classification",
     "Cloud",
     "CloudBuilder",
     "Columns",
@@ -91,23 +131,28 @@ __all__ = [
     "Contest",
     "CorrectedObjects",
     "CorrectedSum",
+    "Cut",
     "DataError",
+    "Defaulting",
     "Difference",
     "Distance",
     "EventCheck",
     "Events",
+    "Evidence",
     "Exporting",
     "Feature",
     "FieldSpec",
     "Fields",
     "Finaliser",
     "Findings",
+    "Fixed",
     "Flag",
     "InputTransform",
     "Kinematics",
     "Linear",
     "Log",
     "Log1p",
+    "LogAbs",
     "Matcher",
     "Model",
     "Monitored",
@@ -115,6 +160,8 @@ __all__ = [
     "ObjectType",
     "OneHot",
     "Outcome",
+    "OwnDetector",
+    "Pace",
     "PairMass",
     "Part",
     "ParticleSum",
@@ -126,6 +173,7 @@ __all__ = [
     "Residuals",
     "Result",
     "RingSum",
+    "Rule",
     "SRError",
     "SameEvent",
     "Samples",
@@ -136,6 +184,7 @@ __all__ = [
     "Simulator",
     "SinCos",
     "Staleness",
+    "Synthetic",
     "Table",
     "Task",
     "UsageError",
@@ -145,6 +194,8 @@ __all__ = [
     "apply",
     "check_plugin",
     "compare",
+    "concatenate",
+    "concatenate_tables",
     "evaluate",
     "export",
     "field",
@@ -153,29 +204,39 @@ __all__ = [
     "isolation",
     "list_plugins",
     "load",
+    "networks",
     "new_plugin",
+    "offsets_of",
     "prepare",
     "read_with_friend",
+    "review",
     "run",
     "schema",
     "simulate",
     "simulation",
     "train",
+    "usable",
     "validate",
+    "wrap",
 ]
 
 _MODULES = {
     "core.authoring.scaffold": "new_plugin",
     "core.declaration": "API_VERSION ObjectType",
+    "core.expressions": "wrap",
     "core.friends.reader": "read_with_friend",
     "core.friends.writer": "Outcome",
     "core.interfaces.abilities": (
-        "Ablatable Adaptable Benchmarked Comparable Contest Exporting Findings Monitored Staleness"
+        "Ablatable Adaptable Benchmarked Comparable Contest Exporting Findings Monitored Staleness Backboned Defaulting"
     ),
-    "core.interfaces.parts": "Builder Cloud CloudBuilder Feature Finaliser Matcher ResidualTransform EventCheck",
-    "core.interfaces.simulator": "Simulator",
-    "core.interfaces.tables": "Array Batch Columns Events Flag Table",
-    "core.interfaces.task": "Assessment Phase Predictor Section Setup Task Samples",
+    "core.interfaces.parts": "Builder Cloud CloudBuilder Feature Finaliser Matcher ResidualTransform EventCheck Rule",
+    "core.interfaces.simulator": "Simulator OwnDetector",
+    "core.interfaces.tables": (
+        "Array Batch Columns Events Flag Table CORRECTED OBJECTS concatenate concatenate_tables offsets_of usable"
+    ),
+    "core.interfaces.task": (
+        "Assessment Phase Predictor Section Setup Task Samples Blocks Evidence OUTPUTS Pace Synthetic"
+    ),
     "core.model.model": "Model",
     "core.objects.clouds": "Cone Constituents",
     "core.objects.features": "Distance ParticleSum RingSum",
@@ -196,8 +257,10 @@ _MODULES = {
     "core.pipeline.train": "train",
     "core.pipeline.validate": "validate",
     "core.registry": "hookimpl",
+    "core.tasks.classification.task": "Classification Cut",
+    "core.tasks.fixed": "Fixed",
     "core.tasks.residuals.task": "Residuals",
-    "core.transforms.inputs": "Linear Log Log1p OneHot SinCos",
+    "core.transforms.inputs": "Linear Log Log1p OneHot SinCos LogAbs",
     "core.transforms.residuals": "Difference SignedLog Wrapped",
     "schemas.config": "Config",
     "schemas.errors": "DataError PluginError SRError UsageError",
@@ -205,6 +268,7 @@ _MODULES = {
     "schemas.validation": "Validation",
     "schemas.values": "Part",
 }
+_TOOLKITS = {"simulation": "simulation", "networks": "networks", "review": "evaluation"}
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 
 if not TYPE_CHECKING:
@@ -212,8 +276,8 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name == "__version__":
             return importlib.import_module("importlib.metadata").version("scouting-sr")
-        if name == "simulation":
-            return importlib.import_module("scouting_sr.core.simulation.toolkit")
+        if name in _TOOLKITS:
+            return importlib.import_module(f"scouting_sr.core.{_TOOLKITS[name]}.toolkit")
         if name not in _HOMES:
             raise AttributeError(f"module 'scouting_sr' has no attribute '{name}'")
         globals()[name] = getattr(importlib.import_module(f"scouting_sr.{_HOMES[name]}"), name)

@@ -219,7 +219,9 @@ def compare(
 @app.command()
 def apply(
     files: Files,
-    models: Annotated[list[str], Option("--model", metavar="[NAME=]DIR", help="A run folder. Repeatable.")],
+    models: Annotated[
+        list[str], Option("--model", metavar="[NAME=]DIR", help="A run folder, or a fixed algorithm. Repeatable.")
+    ],
     out: Annotated[str, Option("--out", metavar="DIR", help="Where the friends go.")],
     format: Annotated[str, Option("--format", metavar="NAME", help="root or parquet.")] = "root",
     layout: Layout = None,
@@ -305,7 +307,7 @@ def export(
     plugins: Plugins = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write a model as one ONNX graph, checked in onnxruntime.
+    """Write a model as one ONNX graph, checked in onnxruntime, and in its task's own formats.
 
     Example: sr export runs/jet --out onnx/jet
     """

@@ -5,14 +5,15 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, cast
 
 from pydantic import Field, ValidationError, model_validator
 
 from scouting_sr.core.event import Event
 from scouting_sr.core.expressions import parse
-from scouting_sr.core.interfaces.parts import Builder, CloudBuilder, Feature, Finaliser, Reader
-from scouting_sr.core.interfaces.simulator import Simulator
+from scouting_sr.core.interfaces.abilities import Backboned
+from scouting_sr.core.interfaces.parts import Builder, CloudBuilder, Feature, Finaliser, Reader, Rule
+from scouting_sr.core.interfaces.simulator import OwnDetector, Simulator
 from scouting_sr.core.interfaces.tables import OBJECTS
 from scouting_sr.core.interfaces.task import Setup, Task
 from scouting_sr.core.transforms.inputs import Log1p
@@ -21,7 +22,7 @@ from scouting_sr.schemas.config import Config
 from scouting_sr.schemas.errors import PluginError, UsageError, suggest
 from scouting_sr.schemas.fields import DeclaredFields, FieldSpec, Schema
 from scouting_sr.schemas.layout import Header
-from scouting_sr.schemas.values import Value, explain, slot
+from scouting_sr.schemas.values import Part, Value, explain, slot
 
 API_VERSION = 1
 ALL = "all"
@@ -44,6 +45,7 @@ class ObjectType(Value):
     features: dict[str, Annotated[Feature, slot(Feature)]] = Field(default_factory=dict)
     build: Annotated[Builder, slot(Builder)] | None = None
     finalise: Annotated[Finaliser, slot(Finaliser)] | None = None
+    rules: tuple[Annotated[Rule, slot(Rule)], ...] = ()
     selection: str | None = None
     """Objects that fail it are neither trained on nor corrected."""
     regions: dict[str, str] = Field(default_factory=dict)
@@ -51,6 +53,8 @@ class ObjectType(Value):
     """The inputs that the report plots against, of those that a file has."""
     needs: tuple[str, ...] = ()
     """Object types whose corrected objects this one can build on. A run uses those that it has models of."""
+    stands_alone: bool = False
+    """Whether it also works with none of them."""
     one_per_event: bool = False
     """Outputs are then plain branches, and not lists."""
     collection: str | None = None
@@ -59,7 +63,7 @@ class ObjectType(Value):
     # A model stores everything above this line, and needs nothing below it.
     layouts: Path | None = Field(None, exclude=True)
     """A folder of TOML files, each of which adds this type's sections to the layout of its name."""
-    simulator: Annotated[Simulator, slot(Simulator)] | None = Field(None, exclude=True)
+    simulator: Annotated[Simulator | OwnDetector, slot(Simulator, OwnDetector)] | None = Field(None, exclude=True)
     variants: dict[str, dict[str, Any]] = Field(default_factory=dict, exclude=True)
     """What a named configuration replaces in this declaration."""
     api_version: int = Field(API_VERSION, exclude=True)
@@ -100,6 +104,11 @@ class ObjectType(Value):
         return self.collection or "SR" + self.name.title().replace("_", "")
 
     @property
+    def learns(self) -> bool:
+        """A type with no true table is a fixed algorithm, which is applied by its name."""
+        return bool(self.truth_tables())
+
+    @property
     def anchor(self) -> str:
         """The table that a file must have: the online collection, or the first that objects are built from."""
         return next(iter(self.build.tables())) if self.build else "online"
@@ -107,6 +116,31 @@ class ObjectType(Value):
     def variant(self, name: str) -> "ObjectType":
         """This declaration under the named configuration."""
         return self.replace(**self.variants[name], variants={}) if name in self.variants else self
+
+    def configured(self, config: Config) -> "ObjectType":
+        """Its variant for the configuration, with the task's settings changed as that says."""
+        declaration = self.variant(config.base)
+        if config.changes_network and not isinstance(self.task, Backboned):
+            raise UsageError(
+                f"{self.name} has a network of its own, so --backbone and [network] do not apply to it.",
+                "Leave them out. Its own settings go under [task].",
+            )
+        if not config.task:
+            return declaration
+        task, changes = cast(Part, declaration.task), config.task
+        spelt = {name.lower(): name for name in type(task).model_fields}
+        try:
+            return declaration.replace(task=task.replace(**{spelt.get(k.lower(), k): v for k, v in changes.items()}))
+        except ValidationError as error:
+            raise UsageError(f"[task] of {self.name}: {explain(error)}.", "Correct the key or its value.") from None
+
+    def cloud_in(self, tables: Mapping[str, Any]) -> str | None:
+        """What lies below an object in a file with these tables, in words."""
+        return self.cloud.describe(tables) if self.cloud else ", ".join(self._built_below) or None
+
+    @property
+    def _built_below(self) -> Mapping[str, Schema]:
+        return self.build.schemas() if self.build else {}
 
     def online_tables(self) -> dict[str, Schema]:
         """The tables that are read from the trigger's view."""
@@ -127,10 +161,10 @@ class ObjectType(Value):
         shared = {name: spec for name, spec in Event.specs().items() if spec.input}
         features = {name: feature.spec() for name, feature in self.features.items()}
         objects = self.fields | features | shared | dict.fromkeys(extras, EXTRA)
-        return {OBJECTS: objects, **(self.cloud.schemas() if self.cloud else {})}
+        return {OBJECTS: objects, **self._built_below, **(self.cloud.schemas() if self.cloud else {})}
 
     def setup(self, online: Binding, config: Config) -> Setup:
-        return Setup(self.schemas(online.extras), self.regions, self.axes, config, online.constants)
+        return Setup(self.schemas(online.extras), self.regions, self.axes, config, online.constants, self.name)
 
     def stored(self) -> dict[str, Any]:
         return self.model_dump(mode="json")

@@ -66,20 +66,26 @@ class Registry:
         return [plugin for plugin in self.plugins for declaration in plugin.types if declaration.name == name]
 
     def several(self, wanted: Wanted) -> list[ObjectType]:
-        """The named types, each once. "all" stands for every sound one."""
+        """The named types, each once. "all" stands for every sound one that learns."""
         items = [wanted] if isinstance(wanted, str | ObjectType) else wanted
         found = [
-            self.get(name) for item in items for name in ([d.name for d in self.types] if means_all(item) else [item])
+            self.get(name)
+            for item in items
+            for name in ([d.name for d in self.types if d.learns] if means_all(item) else [item])
         ]
         if not found:
             raise UsageError("No object type was given.", "Name one with --object.")
         return list({declaration.name: declaration for declaration in found}.values())
 
     def with_needs(self, declarations: Sequence[ObjectType]) -> list[ObjectType]:
-        """These types, after the installed ones that they build on."""
+        """These types, after the installed ones that they cannot do without."""
         own = {declaration.name for declaration in declarations}
         needed = dict.fromkeys(
-            name for d in declarations for name in d.needs if name not in own and self.providers(name)
+            name
+            for d in declarations
+            if not d.stands_alone
+            for name in d.needs
+            if name not in own and self.providers(name)
         )
         return [*map(self.get, needed), *declarations]
 

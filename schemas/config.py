@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveFloat, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, JsonValue, PositiveFloat, ValidationError, model_validator
 
 from scouting_sr.schemas.errors import UsageError, suggest
 from scouting_sr.schemas.text import read_toml
@@ -52,9 +52,9 @@ class TrainingConfig(Value):
     )
     warmup: float = Field(0.05, ge=0, le=1, description="Share of the steps with a rising learning rate")
     batch_size: int | None = Field(None, ge=1, description="Objects per step; by default it grows with the sample")
-    learning_rate: float = Field(0.007, gt=0, le=1, description="Adam's peak rate")
-    weight_decay: float = Field(
-        0.1, ge=0, le=10, description="Decoupled weight decay; it rises for epochs of under 200 steps"
+    learning_rate: float | None = Field(None, gt=0, le=1, description="Adam's peak rate; by default 0.007")
+    weight_decay: float | None = Field(
+        None, ge=0, le=10, description="Decoupled weight decay; by default 0.1. It rises for epochs of under 200 steps"
     )
     clip: float = Field(1.0, gt=0, description="Largest gradient norm")
     precision: Annotated[Literal["float32", "bfloat16"], _ANY_CASE] = Field(
@@ -70,7 +70,9 @@ class TrainingConfig(Value):
 
 class SimulationConfig(Value):
     events: int = Field(12_000, ge=1, le=10**9, description="Events simulated when a run is given no files")
-    pileup: float = Field(15.0, ge=0, le=1000, description="Mean number of pile-up collisions")
+    pileup: float | None = Field(
+        None, ge=0, le=1000, description="Mean number of pile-up collisions; by default 15, or the plugin's"
+    )
     pt_min: float | None = Field(None, gt=0, description="Lowest generated pt in GeV; by default the plugin's")
     pt_max: float | None = Field(
         None, gt=0, le=6500, description="Highest generated pt in GeV; by default the plugin's"
@@ -100,13 +102,20 @@ class Config(Value):
     network: NetworkConfig = Field(default_factory=NetworkConfig)
     training: TrainingConfig = Field(default_factory=TrainingConfig)
     simulation: SimulationConfig = Field(default_factory=SimulationConfig)
+    task: dict[str, JsonValue] = Field(default_factory=dict, description="Changes to the object type's own task")
+
+    @property
+    def changes_network(self) -> bool:
+        return self.network != NetworkConfig(**_NAMED[self.base].get("network", {}))
 
     def overridden(self, **options: Any) -> "Config":
         """A copy with the given settings, each found by its bare name. None leaves a setting as it is."""
         settings = self.model_dump()
         for name, value in options.items():
             if value is not None:
-                sections = [section for section in settings.values() if isinstance(section, dict) and name in section]
+                sections = [
+                    part for key, part in settings.items() if key != "task" and isinstance(part, dict) and name in part
+                ]
                 (sections[0] if sections else settings)[name] = value
         try:
             return Config(**settings)

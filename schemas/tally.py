@@ -14,6 +14,8 @@ class FieldTally(BaseModel):
     """Marked by the layout as not measured."""
     non_finite: int = 0
     out_of_range: int = 0
+    inconsistent: int = 0
+    """Valid by themselves, but at odds with another table."""
     unusual: int = 0
     """Finite, and larger than the field usually is."""
     first_entries: list[int] = Field(default_factory=list)
@@ -24,7 +26,7 @@ class FieldTally(BaseModel):
         return self.non_finite + self.out_of_range
 
     def add(self, other: "FieldTally") -> None:
-        for name in ("values", "missing", "non_finite", "out_of_range", "unusual"):
+        for name in ("values", "missing", "non_finite", "out_of_range", "inconsistent", "unusual"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
         self.first_entries = (self.first_entries + other.first_entries)[:EXAMPLES]
 

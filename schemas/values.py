@@ -1,7 +1,7 @@
 """The two bases of everything declarative: `Value`, and `Part` for what a plugin may swap."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, GetPydanticSchema, ValidationError, model_validator
 from pydantic_core import core_schema
@@ -75,8 +75,8 @@ class Part(Value):
         return Part._kinds[kind if kind in Part._kinds else namesakes[0]](**fields)
 
 
-def slot(protocol: Any) -> GetPydanticSchema:
-    """Annotation for a field that holds any `Part` with the members of `protocol`."""
+def slot(protocol: Any, *others: Any) -> GetPydanticSchema:
+    """Annotation for a field that holds any `Part` with the members of `protocol`, or of one of the `others`."""
 
     def validate(value: Any) -> Part:
         part = Part.from_stored(value) if isinstance(value, Mapping) else value
@@ -84,10 +84,10 @@ def slot(protocol: Any) -> GetPydanticSchema:
             raise ValueError(f"{part.__name__} is a class; write {part.__name__}() for an instance")
         if not isinstance(part, Part):
             raise ValueError(f"{part!r} must derive from scouting_sr.Part, so that a model can store it")
-        if not isinstance(part, protocol):
+        if not isinstance(part, (protocol, *others)):
             lacking = [name for name in dir(protocol) if not name.startswith("_") and not hasattr(part, name)]
             raise ValueError(f"{type(part).__name__} is not a {protocol.__name__}; give it: {', '.join(lacking)}")
-        return cast(Part, part)
+        return part
 
     store = core_schema.plain_serializer_function_ser_schema(Part.stored)
     return GetPydanticSchema(lambda _, __: core_schema.no_info_plain_validator_function(validate, serialization=store))

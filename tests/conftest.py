@@ -29,7 +29,7 @@ def _in_scratch_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session", autouse=True)
 def render():
-    """Rendering is most of a short run, so figures are only built. `jet_run` and real processes do render them."""
+    """Rendering is most of a short run, so figures are only built. `jet_run` does render them."""
     with pytest.MonkeyPatch.context() as patch:
         original = Figure.savefig
         patch.setattr(Figure, "savefig", lambda *_, **__: None)

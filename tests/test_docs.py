@@ -2,26 +2,32 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from support import generated
-from support.command import SR
+from support import generated, warm
+from support.command import UNRENDERED
 from support.files import PROJECT, text
 
 PAGES = [PROJECT / "README.md", *sorted(generated.DOCS.glob("*.md"))]
 BLOCK = re.compile(r"(?s)(?:<!-- ([\w ]+) -->\n)?```(\w+)\n(.*?)```")
-# The command, with training cut short and figures built but not rendered.
-UNRENDERED = (
-    "from matplotlib.figure import Figure; Figure.savefig = lambda *a, **k: 0; import scouting_sr.cli as c; c.main()"
-)
-QUICK = f'"{sys.executable}" -c "{UNRENDERED}"'
-BRIEF = f'sr() {{ case "$1" in run) {QUICK} "$@" --epochs 4;; evaluate) {QUICK} "$@";; *) "{SR}" "$@";; esac; }}\n'
 # pip installs into a folder of the test's own.
-BRIEF += f'pip() {{ "{sys.executable}" -m pip "$@" --no-deps --no-build-isolation --target site; }}\n'
+PIP = f'pip() {{ "{sys.executable}" -m pip "$@" --no-deps --no-build-isolation --target site; }}\n'
+
+
+def shell(line, environment):
+    """Training is cut short. `|| test $? = N` allows that exit status."""
+    command, _, allowed = line.partition(" || test $? = ")
+    program, *arguments = shlex.split(command, comments=True)
+    if program != "sr":
+        return subprocess.run(["bash", "-ec", PIP + line], env=environment, capture_output=True, text=True, check=False)
+    done = warm.python(UNRENDERED, *arguments, *["--epochs", 3] * (arguments[0] == "run"), env=environment)
+    done.returncode *= str(done.returncode) != allowed
+    return done
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if "```" in page.read_text()], ids=lambda page: page.name)
@@ -34,9 +40,13 @@ def test_examples(page):
             text(named[1], code)
         elif mark != "not run" and language in ("sh", "python"):
             script += code if language == "python" else ""
-            command = ["bash", "-ec", BRIEF + code] if language == "sh" else [sys.executable, "-c", script]
-            done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-            assert done.returncode == (1 if mark == "exit 1" else 0), code + done.stdout + done.stderr
+            steps = (
+                (shell(line, environment) for line in code.splitlines())
+                if language == "sh"
+                else [warm.python(script, env=environment)]
+            )
+            for done in steps:
+                assert done.returncode == (1 if mark == "exit 1" else 0), code + done.stdout + done.stderr
             ran += 1
     assert ran or page.name == "layouts.md"
 

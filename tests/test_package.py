@@ -62,10 +62,11 @@ def test_the_core_names_no_object_type():
 
 
 def test_plugins_use_only_exported_names():
+    public = {"sr": sr, "toy": sr.simulation, "net": sr.networks, "review": sr.review}
     for file in (PROJECT / "plugins").rglob("*.py"):
         for node in ast.walk(ast.parse(file.read_text())):
-            if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and node.value.id in ("sr", "toy"):
-                assert node.attr in (sr if node.value.id == "sr" else sr.simulation).__all__, file
+            if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and node.value.id in public:
+                assert node.attr in public[node.value.id].__all__, file
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -14,6 +14,7 @@ import torch
 
 import scouting_sr as sr
 from scouting_sr.core.pipeline.check import CHECKS
+from scouting_sr.core.registry import Registry
 from scouting_sr.plugins.electron import ELECTRON
 from scouting_sr.plugins.muon import MUON
 from support import counting
@@ -21,11 +22,13 @@ from support.command import sr_command
 from support.files import model_json, read, text
 
 
-@pytest.mark.parametrize("name", ["electron", "jet", "photon", "muon", "tau", "met"])
-def test_built_in_plugins_pass_every_check(name):
-    assert [
-        (result.name, result.detail) for result in sr.check_plugin(name) if not result.passed or result.detail
-    ] == []
+@pytest.mark.parametrize("declaration", Registry().types, ids=lambda declaration: declaration.name)
+def test_built_in_plugins_pass_every_check(declaration):
+    if hasattr(declaration.task, "pretraining"):  # It is slow, and tests/test_ecal.py has it.
+        declaration = declaration.replace(task=declaration.task.replace(pretraining=0))
+    results = sr.check_plugin(declaration)
+    assert len(results) == (len(CHECKS) if declaration.learns else 2)
+    assert [(result.name, result.detail) for result in results if not result.passed or result.detail] == []
 
 
 class Forgetful(sr.Part):
@@ -262,6 +265,7 @@ def test_another_task_goes_through_the_same_pipeline(data):
     assert model_json(result.folder)["history"]["phase"] == ["offset"] * 7 + ["slope"] * 7
     counts = read(sr.apply(data, result.folder, "out")[0].output)["SRActivity_count"]
     assert ak.all(counts == 2)
+    assert ak.to_numpy(counts).dtype == np.int32
     assert (
         json.loads(sr.export(result.folder, "onnx").with_name("description.json").read_text())["inputs"][0]["name"]
         == "objects_total"

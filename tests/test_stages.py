@@ -41,7 +41,15 @@ def everything(home, sample):
 def test_all_trains_what_the_files_support_and_reads_them_once(everything):
     result, reads = everything
     assert list(result.metrics["objects"]) == ["jet", "muon", "met"]
-    assert set(result.metrics["skipped"]) == {"electron", "photon", "tau"}
+    assert set(result.metrics["skipped"]) == {
+        "electron",
+        "photon",
+        "tau",
+        "supercluster",
+        "ecal_energy",
+        "muon_id",
+        "electron_id",
+    }
     assert "too few pairs" in result.metrics["skipped"]["tau"]
     assert {count for branch, count in reads.items() if branch != "run"} == {2000}
     assert {"HLTMET_pt", "MET_pt", "HLTCand_pt"} <= reads.keys()

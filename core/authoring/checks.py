@@ -10,7 +10,7 @@ import torch
 
 from scouting_sr.core.declaration import ObjectType
 from scouting_sr.core.interfaces.parts import ResidualTransform
-from scouting_sr.core.interfaces.tables import OBJECTS, Batch, Columns, Events, Table, concatenate
+from scouting_sr.core.interfaces.tables import CORRECTED, OBJECTS, Batch, Columns, Events, concatenate
 from scouting_sr.core.io.columns import Chunk, Column
 from scouting_sr.core.model.inference import agree
 from scouting_sr.core.model.model import Model
@@ -82,10 +82,23 @@ def check_same_inputs(first: Batch, second: Batch) -> None:
             require(same, f"The input {table}.{name} changes with the offline values. Only online ones may be inputs.")
 
 
+def _per_object(events: Events, own: str) -> set[str]:
+    """The event, the table `own`, and those that go with it row by row."""
+    offsets = events[own].offsets if own in events else ()
+    return {
+        "event",
+        *(
+            name
+            for name, table in events.items()
+            if np.array_equal(table.offsets, offsets) and not name.startswith(CORRECTED)
+        ),
+    }
+
+
 def check_order(model: Model, events: Events) -> None:
     """Every table but the objects' own is reversed within each event, and indices into it follow."""
     schemas, turned = model.declaration.online_tables(), {}
-    fixed = {"event", "online"}
+    fixed = _per_object(events, "online")
     for name, table in events.items():
         columns = dict(table.columns)
         for field, spec in schemas.get(name, {}).items():
@@ -95,14 +108,16 @@ def check_order(model: Model, events: Events) -> None:
                 )
         mirror = (table.offsets[:-1] + table.offsets[1:] - 1)[table.owners] - np.arange(table.size)
         turned[name] = replace(table, columns={f: v if name in fixed else v[mirror] for f, v in columns.items()})
-    same_outputs(
-        model, model.correct_events(events).columns, model.correct_events(turned).columns, "the order of the particles"
-    )
+    ours, theirs = (model.correct_events(tables)[OBJECTS].columns for tables in (events, turned))
+    if model.declaration.finalise:  # Its integers may be rows of the reversed tables.
+        same_written({k: v for k, v in ours.items() if v.dtype.kind == "f"}, theirs, "the order of the particles")
+    else:
+        same_outputs(model, ours, theirs, "the order of the particles")
 
 
 def check_companions(model: Model, batch: Batch) -> None:
     alone = concatenate([model.predict(one) for one in batch.take(slice(0, min(_ALONE, len(batch)))).pieces(1)])
-    together = {name: values[:_ALONE] for name, values in model.predict(batch).items()}
+    together = {name: values[: len(alone[name])] for name, values in model.predict(batch).items()}
     same_outputs(model, alone, together, "the other objects in the batch")
 
 
@@ -113,12 +128,12 @@ def check_empty(model: Model, events: Events) -> None:
         }
 
     declaration = model.declaration
-    cases = {"no particles": emptied({"event", "online"})}
+    cases = {"no particles": emptied(_per_object(events, declaration.anchor))}
     if not declaration.one_per_event:
         cases["no objects"] = emptied({"event"})
     for case, tables in cases.items():
-        outputs: Table = model.correct_events(tables)
-        for name in model.predictor.outputs:
+        outputs = model.correct_events(tables)[OBJECTS]
+        for name in outputs.columns:
             require(
                 np.isfinite(outputs[name][outputs["corrected"]]).all(),
                 f"In events with {case}, '{name}' is not finite.",
@@ -129,7 +144,10 @@ def check_learns(model: Model) -> None:
     history = model.manifest.history
     losses = history["validation"][: history["phase"].count(history["phase"][0])] if history["phase"] else [1.0]
     problem = f"A short training takes the validation loss only from {losses[0]:.3f} to {min(losses):.3f}."
-    require(min(losses) < 0.97 * losses[0], f"{problem} Do the inputs say anything about the simulated errors?")
+    require(
+        min(losses) < losses[0] - 0.03 * abs(losses[0]),
+        f"{problem} Do the inputs say anything about the simulated errors?",
+    )
 
 
 def check_export(model: Model) -> str | None:
@@ -139,6 +157,13 @@ def check_export(model: Model) -> str | None:
         return "ONNX was not tried: the onnx extra is not installed."
     check_onnx(model, to_onnx(model))
     return None
+
+
+def same_written(ours: Columns, theirs: Columns, cause: str) -> None:
+    for name, values in ours.items():
+        require(len(values) == len(theirs[name]), f"The number of objects depends on {cause}.")
+        differ = ~np.isclose(values, theirs[name], rtol=1e-4, atol=1e-4, equal_nan=True)
+        require(differ.sum() <= 1e-3 * len(values), f"The output '{name}' depends on {cause}.")
 
 
 def same_outputs(model: Model, ours: Columns, theirs: Columns, cause: str) -> None:

@@ -15,7 +15,7 @@ from scouting_sr.core.dataset.plan import EarlierStages, Plan, Sample
 from scouting_sr.core.dataset.spool import Spool
 from scouting_sr.core.declaration import ObjectType
 from scouting_sr.core.event import CLOCK, IDENTIFIERS
-from scouting_sr.core.interfaces.tables import Array, offsets_of
+from scouting_sr.core.interfaces.tables import Array, offsets_of, usable
 from scouting_sr.core.io.atomic import atomic, writing
 from scouting_sr.core.io.columns import Chunk
 from scouting_sr.core.io.files import open_file
@@ -25,7 +25,6 @@ from scouting_sr.core.io.writers import ParquetWriter
 from scouting_sr.core.layouts.binder import branches_read
 from scouting_sr.core.layouts.inventory import Inventory
 from scouting_sr.core.layouts.reader import EventReader
-from scouting_sr.core.objects.selection import usable
 from scouting_sr.core.workers import Tick, Workers
 from scouting_sr.schemas import limits
 from scouting_sr.schemas.binding import Binding

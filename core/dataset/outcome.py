@@ -29,6 +29,8 @@ def outcome_notes(plan: Plan, harvest: Harvest, index: Index | None) -> list[str
             notes.append(
                 f"{tally.invalid:,} of {tally.values:,} values of {key} are not finite or out of range; {fate}."
             )
+        for wrong in (rule.about()[1] for rule in declaration.rules if rule.about()[0] == key and tally.inconsistent):
+            notes.append(f"{tally.inconsistent:,} of {tally.values:,} values of {key} {wrong}; they are flagged.")
         if spec and (suspicion := tally.suspect_unit(spec)):
             notes.append(f"{key}: {suspicion}")
     named = {"selection": declaration.selection} | {

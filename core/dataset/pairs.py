@@ -11,9 +11,9 @@ from scouting_sr.core.dataset import identity, index
 from scouting_sr.core.dataset.store import ShardWriter
 from scouting_sr.core.declaration import ObjectType
 from scouting_sr.core.event import CLOCK, TRIGGER
-from scouting_sr.core.interfaces.tables import Array, Batch, Events, Flag, Table
+from scouting_sr.core.interfaces.tables import Array, Batch, Events, Flag, Table, usable
 from scouting_sr.core.io.lumimask import LumiMask
-from scouting_sr.core.objects.selection import select, source_rows, usable, with_clouds
+from scouting_sr.core.objects.selection import select, source_rows, with_built, with_clouds
 from scouting_sr.schemas.binding import Binding
 from scouting_sr.schemas.manifest import SPLITS, UNPAIRED, CutFlow, Shard
 from scouting_sr.schemas.tally import FieldTally, Tallies
@@ -98,7 +98,8 @@ class Pairer:
         """`status` is what the index says of each event, and `seen` whether an earlier stage was trained on it."""
         declaration, geometry, counts = self._declaration, self._binding.geometry, self.harvest.objects
         # Whatever makes inputs never gets to see the offline tables.
-        online = {name: table for name, table in events.items() if name not in declaration.truth_tables()}
+        truth = declaration.truth_tables()
+        online = with_built(declaration, {name: table for name, table in events.items() if name not in truth})
         ids = identity.identifiers(events["event"])
         digest = identity.digest(events[declaration.anchor], identity.leading_fields(declaration, declaration.anchor))
         split = self._splitting(identity.mix(ids.values()) if "number" in events["event"] else digest, events["event"])

@@ -107,8 +107,17 @@ def _inventory(choices: Sequence[Choice], role: str, name: str, tick: Tick) -> I
     return found
 
 
+def require_learning(declaration: ObjectType) -> None:
+    if not declaration.learns:
+        name = declaration.name
+        raise UsageError(
+            f"{name} is a fixed algorithm, with nothing to learn.", f"Use it with: sr apply --model {name}"
+        )
+
+
 def make_plan(choice: Choice, collections: Mapping[str, str | None], online: Sample, offline: Sample | None) -> Plan:
     """Read all that the files give."""
+    require_learning(choice.declaration)
     binder = Binder(choice.declaration, choice.layout_for(online.files[0]), "", (), collections)
     return _plan(binder, Binder.online, lambda b: b.truth(separate=offline is not None), online, offline)
 

@@ -24,6 +24,7 @@ class Peak(NamedTuple):
     parameters: tuple[float, ...]
     """As `cruijff` takes them, for counts in the bins of `edges`."""
     position_error: float
+    width_error: float
     edges: Array
     deviance: float
     """Like a chi-square, for `freedom` degrees of freedom."""
@@ -78,6 +79,8 @@ def fit_peak(
     if not 0.02 < position < 0.98:
         return None
     free = found.active_mask == 0
-    error = np.sqrt(np.linalg.pinv(found.jac[:, free].T @ found.jac[:, free])[1, 1]) * span
+    covariance = np.linalg.pinv(found.jac[:, free].T @ found.jac[:, free])
+    widths = np.bincount(spelt[2:4], minlength=len(own))[free] / 2
+    errors = (np.sqrt([covariance[1, 1], widths @ covariance @ widths]) * span).tolist()
     parameters = (height * unit, low + position * span, left * span, right * span, *tails)
-    return Peak(parameters, float(error), edges, 2 * float(found.cost), len(counts) - len(own))
+    return Peak(parameters, errors[0], errors[1], edges, 2 * float(found.cost), len(counts) - len(own))

@@ -20,6 +20,7 @@ STYLES: dict[str, dict[str, Any]] = {
     "flattened": {"color": "#2a9d55"},
     "offline": {"color": "#c9c9c9"},
 }
+COLOURS = ("#3f6fd1", "#e42536", "#2a9d55", "#f89c20", "#964a8b", "#717581")
 MARKERS = {"online": "s", "corrected": "o", "flattened": "^"}
 
 _RC: dict[Any, Any] = {

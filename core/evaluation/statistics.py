@@ -98,14 +98,19 @@ def profile(x: Array, ratio: Array, edges: Array, weights: Array | None = None) 
     return rows
 
 
-def plain(values: Array) -> list[float | None]:
-    """For JSON, which has no NaN."""
-    return [value if np.isfinite(value) else None for value in values.tolist()]
+def for_json(value: Any) -> Any:
+    """With lists for arrays, and None for NaN, which JSON lacks."""
+    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    if isinstance(value, dict):
+        return {key: for_json(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [for_json(inner) for inner in value]
+    return None if isinstance(value, float) and not np.isfinite(value) else value
 
 
 def as_lists(bins: Array) -> dict[str, Any]:
     """A profile for JSON."""
-    return dict(zip(PROFILE, map(plain, bins.T), strict=True))
+    return dict(zip(PROFILE, map(for_json, bins.T), strict=True))
 
 
 def wilson(passed: Array, total: Array) -> tuple[Array, Array]:

@@ -2,11 +2,11 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from scouting_sr.core.interfaces.tables import Flag, Table, concatenate, offsets_of
+from scouting_sr.core.interfaces.tables import OBJECTS, Events, Flag, Table, concatenate
 from scouting_sr.core.io.columns import Chunk
 from scouting_sr.core.layouts.inventory import is_simulation
 from scouting_sr.core.model.bound import ModelBinder
@@ -39,6 +39,18 @@ def check_compatible(name: str, models: Sequence[Model]) -> None:
             )
 
 
+def written_as(name: str, model: Model) -> dict[str, str]:
+    """The name in a friend of each table of a model whose own collection is called `name`."""
+    prefix = "SR" if name == model.declaration.output_name else name
+    return {key: name if key == OBJECTS else prefix + key for key in model.no_rows()}
+
+
+def check_distinct(models: Mapping[str, Model]) -> None:
+    names = Counter(written for name, model in models.items() for written in written_as(name, model).values())
+    for name in (name for name, count in names.items() if count > 1):
+        raise UsageError(f"Two of the models would write {name}.", "Give one its own collection: --model NAME=DIR.")
+
+
 class Collection:
     """The models of one collection, bound to one source."""
 
@@ -58,26 +70,31 @@ class Collection:
         for bound in self.bound:
             (bound.gathered if len(self.bound) == 1 else bound.events)(chunk)
 
-    def correct(self, chunk: Chunk) -> Table:
-        table = self.bound[0].corrected(chunk) if len(self.bound) == 1 else self._by_run(chunk)
+    def correct(self, chunk: Chunk) -> Events:
+        tables = self.bound[0].corrected(chunk) if len(self.bound) == 1 else self._by_run(chunk)
+        table = tables[OBJECTS]
         self.counts.update({"rows": table.size, "corrected": int(table["corrected"].sum())})
         for flag in Flag:
             self.counts[str(flag.name)] += int(np.count_nonzero(table["flags"] & flag.value))
-        return table
+        return tables
 
-    def _by_run(self, chunk: Chunk) -> Table:
+    def _by_run(self, chunk: Chunk) -> Events:
         """A run that no model has goes to the nearest one, and is flagged."""
         run = self.bound[0].events(chunk)["event"]["run"].astype(np.int64)
         first, last = np.array([bound.model.manifest.origin.runs for bound in self.bound]).T
         distance = np.maximum(np.maximum(first[:, None] - run, run - last[:, None]), 0)
         choice = distance.argmin(0)
-        tables = [
+        parts = [
             self.bound[n].model.correct_events(self.bound[n].events(chunk), choice == n) for n in np.unique(choice)
         ]
-        owners = np.concatenate([table.owners for table in tables])
-        order = np.argsort(owners, kind="stable")
-        columns = {name: column[order] for name, column in concatenate([table.columns for table in tables]).items()}
-        columns["flags"] |= ((distance.min(0) > 0)[owners[order]] & columns["corrected"]) * np.uint8(
-            Flag.OUTSIDE_PERIOD
-        )
-        return Table(columns, offsets_of(np.bincount(owners, minlength=chunk.size)))
+        tables = {
+            name: Table.grouped(
+                concatenate([part[name].columns for part in parts]),
+                np.concatenate([part[name].owners for part in parts]),
+                chunk.size,
+            )
+            for name in parts[0]
+        }
+        own = tables[OBJECTS]
+        own.columns["flags"] |= ((distance.min(0) > 0)[own.owners] & own["corrected"]) * np.uint8(Flag.OUTSIDE_PERIOD)
+        return tables

@@ -10,9 +10,9 @@ from typing import Literal
 import numpy as np
 
 from scouting_sr.core.ahead import Behind, ahead
-from scouting_sr.core.friends.collection import Collection
+from scouting_sr.core.friends.collection import Collection, written_as
 from scouting_sr.core.friends.provenance import IDENTIFIER_BRANCHES, ForeignFileError, Provenance, provenance_of
-from scouting_sr.core.interfaces.tables import Columns, Flag, Table
+from scouting_sr.core.interfaces.tables import Columns, Events, Flag, Table
 from scouting_sr.core.io.atomic import atomic
 from scouting_sr.core.io.columns import Chunk
 from scouting_sr.core.io.files import DataFile, open_file
@@ -146,10 +146,11 @@ def _earlier(output: Path) -> Provenance | None:
 
 
 def _branches(
-    identifiers: Columns, tables: Mapping[str, Table], models: Mapping[str, Model]
+    identifiers: Columns, found: Mapping[str, Events], models: Mapping[str, Model]
 ) -> tuple[Columns, dict[str, Table]]:
     """Plain branches, and collections."""
-    single = [name for name in tables if models[name].declaration.one_per_event]
+    tables = {written: found[name][key] for name in found for key, written in written_as(name, models[name]).items()}
+    single = [name for name in found if models[name].declaration.one_per_event]
     plain = {f"{name}_{field}": values for name in single for field, values in tables[name].columns.items()}
     return identifiers | plain, {name: table for name, table in tables.items() if name not in single}
 

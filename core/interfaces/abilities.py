@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from scouting_sr.core.interfaces.tables import Batch
 from scouting_sr.core.interfaces.task import Blocks, Predict, Predictor, Samples, Section, Setup
+from scouting_sr.schemas.config import Config
 
 if TYPE_CHECKING:
+    import numpy as np
     import xarray
 
 
@@ -20,8 +22,23 @@ class Adaptable(Protocol):
 
 
 @runtime_checkable
+class Backboned(Protocol):
+    """Its network is the one that [network] of the configuration describes. Other tasks refuse those settings."""
+
+    def backbone(self, config: Config) -> str: ...
+
+
+@runtime_checkable
+class Defaulting(Protocol):
+    """Without this, outputs are float32, and a row that is not scored keeps its online values or gets NaN."""
+
+    def blanks(self) -> Mapping[str, "np.generic"]:
+        """For some outputs, the value of such a row. Its type is the output's."""
+
+
+@runtime_checkable
 class Exporting(Protocol):
-    def exports(self, setup: Setup, state: Mapping[str, Any]) -> Mapping[str, bytes]:
+    def exports(self, setup: Setup, predictor: Predictor) -> Mapping[str, bytes]:
         """Files for other tools, by name."""
 
 

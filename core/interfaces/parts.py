@@ -1,9 +1,9 @@
 """The protocols of the parts that a declaration is made of. An implementation derives from `Part`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
-from scouting_sr.core.interfaces.tables import Array, Columns, Events, Table
+from scouting_sr.core.interfaces.tables import Array, Batch, Events, Table
 from scouting_sr.schemas.fields import FieldSpec, Schema
 
 
@@ -16,8 +16,26 @@ class Reader(Protocol):
 class Builder(Reader, Protocol):
     """Makes the objects out of other tables, for a type that files do not hold as a collection."""
 
-    def build(self, events: Events) -> Table:
-        """A table with the declared fields and with offsets into the events."""
+    def needs(self, given: Collection[str]) -> Sequence[str]:
+        """Which of its tables a file must have, if the first one has the `given` fields."""
+
+    def schemas(self) -> Mapping[str, Schema]:
+        """The fields of the tables that it makes below the objects, if any."""
+
+    def build(self, events: Events) -> dict[str, Table]:
+        """First "objects", with the declared fields, perhaps `flags`, and offsets into the events. Then the tables of
+        `schemas`, each with its `parent`."""
+
+
+@runtime_checkable
+class Rule(Protocol):
+    """What must hold between tables. A row that breaks it is flagged, and a file with many such rows is refused."""
+
+    def about(self) -> tuple[str, str]:
+        """The "table.field" that it judges, and what is wrong with such values, to follow "3 values"."""
+
+    def broken(self, events: Events) -> Array:
+        """For each row of that table."""
 
 
 @runtime_checkable
@@ -95,5 +113,11 @@ class EventCheck(Protocol):
 class Finaliser(Protocol):
     """Settles the outputs across each event, as when objects compete for the same particles."""
 
-    def finalise(self, outputs: Table, events: Events) -> Columns:
-        """The final output columns. `outputs` has one row per object, and offsets into the events."""
+    def columns(self) -> Mapping[str, Schema]:
+        """What is written: under "objects" the type's own collection, and any others under their names."""
+
+    def finalise(self, outputs: Table, scored: Batch, events: Events) -> dict[str, Table]:
+        """Those tables, with offsets into the events. It may leave objects out.
+
+        `outputs` has a row for each object. `scored` is the batch of the `corrected` ones, with their outputs.
+        """

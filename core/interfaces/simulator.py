@@ -38,7 +38,21 @@ class Collisions:
 
 
 @runtime_checkable
+class OwnDetector(Protocol):
+    """A simulator that makes whole events by itself."""
+
+    @property
+    def layout(self) -> str:
+        """The built-in layout that its files are written in."""
+
+    def simulate(self, rng: np.random.Generator, events: int, settings: SimulationConfig) -> dict[str, Table]:
+        """The type's online and true tables, by name. A column of "event" that is no field is written as it is."""
+
+
+@runtime_checkable
 class Simulator(Protocol):
+    """Puts its objects into the toy detector that all such simulators share."""
+
     def generate(self, rng: np.random.Generator, events: int, settings: SimulationConfig) -> Generated:
         """Put this type's objects into each of so many events."""
 

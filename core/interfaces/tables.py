@@ -13,6 +13,8 @@ Columns = dict[str, Any]
 """Equally long arrays by name: numpy arrays in the pipeline, tensors inside a network."""
 
 OBJECTS = "objects"
+BUILT = "built."
+"""Before the name of a table that a builder has made."""
 CORRECTED = "corrected."
 """Before the name of an object type: the table of its corrected objects, in the events of a later stage."""
 
@@ -28,6 +30,9 @@ class Flag(IntFlag):
     COPY = 32
     INVALID = 64
     NOT_SELECTED = 128
+
+
+UNUSABLE = (Flag.INVALID | Flag.NOT_SELECTED).value
 
 
 def offsets_of(counts: Array) -> Array:
@@ -66,6 +71,38 @@ class Table:
     def owners(self) -> Array:
         """For each row, the row of its parent."""
         return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
+
+    @property
+    def positions(self) -> Array:
+        """For each row, its place among its parent's rows."""
+        return np.asarray(np.arange(self.offsets[-1]) - np.repeat(self.offsets[:-1], np.diff(self.offsets)))
+
+    def sums(self, values: Array) -> Array:
+        """For each parent, the sum of its rows' values, in float64."""
+        return np.where(np.diff(self.offsets) > 0, np.add.reduceat(np.append(values, 0.0), self.offsets[:-1]), 0.0)
+
+    def sorted(self, *keys: Array) -> "Table":
+        """Each parent's rows by the first key, and then by the next. None may be NaN."""
+        # One sort of integers is several times as fast as sorting by each key, which is left for the ties.
+        bits = (keys[0].astype(np.float32) + np.float32(0)).view(np.int32).astype(np.int64)
+        packed = (self.owners << 32) + np.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
+        order = np.argsort(packed, kind="stable")
+        same = np.diff(packed[order]) == 0
+        tied = np.union1d(np.flatnonzero(same), np.flatnonzero(same) + 1)
+        rows = order[tied]
+        order[tied] = rows[np.lexsort([key[rows] for key in (*reversed(keys), packed)])]
+        return replace(self, columns=_pick(self.columns, order))
+
+    def of_parents(self, parents: Array) -> "Table":
+        """The rows of these parents, in this order. A parent may come more than once."""
+        rows, offsets = gather(self.offsets, parents)
+        return Table(_pick(self.columns, rows), offsets, self.parent)
+
+    @staticmethod
+    def grouped(columns: Columns, owners: Array, parents: int) -> "Table":
+        """From rows in any order, each with the row of its parent."""
+        counts = np.bincount(owners, minlength=parents)
+        return Table(_pick(columns, np.argsort(owners, kind="stable")), offsets_of(counts))
 
     def where(self, keep: Array) -> "Table":
         """The rows where `keep` is true, under the same parents."""
@@ -144,6 +181,11 @@ class Batch:
         inputs = {name: concatenate_tables([batch.inputs[name] for batch in batches], xp) for name in batches[0].inputs}
         labels = {name: concatenate([batch.labels[name] for batch in batches], xp) for name in batches[0].labels}
         return Batch(inputs, labels, concatenate([batch.meta for batch in batches], xp))
+
+
+def usable(table: Table) -> Array:
+    """Which rows of a table that was read from a file count."""
+    return np.asarray(table["flags"] & UNUSABLE == 0)
 
 
 def concatenate(parts: Sequence[Mapping[str, Array]], xp: Any = np) -> Columns:

@@ -9,6 +9,7 @@ from scouting_sr.schemas.config import Config
 from scouting_sr.schemas.fields import Schema
 
 if TYPE_CHECKING:
+    import numpy as np
     import torch
     import xarray
     from matplotlib.figure import Figure
@@ -19,6 +20,7 @@ Blocks = Callable[[], Iterator[Batch]]
 Predict = Callable[[Batch], Columns]
 
 OUTPUTS = "outputs"
+"""The table of a batch's outputs. Those that a predictor calls TABLE.NAME are in the table "outputs.TABLE"."""
 ERROR = "Err"
 """After the name of an output: its uncertainty, in the same unit."""
 
@@ -33,6 +35,8 @@ class Setup:
     config: Config
     constants: Mapping[str, float] = field(default_factory=dict)
     """The layout's, such as the magnetic field."""
+    name: str = ""
+    """The object type's."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,41 @@ class Samples:
     train: Blocks
     validation: Blocks
     predict: Predict
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a model is judged by."""
+
+    scored: Mapping[str, Iterable[Batch]]
+    """The split "test" and maybe other splits, each to be read once, with the outputs attached."""
+    unpaired: Iterable[Batch]
+    """The same for the test events' objects that have no label."""
+    predict: Predict
+    training: Samples | None
+    """For fitting a baseline. None if new files are judged and the run's own dataset is gone."""
+
+
+@dataclass(frozen=True)
+class Pace:
+    """A phase's own defaults. What the configuration sets comes first."""
+
+    epochs: int | None = None
+    batch_size: int | None = None
+    learning_rate: float = 0.007
+    weight_decay: float = 0.1
+
+
+@dataclass(frozen=True)
+class Synthetic:
+    """Labelled objects that a phase makes for itself, anew in each epoch."""
+
+    size: int
+    """Objects in an epoch."""
+    make: Callable[["np.random.Generator", int], Batch]
+    """So many objects."""
+    uses: int = 1
+    """How often each is trained on, for when making one costs more than learning from it."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +98,9 @@ class Phase:
     """If it needs fewer than are configured."""
     start: Callable[[Samples], None] | None = None
     """Called first, and again if the phase is resumed."""
+    pace: Pace = Pace()
+    synthetic: Synthetic | None = None
+    """In place of the dataset. Fine-tuning skips such a phase."""
 
 
 class Predictor(Protocol):
@@ -73,7 +115,7 @@ class Predictor(Protocol):
 
     @property
     def outputs(self) -> Sequence[str]:
-        """The columns that it returns, besides `flags`."""
+        """The columns that it returns, besides `flags`. TABLE.NAME has a value for each row of that table."""
 
     def __call__(self, tables: dict[str, Table]) -> Columns:
         """Predict from tensors. This is what `apply` runs and what is exported."""
@@ -87,7 +129,7 @@ class Predictor(Protocol):
         """Make the choices that come after training."""
 
     def disagreement(self, ours: Columns, theirs: Columns) -> Array:
-        """For each object, how far apart two sets of outputs are, in units of the outputs' natural spread."""
+        """For each row, how far apart two sets of outputs are, in units of the outputs' natural spread."""
 
     def state(self) -> dict[str, Any]:
         """Everything fitted apart from the weights, as JSON values."""
@@ -148,8 +190,15 @@ class Task(Protocol):
     def restore(self, setup: Setup, state: Mapping[str, Any]) -> Predictor:
         """The predictor whose `state()` this is, before its weights are loaded."""
 
-    def assess(
-        self, setup: Setup, state: Mapping[str, Any], scored: Mapping[str, Iterable[Batch]], unpaired: Iterable[Batch]
-    ) -> Assessment:
-        """Judge the predictions. `scored` has "test" and maybe other splits; its batches also hold the table
-        "outputs", with one row per object. `unpaired` has the test events' objects that have no label."""
+    def assess(self, setup: Setup, state: Mapping[str, Any], evidence: Evidence) -> Assessment:
+        """Judge the predictions."""
+
+
+def with_outputs(batch: Batch, outputs: Columns) -> Batch:
+    tables = {OUTPUTS: Table({name: column for name, column in outputs.items() if "." not in name})}
+    for key in (key for key in outputs if "." in key):
+        table, _, name = key.partition(".")
+        below = batch.inputs[table]
+        known = tables.get(f"{OUTPUTS}.{table}", Table({}, below.offsets, below.parent))
+        tables[f"{OUTPUTS}.{table}"] = known.with_columns(**{name: outputs[key]})
+    return Batch(batch.inputs | tables, batch.labels, batch.meta)

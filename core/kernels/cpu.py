@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from scouting_sr.core.interfaces.tables import Array
-from scouting_sr.core.kernels import graphs, products, rows
+from scouting_sr.core.kernels import graphs, pairs, products, rows
 from scouting_sr.core.kernels.lanes import NARROWEST
 
 _WIDE = torch.backends.cpu.get_cpu_capability() == "AVX512"
@@ -173,6 +173,60 @@ class _TellEnds(torch.autograd.Function):
         return d_x, None, d_message, d_strength
 
 
+class _CloudMax(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, offsets: Tensor) -> Tensor:
+        out, array = _new(offsets.shape[0] - 1, values.shape[1])
+        where = torch.from_numpy(pairs.cloud_max(_view(values), _view(offsets), array))
+        if ctx:
+            ctx.save_for_backward(where)
+            ctx.size = values.shape[0]
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return grad.new_zeros(ctx.size + 1, grad.shape[1]).scatter_(0, ctx.saved_tensors[0], grad)[:-1], None
+
+
+class _PairDots(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, b: Tensor, first: Tensor, second: Tensor) -> Tensor:
+        out, array = _new(first.shape[0])
+        pairs.pair_dots(_view(a), _view(b), _view(first), _view(second), array)
+        if ctx:
+            ctx.save_for_backward(a, b, first, second)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        a, b, first, second = ctx.saved_tensors
+        return pair_sum(grad, b, first, second), pair_sum(grad, a, second, first), None, None
+
+
+class _PairSum(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, weights: Tensor, values: Tensor, first: Tensor, second: Tensor) -> Tensor:
+        out = torch.zeros(values.shape)
+        pairs.pair_sum(_view(weights), _view(values), _view(first), _view(second), out.numpy())
+        if ctx:
+            ctx.save_for_backward(weights, values, first, second)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        weights, values, first, second = ctx.saved_tensors
+        d_weights = pair_dots(grad, values, first, second) if ctx.needs_input_grad[0] else None
+        return d_weights, pair_sum(weights, grad, second, first), None, None
+
+
+def both_ways(ends: Tensor, widest: int) -> Tensor:
+    return torch.from_numpy(pairs.both_ways(_view(ends), widest))
+
+
+def partners(points: Tensor, ends: Tensor, rounds: int) -> Tensor:
+    return torch.from_numpy(pairs.partners(_view(points), _view(ends), rounds))
+
+
 def standardise(columns: Tensor, bounds: Tensor) -> Tensor:
     out, array = _new(columns.shape[1], columns.shape[0])
     low, high, mean, spread = _view(bounds)
@@ -185,4 +239,7 @@ edge_mean = _operation(_EdgeMean)
 cloud_sum = _operation(_CloudSum)
 add_rows = _operation(_AddRows)
 take_rows = _operation(_TakeRows)
+cloud_max = _operation(_CloudMax)
+pair_dots = _operation(_PairDots)
+pair_sum = _operation(_PairSum)
 tell_ends = _operation(_TellEnds)

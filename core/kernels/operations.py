@@ -81,6 +81,30 @@ def take_rows(values: Tensor, rows: Tensor) -> Tensor:
     return cpu.take_rows(values, rows) if _compiled(values) else values.index_select(0, rows)
 
 
+def cloud_max(values: Tensor, packing: Packing) -> Tensor:
+    return cpu.cloud_max(values, packing.host) if _compiled(values) else plain.cloud_max(values, packing)
+
+
+def pair_dots(a: Tensor, b: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    return (cpu.pair_dots if _compiled(a, a.shape[1]) else plain.pair_dots)(a, b, first, second)
+
+
+def pair_sum(weights: Tensor, values: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    return (cpu.pair_sum if _compiled(values, values.shape[1]) else plain.pair_sum)(weights, values, first, second)
+
+
+def both_ways(rows: Tensor, packing: Packing) -> Tensor:
+    if rows.is_cpu and not torch.compiler.is_exporting():
+        return cpu.both_ways(rows.int(), packing.widest(1))
+    return plain.both_ways(rows, packing)
+
+
+def partners(points: Tensor, rows: Tensor, rounds: int) -> Tensor:
+    if _compiled(points, points.shape[1]):
+        return cpu.partners(points, rows, rounds)
+    return plain.partners(points.detach().float(), rows.long(), rounds)
+
+
 def tell_ends(x: Tensor, ends: Tensor, message: Tensor, strength: Tensor) -> Tensor:
     return (cpu.tell_ends if _compiled(x, x.shape[1]) else plain.tell_ends)(x, ends, message, strength)
 

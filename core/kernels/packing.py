@@ -29,6 +29,13 @@ class Packing:
         starts = self.offsets.new_zeros(self.rows + 1)
         return starts.scatter_add(0, self.offsets[1:], torch.ones_like(self.counts)).cumsum(0)[:-1]
 
+    @cached_property
+    def pairs(self) -> tuple[Tensor, Tensor]:
+        """The two rows of every ordered pair within a cloud, each row with itself included."""
+        each = Packing.of_counts(self.counts[self.owners].cpu(), self.offsets.device)
+        shift = self.offsets[self.owners] - each.offsets[:-1]
+        return each.owners, shift[each.owners] + torch.arange(each.rows, device=shift.device)
+
     @classmethod
     def of(cls, table: Table) -> "Packing":
         column = next(iter(table.columns.values()))

@@ -91,6 +91,53 @@ def cloud_sum(values: Tensor, weights: Tensor, packing: Packing) -> Tensor:
     return add_rows(packing.clouds, packing.owners, terms).reshape(packing.clouds, weights.shape[1], values.shape[1])
 
 
+def cloud_max(values: Tensor, packing: Packing) -> Tensor:
+    """Each channel's largest value in each cloud, or zero if that is more."""
+    zeros = values.new_zeros(packing.clouds, values.shape[1])
+    return zeros.scatter_reduce(0, packing.owners[:, None].expand_as(values), values, "amax")
+
+
+def pair_dots(a: Tensor, b: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    """For each pair of rows, a[first] . b[second]."""
+    return (a.index_select(0, first) * b.index_select(0, second)).sum(1)
+
+
+def pair_sum(weights: Tensor, values: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    """For each row, the sum of weight times values[second] over the pairs in which it is `first`."""
+    return add_rows(values.shape[0], first, weights[:, None] * values.index_select(0, second))
+
+
+def both_ways(rows: Tensor, packing: Packing) -> Tensor:
+    """The neighbours of each point, and the points that have it as one, by rising row and then -1."""
+    slots = torch.arange(packing.widest(1), device=rows.device)
+    starts, own = packing.offsets[packing.owners, None], torch.arange(rows.shape[0], device=rows.device)[:, None]
+    others = torch.where(slots < packing.counts[packing.owners, None], starts + slots, own)
+    linked = (rows[:, None, :] == others[:, :, None]).any(2)
+    linked = linked | linked[others, own - starts]
+    ordered = torch.where(linked, others, rows.shape[0]).sort(1).values
+    return torch.where(ordered < rows.shape[0], ordered, -1)
+
+
+def partners(points: Tensor, rows: Tensor, rounds: int) -> Tensor:
+    """The row that each point is pooled with, or its own. `rows` are neighbours both ways.
+
+    An edge weighs its length times the sum of its ends' inverse degrees. In each round every free point picks its
+    heaviest edge to another free one, and two that pick each other are paired. Of equal edges, the first counts.
+    """
+    own, present = torch.arange(points.shape[0], device=points.device), rows >= 0
+    others, inverse = torch.where(present, rows, own[:, None]), 1 / present.sum(1).clamp(min=1)
+    step = points[:, None, :] - torch.nn.functional.embedding(others, points)
+    weights = torch.where(present, (step * step).sum(2).sqrt() * (inverse[:, None] + inverse[others]), -1.0)
+    partner = own
+    for _ in range(rounds):
+        free = partner == own
+        open_ = torch.where(free[others], weights, -1.0)
+        slot = open_.argmax(1, keepdim=True)
+        picked = torch.where(free & (open_.gather(1, slot)[:, 0] >= 0), others.gather(1, slot)[:, 0], own)
+        partner = torch.where(free & (picked[picked] == own), picked, partner)
+    return partner
+
+
 def tell_ends(x: Tensor, ends: Tensor, message: Tensor, strength: Tensor) -> Tensor:
     """relu of x, with each message times its strength added to the two rows that `ends` names."""
     values = (message * strength[:, None]).to(x.dtype)

@@ -53,6 +53,9 @@ class Binder:
             skipped = () if training or name != "event" else ("where", "weight")
             if bound := self._table(name, schema, needed=name == self.declaration.anchor, skipped=skipped):
                 tables[name] = bound
+        build = self.declaration.build
+        for name in build.needs(tables[self.declaration.anchor].fields) if build else ():
+            self.require(name)
         tables.setdefault("event", TableBinding(collection="event", read={}))
         if training:
             paths = {TRIGGER + name: text for name, text in self._named(TRIGGERS, (), limits.TRIGGERS).items()}

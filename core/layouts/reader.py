@@ -8,7 +8,7 @@ import numpy as np
 from scouting_sr.core.declaration import EXTRA, ObjectType
 from scouting_sr.core.event import TRIGGER
 from scouting_sr.core.expressions import Expression, parse
-from scouting_sr.core.interfaces.tables import Array, Events, Flag, Table
+from scouting_sr.core.interfaces.tables import Array, Events, Flag, Table, usable
 from scouting_sr.core.io.columns import Chunk
 from scouting_sr.core.layouts.binder import ROW_INDEX, branches_read
 from scouting_sr.schemas.binding import Binding
@@ -34,16 +34,40 @@ class EventReader:
         self.schemas["event"] = {**self.schemas["event"], **dict.fromkeys(paths, _PATH)}
         self.branches = branches_read(binding)
         self.tallies: Tallies = {}
+        # A reading of some tables or fields only, such as for an index, has nothing to hold against the rules.
+        whole = all(
+            name in binding.tables and field in binding.tables[name].fields
+            for name, schema in declaration.online_tables().items()
+            for field, spec in schema.items()
+            if spec.required
+        )
+        self._rules = declaration.rules if whole else ()
 
     def read(self, chunk: Chunk) -> Events:
         events: Events = {}
         for name in self.binding.tables:
             events[name] = self._table(name, chunk, events)
+        for rule in self._rules:
+            key = rule.about()[0]
+            table = events[key.partition(".")[0]]
+            rows = np.flatnonzero(rule.broken(events) & usable(table))
+            table["flags"][rows] |= Flag.BAD_INPUT.value
+            entries = _entries(chunk, table.offsets, rows)
+            self.tallies[key].add(FieldTally(inconsistent=len(rows), first_entries=entries))
         return events
 
     def spec(self, key: str) -> FieldSpec:
         table, _, name = key.partition(".")
         return self.schemas[table][name]
+
+    def inconsistencies(self, fraction: float = 0.0, least: int = 1) -> list[str]:
+        """The rules that more than this share of the rows break."""
+        return [
+            f"{tally.inconsistent:,} of {tally.values:,} values of {key} {wrong}. "
+            f"First entries: {', '.join(map(str, tally.first_entries))}."
+            for key, wrong in (rule.about() for rule in self._rules)
+            if (tally := self.tallies.get(key)) and tally.inconsistent >= max(least, fraction * tally.values + 1e-9)
+        ]
 
     def problems(self, file: str, fraction: float, least: int = 1) -> list[DataError]:
         """The required fields with more than this share of invalid values, and at least `least` of them.
@@ -81,7 +105,8 @@ class EventReader:
                 )
                 remedy = "Correct the layout, or leave placeholder rows out with its `where`."
                 problems.append(DataError(cause, suspicion or remedy))
-        return problems
+        remedy = "Check that the layout's tables come from one reconstruction, with the right indices and units."
+        return problems + [DataError(f"{file}: {text}", remedy) for text in self.inconsistencies(fraction, least)]
 
     def _table(self, table: str, chunk: Chunk, events: Events) -> Table:
         bound, schema = self.binding.tables[table], self.schemas[table]
@@ -213,17 +238,19 @@ class _Check:
             missing = bad & np.isnan(values) & self.rows.finite_branches(expression)
         invalid = np.flatnonzero(bad & ~missing)
         finite = int(np.count_nonzero(np.abs(values[invalid]) <= LARGEST))
-        entries = self.rows.chunk.first + np.unique(
-            np.searchsorted(self.rows.offsets, invalid[:1000], side="right") - 1
-        )
         found = {"non_finite": len(invalid) - finite, "out_of_range": finite, "missing": int(missing.sum())}
-        tally.add(FieldTally(**found, first_entries=entries[:EXAMPLES].tolist()))
+        tally.add(FieldTally(**found, first_entries=_entries(self.rows.chunk, self.rows.offsets, invalid)))
         if spec.required:
             self.flags[missing] |= Flag.NOT_SELECTED.value
             self.flags[invalid] |= Flag.INVALID.value
             return values
         self.flags[invalid] |= Flag.BAD_INPUT.value
         return np.where(bad, np.nan, values)
+
+
+def _entries(chunk: Chunk, offsets: Array, rows: Array) -> list[int]:
+    """The first few entries that hold these rows."""
+    return list((chunk.first + np.unique(np.searchsorted(offsets, rows[:1000], side="right") - 1))[:EXAMPLES].tolist())
 
 
 def _computed(spec: FieldSpec, formula: Expression, columns: Mapping[str, Array], flags: Array) -> Array:

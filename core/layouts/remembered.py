@@ -22,7 +22,7 @@ def rebind(
     binding = as_trained(binder, origin.online, training=False)
     if layout is not None:
         refuse_offline_inputs(declaration, layout, binding, same_file=False)
-    if source.entries and not allow_other_kind:
+    if source.entries and declaration.learns and not allow_other_kind:
         check_kind(source.name, is_simulation(declaration, binder.layout, source), origin.simulation)
     return binding
 
@@ -60,8 +60,11 @@ def same_fields(binder: Binder, trained: Binding, found: Binding, main: str, opt
             f'collection = "{theirs}".',
         )
     tables, lacking = {}, []
+    schemas = binder.declaration.online_tables() | binder.declaration.truth_tables()
     for name, table in trained.tables.items():
-        given, spare = found.tables.get(name), optional if name == "event" else set()
+        # An index that may be left out says how a file is arranged, and is no input.
+        indices = {field for field, spec in schemas[name].items() if spec.row_of and not spec.required}
+        given, spare = found.tables.get(name), optional if name == "event" else indices
         absent = [field for field in table.read if field not in spare and (given is None or field not in given.read)]
         if given is None:
             lacking.append(f"the {name} ({binder.absence(name, absent[0], None)})")

@@ -47,10 +47,15 @@ def starter_layout(declaration: ObjectType, tree: str | None, branches: Collecti
         best = max(pool, key=lambda g: _has(like, g) - _has(unlike, g), default=None)
         free = [group for group in free if group != best]
         lines += [f"[{declaration.name}.{table}]", *_fields(tables[table], best, folded)]
+    needed = [*(declaration.build.needs(()) if declaration.build else ()), *declaration.truth_tables()]
+    for table in (table for table in dict.fromkeys(needed) if table not in (declaration.anchor, "offline")):
+        fitting = _groups(folded, tables[table])
+        best = max(fitting, key=lambda g: _has(table[:3], g) - len("".join(g)) / 100, default=None)
+        lines += [f"[{declaration.name}.{table}]", *_fields(tables[table], best, folded)]
     leading = [folded[f"{before}{_lead(tables[declaration.anchor])}{after}"] for before, after in groups]
     shown = leading[:30] or sorted(branches)[:30]
     lines.append(f"# {'Collections' if leading else 'Branches'} in the file: {json.dumps(shown)}")
-    lines.append('# Units are GeV, cm and radians. Convert others in place: pt = "name / 1000".')
+    lines.append('# sr schema gives the units. Convert others in place: pt = "name / 1000".')
     return "\n".join(lines)
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from scouting_sr.core.dataset import identity
-from scouting_sr.core.interfaces.tables import CORRECTED, Array, Events, Flag, Table
+from scouting_sr.core.interfaces.tables import CORRECTED, OBJECTS, Array, Events, Flag, Table
 from scouting_sr.core.io.columns import Chunk
 from scouting_sr.core.io.sources import Source
 from scouting_sr.core.layouts.reader import EventReader
@@ -60,7 +60,7 @@ class _Work:
     chunk: Chunk
     events: Events
     gathered: "Gathered | None" = None
-    corrected: Table | None = None
+    corrected: Events | None = None
 
 
 class Bound:
@@ -77,7 +77,7 @@ class Bound:
         work.gathered = work.gathered or self.model.gather(work.events)
         return work.gathered
 
-    def corrected(self, chunk: Chunk) -> Table:
+    def corrected(self, chunk: Chunk) -> Events:
         work = self._work(chunk)
         work.corrected = work.corrected or self.model.correct_gathered(self.gathered(chunk))
         return work.corrected
@@ -99,10 +99,17 @@ class BoundStages:
         return {branch for bound in self._stages.values() for branch in bound.reader.branches | bound.stages.branches}
 
     def read(self, chunk: Chunk) -> Events:
-        """Each stage's corrected objects, once each, with their online values as `online.NAME`."""
-        tables = {}
+        """Each stage's corrected objects, once each, with their online values as `online.NAME`.
+
+        What a finaliser made comes whole, so that indices hold, with its other collections as `TYPE.NAME`.
+        """
+        tables: Events = {}
         for name, bound in self._stages.items():
-            table, online = bound.corrected(chunk), bound.events(chunk).get("online", Table({}))
+            found, online = bound.corrected(chunk), bound.events(chunk).get("online", Table({}))
+            if bound.model.declaration.finalise:
+                tables |= {CORRECTED + name + f".{key}" * (key != OBJECTS): table for key, table in found.items()}
+                continue
+            table = found[OBJECTS]
             before = {f"online.{field}": online[field] for field in bound.model.predictor.outputs if field in online}
             tables[CORRECTED + name] = table.with_columns(**before).where(
                 table["corrected"] & (table["flags"] & Flag.COPY.value == 0)

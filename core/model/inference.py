@@ -50,8 +50,9 @@ os.register_at_fork(after_in_child=_crew.cache_clear)
 
 def predict(predictor: Predictor, batch: Batch, device: torch.device) -> Columns:
     """The outputs, and "flags" with both the predictor's cautions and those in the batch's `meta`."""
-    if not len(batch):
-        return {name: np.zeros(0, np.float32) for name in predictor.outputs} | {"flags": np.zeros(0, np.uint8)}
+    if not len(batch) or not predictor.outputs:
+        flags = batch.meta.get("flags", np.zeros(len(batch), np.uint8))
+        return {name: np.zeros(0, np.float32) for name in predictor.outputs} | {"flags": flags}
     inputs = model_inputs(predictor, batch)
     work = np.arange(len(batch) + 1) + sum(table.offsets for table in inputs.inputs.values() if table.parent == OBJECTS)
     bounds = np.unique(

@@ -12,16 +12,17 @@ from pydantic import ValidationError
 
 from scouting_sr.core.dataset.identity import event_keys
 from scouting_sr.core.declaration import ObjectType
+from scouting_sr.core.interfaces.abilities import Defaulting
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Events, Flag, Table, concatenate_tables
-from scouting_sr.core.interfaces.task import ERROR
+from scouting_sr.core.interfaces.task import ERROR, with_outputs
 from scouting_sr.core.io.sources import ArraySource
 from scouting_sr.core.io.writers import to_awkward
 from scouting_sr.core.model import storage
 from scouting_sr.core.model.bound import ModelBinder
 from scouting_sr.core.model.inference import agree, predict
 from scouting_sr.core.networks.tensors import choose_device
-from scouting_sr.core.objects.selection import select, source_rows, with_clouds
-from scouting_sr.schemas.errors import DataError
+from scouting_sr.core.objects.selection import select, source_rows, with_built, with_clouds
+from scouting_sr.schemas.errors import DataError, unknown
 from scouting_sr.schemas.manifest import ModelManifest
 from scouting_sr.schemas.values import explain
 
@@ -32,6 +33,8 @@ class Pointer(NamedTuple):
     folder: Path
     hash: str
     stages: tuple[tuple[str, Any], ...]
+    manifest: str | None = None
+    """The whole of a model that has no folder."""
 
 
 class Gathered(NamedTuple):
@@ -48,7 +51,12 @@ class Model:
 
     def __init__(self, path: Path, device: str = "cpu") -> None:
         self.folder = storage.find_model(path)
-        self.manifest, self.hash = ModelManifest.load(self.folder / storage.MANIFEST)
+        self._restore(*ModelManifest.load(self.folder / storage.MANIFEST), device)
+        storage.load_weights(self.folder, self.manifest, self.predictor)
+        self._check_reference()
+
+    def _restore(self, manifest: ModelManifest, checksum: str, device: str) -> None:
+        self.manifest, self.hash = manifest, checksum
         self.declaration = ObjectType(**self.manifest.declaration)
         self.setup = self.declaration.setup(self.manifest.origin.online, self.manifest.config)
         self.device = choose_device(device)
@@ -58,10 +66,8 @@ class Model:
         except ValidationError as error:
             cause = f"The model in {self.folder} holds a state that its task does not read ({explain(error)})."
             raise DataError(cause, "Use the versions that it was trained with, or train it again.") from None
-        storage.load_weights(self.folder, self.manifest, self.predictor)
         self.predictor.module.to(self.device).eval()
         self.stages: dict[str, Model] = {}
-        self._check_reference()
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -73,21 +79,25 @@ class Model:
     def units(self) -> dict[str, str]:
         """Of each output."""
         schema = self.setup.schemas[OBJECTS]
+        schema = {**schema, **(self.declaration.finalise.columns()[OBJECTS] if self.declaration.finalise else {})}
         specs = {name: schema.get(name) or schema.get(name.removesuffix(ERROR)) for name in self.predictor.outputs}
         return {name: spec.unit if spec else "" for name, spec in specs.items()}
 
-    def correct(self, events: Any, *, allow_other_kind: bool = False) -> Any:
+    def correct(self, events: Any, *, allow_other_kind: bool = False, collection: str = OBJECTS) -> Any:
         """Correct events in memory.
 
         Args:
             events: an awkward array with the branches of the model's layout, flat as uproot reads them or grouped
                 as in coffea's NanoEvents.
             allow_other_kind: correct simulation with a model trained on data, or the reverse.
+            collection: another collection that the type writes beside its own, by its name without "SR".
 
         Returns:
             For each event, a list with one record per row of the online collection: the outputs, `corrected` and
             `flags`. A type with one object per event gives that record alone.
         """
+        if collection not in self.no_rows():
+            raise unknown("collection", collection, self.no_rows())
         source = ArraySource(events)
         binder = ModelBinder(source, allow_other_kind=allow_other_kind)
         bound = binder.bind(self)
@@ -95,8 +105,8 @@ class Model:
             bound.corrected(chunk) for chunk in source.chunks(binder.branches, self.manifest.config.data.chunk_events)
         ]
         binder.refuse_misread()
-        corrected = to_awkward(concatenate_tables(tables or [self.no_rows()]))
-        return corrected[:, 0] if self.declaration.one_per_event else corrected
+        corrected = to_awkward(concatenate_tables([found[collection] for found in tables or [self.no_rows()]]))
+        return corrected[:, 0] if self.declaration.one_per_event and collection == OBJECTS else corrected
 
     def pointer(self) -> Pointer:
         return Pointer(
@@ -106,34 +116,60 @@ class Model:
     def predict(self, batch: Batch) -> Columns:
         return predict(self.predictor, batch, self.device)
 
-    def correct_events(self, events: Events, wanted: Array | None = None) -> Table:
-        """One row per row of the online collection. `wanted` marks the events to correct, if not all."""
-        return self.correct_gathered(self.gather(events, wanted))
+    def correct_events(self, events: Events, wanted: Array | None = None) -> Events:
+        """The collections that are written. `wanted` marks the events to correct, if not all."""
+        tables = self.correct_gathered(self.gather(events, wanted))
+        return tables if wanted is None else {name: t.where(wanted[t.owners]) for name, t in tables.items()}
 
     def gather(self, events: Events, wanted: Array | None = None) -> Gathered:
         declaration, geometry = self.declaration, self.manifest.origin.online.geometry
+        events = with_built(declaration, events)
         rows = source_rows(declaration, events, geometry)
         if wanted is not None:
             rows = rows.where(wanted[rows.owners])
         chosen = select(declaration, rows, Counter(), keep_copies=True)
         return Gathered(events, rows, chosen, with_clouds(declaration, rows.where(chosen), events, geometry))
 
-    def correct_gathered(self, gathered: Gathered) -> Table:
-        (events, rows, chosen, batch), declaration = gathered, self.declaration
+    def correct_gathered(self, gathered: Gathered) -> Events:
+        """Without a finaliser, "objects" alone, with one row per row of the online collection."""
+        (events, rows, chosen, batch), finaliser = gathered, self.declaration.finalise
         predicted = self.predict(batch)
         columns = {
-            n: np.array(rows.columns.get(n, np.full(rows.size, np.nan)), np.float32) for n in self.predictor.outputs
+            name: np.array(rows.columns.get(name, np.full(rows.size, blank)), blank.dtype)
+            for name, blank in self._blanks.items()
         }
         unexplained = ~chosen & (rows["flags"] & Flag.INVALID.value == 0)
         columns |= {"corrected": chosen, "flags": rows["flags"] | unexplained * np.uint8(Flag.NOT_SELECTED)}
-        for name, values in predicted.items():
-            columns[name][chosen] = values
+        for name in columns.keys() & predicted.keys():
+            columns[name][chosen] = predicted[name]
         outputs = Table(columns, rows.offsets)
-        return Table(declaration.finalise.finalise(outputs, events), rows.offsets) if declaration.finalise else outputs
+        if finaliser is None:
+            return {OBJECTS: outputs}
+        final = finaliser.finalise(outputs, with_outputs(batch, predicted), events)
+        return {
+            name: Table({key: final[name][key].astype(dtype) for key, dtype in types.items()}, final[name].offsets)
+            for name, types in self._types.items()
+        }
 
-    def no_rows(self) -> Table:
-        types = dict.fromkeys(self.predictor.outputs, "f4") | {"corrected": "?", "flags": "u1"}
-        return Table({name: np.zeros(0, dtype) for name, dtype in types.items()}, np.zeros(1, np.int64))
+    def no_rows(self) -> Events:
+        return {
+            name: Table({key: np.zeros(0, dtype) for key, dtype in types.items()}, np.zeros(1, np.int64))
+            for name, types in self._types.items()
+        }
+
+    @functools.cached_property
+    def _blanks(self) -> dict[str, np.generic]:
+        task = self.declaration.task
+        own = task.blanks() if isinstance(task, Defaulting) else {}
+        return {name: own.get(name, np.float32(np.nan)) for name in self.predictor.outputs if "." not in name}
+
+    @functools.cached_property
+    def _types(self) -> dict[str, dict[str, Any]]:
+        """Of each column that is written."""
+        types: dict[str, dict[str, Any]] = {OBJECTS: {name: blank.dtype for name, blank in self._blanks.items()}}
+        if finaliser := self.declaration.finalise:
+            types = {name: {k: spec.dtype for k, spec in own.items()} for name, own in finaliser.columns().items()}
+        return types | {OBJECTS: types[OBJECTS] | {"corrected": "?", "flags": "u1"}}
 
     def has_seen(self, events: Columns, *, by_identifiers: bool) -> Array:
         """Whether each event shaped the model: by its content or, in data, by its identifiers."""

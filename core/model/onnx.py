@@ -100,9 +100,8 @@ def check_onnx(model: Model, graph: bytes) -> list[tuple[Columns, Columns]]:
     for batch in trial_batches(model):
         expected = model.predict(batch)
         found = dict(zip(output_names(model), session.run(None, flatten(batch)), strict=True))
-        apart.append(
-            np.where(found["flags"] == expected["flags"], model.predictor.disagreement(found, expected), np.inf)
-        )
+        apart.append(model.predictor.disagreement(found, expected))
+        apart.append(np.full(np.count_nonzero(found["flags"] != expected["flags"]), np.inf))
         trials.append((flatten(batch), expected))
     if not agree(np.concatenate(apart)):
         raise DataError(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from scouting_sr.core.io.sources import Source
 from scouting_sr.core.layouts.remembered import check_kind
 from scouting_sr.core.model.bound import BoundStages, ModelBinder
+from scouting_sr.core.model.fixed import FixedModel
 from scouting_sr.core.model.model import Model, Pointer
 from scouting_sr.schemas.errors import DataError
 from scouting_sr.schemas.manifest import StageRecord
@@ -15,7 +16,7 @@ from scouting_sr.schemas.manifest import StageRecord
 @functools.lru_cache(maxsize=64)
 def cached_model(pointer: Pointer, device: str) -> Model:
     """A process loads each model once."""
-    model = Model(pointer.folder, device)
+    model = FixedModel(pointer.manifest) if pointer.manifest else Model(pointer.folder, device)
     if model.hash != pointer.hash:
         raise DataError(f"The model in {pointer.folder} changed while it was in use.", "Run the command again.")
     model.stages = {name: cached_model(stage, device) for name, stage in pointer.stages}

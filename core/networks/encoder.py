@@ -139,9 +139,11 @@ class Encoder(nn.Module):
             shared["factor"] = objects[scaling.scale].clamp(*scaling.edges) / objects[scaling.scale]
         shared |= {OWNER + name: column for name, column in self._scaled(OBJECTS, objects, shared).items()}
         found = {OBJECTS: self._transformed(OBJECTS, objects, shared)}
+        inherited: dict[str | None, Mapping[str, Tensor]] = {}
         for name in (name for name in scaling.tables if name not in (OBJECTS, CROSSINGS)):
             packing = Packing.of(tables[name])
-            stacked, table = self._transformed(name, tables[name], _Inherited(shared, packing))
+            inherited[name] = _Inherited(inherited.get(tables[name].parent, shared), packing)
+            stacked, table = self._transformed(name, tables[name], inherited[name])
             counted = torch.ones_like(packing.counts, dtype=torch.float32)
             if scaling.crowd:
                 counted = torch.maximum(shared["factor"], scaling.crowd / packing.counts.clamp(min=1)).clamp(max=1)

@@ -1,15 +1,17 @@
 """Small pieces that several networks share."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from torch import Tensor, nn
 
 from scouting_sr.core.kernels.operations import linear
 
+_SMOOTH: dict[str, Callable[[Tensor], Tensor]] = {"silu": nn.functional.silu, "elu": nn.functional.elu}
+
 
 class Layer(nn.Linear):
-    """A linear layer with its activation: "relu", "silu" or none."""
+    """A linear layer with its activation: "relu", "silu", "elu" or none."""
 
     def __init__(self, inputs: int, outputs: int, activation: str = "", *, bias: bool = True) -> None:
         super().__init__(inputs, outputs, bias=bias)
@@ -17,7 +19,7 @@ class Layer(nn.Linear):
 
     def forward(self, input: Tensor, add: Tensor | None = None) -> Tensor:
         out = linear(input, self.weight, self.bias, add=add, relu=self.activation == "relu")
-        return nn.functional.silu(out) if self.activation == "silu" else out
+        return _SMOOTH[self.activation](out) if self.activation in _SMOOTH else out
 
 
 def layers(widths: Sequence[int], activation: str = "relu") -> nn.Sequential:

@@ -6,9 +6,9 @@ import numpy as np
 from pydantic import Field
 
 from scouting_sr.core.expressions import parse
-from scouting_sr.core.interfaces.tables import Array, Events, Table
+from scouting_sr.core.interfaces.tables import Array, Events, Table, usable
 from scouting_sr.core.objects.clouds import PARTICLES, Candidate, Cone, Track
-from scouting_sr.core.objects.selection import directions, usable
+from scouting_sr.core.objects.selection import directions
 from scouting_sr.core.transforms.inputs import Linear, Log1p
 from scouting_sr.schemas import limits
 from scouting_sr.schemas.fields import Fields, FieldSpec, Schema, angle, field

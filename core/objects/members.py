@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scouting_sr.core.interfaces.tables import Array, Events, Flag
+from scouting_sr.core.interfaces.tables import Array, Events, Flag, usable
 from scouting_sr.core.jit import compiled
 from scouting_sr.core.objects.clouds import NEGATIVE, NEUTRAL, PHOTON, POSITIVE, TRACK
 from scouting_sr.core.objects.geometry import separation2
-from scouting_sr.core.objects.selection import directions, usable
+from scouting_sr.core.objects.selection import directions
 
 COLUMNS = ("pt", "eta", "phi", "kind", "dz", "dxy", "normChi2")
 """Also the order in which ties are broken, so that the order in the file cannot matter."""

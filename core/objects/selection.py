@@ -9,17 +9,12 @@ import numpy as np
 from scouting_sr.core.declaration import ObjectType
 from scouting_sr.core.event import Event
 from scouting_sr.core.expressions import Expression, parse
-from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Events, Flag, Table
+from scouting_sr.core.interfaces.tables import BUILT, OBJECTS, Array, Batch, Events, Flag, Table, usable
 from scouting_sr.schemas import limits
 from scouting_sr.schemas.errors import DataError
 from scouting_sr.schemas.layout import Geometry
 
-UNUSABLE = (Flag.INVALID | Flag.NOT_SELECTED).value
 _SHARED = [name for name, spec in Event.specs().items() if spec.input]
-
-
-def usable(table: Table) -> Array:
-    return np.asarray(table["flags"] & UNUSABLE == 0)
 
 
 def directions(table: Table, eta: str = "eta", phi: str = "phi") -> tuple[Array, Array, Array]:
@@ -35,16 +30,25 @@ def cuts(text: str | None, available: Collection[str]) -> list[Expression]:
     return [term for term in (parse(text).terms() if text else []) if set(term.names) <= set(available)]
 
 
-def passes(text: str | None, table: Table) -> Array:
-    passed = np.ones(table.size, bool)
+def passes(text: str | None, table: Table, *, strictly: bool = False) -> Array:
+    """A term that reads a field which the table lacks is skipped, or if taken `strictly`, fails."""
+    passed = np.full(table.size, not strictly or {*parse(text or "1").names} <= table.columns.keys())
     for term in cuts(text, table.columns):
         passed &= term(table.columns) != 0
     return passed
 
 
+def with_built(declaration: ObjectType, events: Events) -> Events:
+    built = declaration.build.build(events) if declaration.build else {}
+    return events | {BUILT + name: table for name, table in built.items()}
+
+
 def source_rows(declaration: ObjectType, events: Events, geometry: Geometry) -> Table:
-    """Every row of the online collection, with its inputs, its `row` in the event and its `flags`."""
-    table = declaration.build.build(events) if declaration.build else events["online"]
+    """Every row of the online collection, with its inputs, its `row` in the event and its `flags`.
+
+    `events` have been through `with_built`.
+    """
+    table = events[BUILT + OBJECTS if declaration.build else "online"]
     if declaration.one_per_event and not np.all(np.diff(table.offsets) == 1):
         raise DataError(
             f"{declaration.name} has one object per event, and the layout reads a list.", "Use first(BRANCH, missing)."
@@ -91,6 +95,9 @@ def with_clouds(declaration: ObjectType, objects: Table, events: Events, geometr
     """The batch of these objects. Their `row` and `flags` go to its `meta`, out of the network's sight."""
     meta = {"row": objects["row"], "flags": objects["flags"]}
     inputs = {OBJECTS: Table({name: column for name, column in objects.columns.items() if name not in meta})}
+    if declaration.build and (below := declaration.build.schemas()):
+        built = Batch({name: events[BUILT + name] for name in (OBJECTS, *below)})
+        inputs = built.take(built.objects.offsets[objects.owners] + objects["row"]).inputs | inputs
     if declaration.cloud and declaration.cloud.describe(events):
         cloud = declaration.cloud.build(objects, events, geometry.cloud_radius)
         inputs |= {name: replace(table, parent=table.parent or OBJECTS) for name, table in cloud.tables.items()}

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from scouting_sr.core.declaration import COLLECTION
-from scouting_sr.core.friends.collection import check_compatible
+from scouting_sr.core.friends.collection import check_compatible, check_distinct
 from scouting_sr.core.friends.provenance import assign, provenance_of
 from scouting_sr.core.friends.writer import FriendJob, Outcome
 from scouting_sr.core.io.atomic import require_folder
@@ -46,7 +46,8 @@ def apply(
     """Write the corrected objects of each file to a friend in `out`, skipping friends that are up to date.
 
     Args:
-        models: run folders. "NAME=FOLDER" names the collection. Models of one collection share out the runs.
+        models: run folders, or the names of fixed algorithms. "NAME=FOLDER" names the collection.
+            Models of one collection share out the runs.
 
     Raises:
         ApplyError: if any file failed, once all the others are done.
@@ -59,7 +60,7 @@ def apply(
     if scheduler is None:
         choose_device(device)
     require_folder(Path(out))
-    groups = _collections(as_list(models), registry)
+    groups = _collections(as_list(models), registry, layout)
     declarations = [model.declaration for group in groups.values() for model in group]
     job = FriendJob(
         models={name: [model.pointer() for model in group] for name, group in groups.items()},
@@ -99,7 +100,7 @@ def apply(
     return outcomes
 
 
-def _collections(specs: Sequence[str], registry: Registry) -> dict[str, list[Model]]:
+def _collections(specs: Sequence[str], registry: Registry, layout: str | Path | None) -> dict[str, list[Model]]:
     if not specs:
         raise UsageError("No model was given.", "Give a run folder with --model.")
     groups: dict[str, list[Model]] = {}
@@ -109,7 +110,7 @@ def _collections(specs: Sequence[str], registry: Registry) -> dict[str, list[Mod
             raise UsageError(
                 f"'{name}' cannot name a collection.", "Use letters and digits: analysis tools split names at '_'."
             )
-        found = load_all(Path(folder).expanduser(), registry)
+        found = load_all(Path(folder).expanduser(), registry, layout)
         if name and len(found) > 1:
             raise UsageError(
                 f"{folder} holds several models, which cannot all be called {name}.", "Name its folders one by one."
@@ -125,6 +126,7 @@ def _collections(specs: Sequence[str], registry: Registry) -> dict[str, list[Mod
             log.warning("%s: %s", model.folder, note)
     for name, group in groups.items():
         check_compatible(name, group)
+    check_distinct({name: group[0] for name, group in groups.items()})
     return groups
 
 

@@ -9,17 +9,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
+import awkward as ak
 import numpy as np
 
 from scouting_sr.core.authoring import checks
 from scouting_sr.core.dataset.plan import supported_targets
 from scouting_sr.core.declaration import ObjectType
 from scouting_sr.core.friends.reader import read_with_friend
-from scouting_sr.core.interfaces.tables import Batch, Events
+from scouting_sr.core.interfaces.tables import OBJECTS, Batch, Events
 from scouting_sr.core.io.files import open_file
 from scouting_sr.core.io.writers import ParquetWriter
 from scouting_sr.core.layouts.binder import branches_read
+from scouting_sr.core.layouts.catalogue import Catalogue
 from scouting_sr.core.model.bound import ModelBinder
+from scouting_sr.core.model.fixed import FixedModel
 from scouting_sr.core.model.model import Model
 from scouting_sr.core.pipeline.apply import apply
 from scouting_sr.core.pipeline.load import load
@@ -28,8 +31,10 @@ from scouting_sr.core.pipeline.simulate import simulate
 from scouting_sr.core.pipeline.train import open_dataset, train
 from scouting_sr.core.progress import log, progress
 from scouting_sr.core.registry import Registry
+from scouting_sr.core.simulation.sample import layout_of
 
 EVENTS, EPOCHS = 3000, 10
+_EVENTS_IN_MEMORY = 500
 
 
 @dataclass(frozen=True)
@@ -65,9 +70,7 @@ class Trial:
             for name, found in supported_targets(self._declaration, origin.online, origin.truth).items()
             if not found
         ]
-        checks.require(
-            not absent, f"The simulator or the replay layout does not give these targets on both sides: {absent}."
-        )
+        checks.require(not absent, f"The simulator or its layout does not give these targets on both sides: {absent}.")
         checks.require(not faults, f"The simulator gives values outside the declared ranges: {faults}.")
 
     def inverses(self) -> None:
@@ -80,12 +83,13 @@ class Trial:
         offline = branches_read(
             truth.replace(tables={name: table for name, table in truth.tables.items() if name != "event"})
         )
+        spared = branches_read(open_dataset(self._run).manifest.origin.online) - offline
         prefixes = tuple({branch.partition("_")[0] + "_" for branch in offline})
         with open_file(str(self._file)) as file, ParquetWriter(self._folder / "scrambled.parquet") as writer:
             source = file.source(None)
             for chunk in source.chunks(source.branches, EVENTS):
                 writer.write_columns(
-                    checks.scrambled(chunk, {name for name in source.branches if name.startswith(prefixes)})
+                    checks.scrambled(chunk, {name for name in source.branches if name.startswith(prefixes)} - spared)
                 )
         checks.check_same_inputs(
             self._pairs(self._run), self._pairs(self._prepare("scrambled", self._folder / "scrambled.parquet"))
@@ -113,11 +117,16 @@ class Trial:
         (outcome,) = apply(self._file, self._run, self._folder / "friends", device="cpu", plugins=self._plugins)
         friend, prefix = read_with_friend(self._file, outcome.output, []), self._declaration.output_name
         rows = (pairs.meta["entry"],) if self._declaration.one_per_event else (pairs.meta["entry"], pairs.meta["row"])
-        written = {name: np.asarray(friend[f"{prefix}_{name}"][rows]) for name in model.predictor.outputs}
         if self._declaration.finalise is None:
-            checks.same_outputs(
-                model, written, model.predict(pairs), "whether they come from the dataset or from apply"
-            )
+            written = {name: np.asarray(friend[f"{prefix}_{name}"][rows]) for name in model.predictor.outputs}
+            cause = "whether they come from the dataset or from apply"
+            checks.same_outputs(model, written, model.predict(pairs), cause)
+        else:
+            found = model.correct_events(self._events)[OBJECTS]
+            written = {
+                name: np.asarray(ak.ravel(friend[f"{prefix}_{name}"][:_EVENTS_IN_MEMORY])) for name in found.columns
+            }
+            checks.same_written(written, found.columns, "how the events are cut into chunks")
         return checks.check_export(model)
 
     @functools.cached_property
@@ -131,14 +140,14 @@ class Trial:
         """One earlier stage is enough to try a later one."""
         runs = [
             prepare(name, self._file, out=self._folder / name, plugins=self._plugins)
-            for name in self._declaration.needs[:1]
+            for name in self._declaration.needs[: not self._declaration.stands_alone]
         ]
         return [train(run, epochs=EPOCHS, device="cpu", overwrite=True) for run in runs]
 
     def _prepare(self, name: str, file: Path) -> Path:
         options = {
             "out": self._folder / f".{name}",
-            "layout": "replay",
+            "layout": layout_of(self._declaration),
             "models": self._stages,
             "plugins": self._plugins,
         }
@@ -150,13 +159,15 @@ class Trial:
 
     @functools.cached_property
     def _model(self) -> Model:
+        if not self._declaration.learns:
+            return FixedModel.of(self._declaration, [Catalogue([self._declaration]).get(layout_of(self._declaration))])
         return load(train(self._run, epochs=EPOCHS, device="cpu", overwrite=True), plugins=self._plugins)
 
     @functools.cached_property
     def _events(self) -> Events:
         with open_file(str(self._file)) as file:
             binder = ModelBinder(file.source(None))
-            return binder.bind(self._model).events(next(binder.source.chunks(binder.branches, 500)))
+            return binder.bind(self._model).events(next(binder.source.chunks(binder.branches, _EVENTS_IN_MEMORY)))
 
     def _pairs(self, run: Path) -> Batch:
         return next(open_dataset(run).blocks("test", np.inf))
@@ -168,8 +179,10 @@ CHECKS = ("declaration", "inverses", "no_leak", "order", "companions", "empty", 
 def check_plugin(
     object: str | ObjectType, *, plugins: Sequence[str | Path] = (), only: Sequence[str] = CHECKS
 ) -> list[CheckResult]:
-    """Run the checks on a plugin's own simulated events."""
-    trial, results = Trial(Registry(plugins).get(object), plugins), []
+    """Run the checks on a plugin's own simulated events. A fixed algorithm gets those that need no labels."""
+    declaration = Registry(plugins).get(object)
+    trial, results = Trial(declaration, plugins), []
+    only = [name for name in only if declaration.learns or name in ("order", "empty")]
     try:
         with progress("Checking", len(only)) as advance, _quiet():
             for name in only:

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from scouting_sr.core.declaration import ObjectType
-from scouting_sr.core.interfaces.abilities import Comparable, Findings
+from scouting_sr.core.interfaces.abilities import Backboned, Comparable, Findings
 from scouting_sr.core.interfaces.task import Section
 from scouting_sr.core.io.atomic import write_json
 from scouting_sr.core.io.paths import RUN_RECORD, Files, as_list
@@ -101,11 +101,11 @@ def _open(folder: Path) -> _Run:
 
 
 def _figures(run: _Run) -> dict[str, Any]:
-    metrics, config = run.metrics, run.model.config
+    metrics, config, task = run.metrics, run.model.config, ObjectType(**run.model.declaration).task
     return {
         "sample": "simulation" if metrics["simulation"] else "data",
         "configuration": config.base,
-        "backbone": config.network.backbone if len(run.model.parents) > 1 else "none",
+        "backbone": task.backbone(config) if isinstance(task, Backboned) and len(run.model.parents) > 1 else None,
         "seed": config.seed,
         "fine-tuned": run.model.start is not None,
         **({"stale": metrics["stale"]} if "stale" in metrics else {}),

@@ -100,7 +100,7 @@ def _announce(plan: Plan, found: Survey) -> None:
     if found.mask and not {"run", "lumi"} <= online.tables["event"].read.keys():
         cause = f"--lumi-mask needs run and lumi, which the layout {plan.layout.name} does not find."
         raise UsageError(cause, "Add them to [event].")
-    cloud = declaration.cloud and declaration.cloud.describe(online.tables)
+    cloud = declaration.cloud_in(online.tables)
     ends = " to ".join(filter(None, [online.collection(declaration.anchor), plan.truth[0].collection("offline")]))
     log.info("%s, in the layout %s: %s. Cloud: %s.", declaration.name, plan.layout.name, ends, cloud or "none")
     for note in plan.notes:

@@ -15,7 +15,7 @@ from scouting_sr.core.dataset.plan import plan_as_trained
 from scouting_sr.core.dataset.store import Dataset
 from scouting_sr.core.interfaces.abilities import Ablatable, Benchmarked, Contest, Exporting, Monitored
 from scouting_sr.core.interfaces.tables import OBJECTS, Batch, Columns, Flag, concatenate
-from scouting_sr.core.interfaces.task import Assessment, Predict, Section
+from scouting_sr.core.interfaces.task import Assessment, Evidence, Predict, Section
 from scouting_sr.core.io.atomic import remove, scratch, write_bytes, write_json
 from scouting_sr.core.io.paths import RUN_RECORD, Files, as_list, expand
 from scouting_sr.core.layouts.catalogue import Catalogue
@@ -110,8 +110,11 @@ def evaluate(
         raise UsageError(f"{folder} is another model's run folder.", "Give another folder with --out.")
     entries = run_folder.RESULTS if own else (RUN_RECORD, *run_folder.RESULTS)
     if baselines and not isinstance(model.declaration.task, Benchmarked):
-        raise UsageError(f"The task of {model.declaration.name} has no baselines.", "Leave --baselines out.")
-    training = _own_dataset(model, open_dataset(Path(run))) if baselines or not files else None
+        cause = f"The task of {model.declaration.name} has no baselines beyond those in its report."
+        raise UsageError(cause, "Leave --baselines out.")
+    training = None
+    with suppress(*[DataError] * bool(files and not baselines)):
+        training = _own_dataset(model, open_dataset(Path(run)))
     # Baselines only add to the results of the test split, which come out as they were.
     overwrite |= baselines and own and not _has_baselines(folder)
     with run_folder.claim(folder, entries, [REPORT], overwrite=overwrite) as work:
@@ -124,7 +127,7 @@ def evaluate(
             assert dataset is not None
             scorer = Scorer(model, dataset, new=bool(files))
             contest = _contest(temporary, model, training, scorer) if baselines and training else None
-            result = _evaluate(work, scorer, (stale_above or 0.01) if files else None, contest)
+            result = _evaluate(work, scorer, training, (stale_above or 0.01) if files else None, contest)
     return replace(result, folder=folder)
 
 
@@ -173,13 +176,16 @@ def _new_pairs(work: Path, model: Model, inputs: Inputs, registry: Registry, all
 
 
 def evaluate_in(work: Path, model: Model, dataset: Dataset) -> Result:
-    return _evaluate(work, Scorer(model, _own_dataset(model, dataset), new=False), None, None)
+    return _evaluate(work, Scorer(model, _own_dataset(model, dataset), new=False), dataset, None, None)
 
 
-def _evaluate(work: Path, scorer: Scorer, stale_above: float | None, contest: Contest | None) -> Result:
+def _evaluate(
+    work: Path, scorer: Scorer, training: Dataset | None, stale_above: float | None, contest: Contest | None
+) -> Result:
     model, manifest = scorer.model, scorer.dataset.manifest
     task, state, name = model.declaration.task, model.manifest.state, model.declaration.name
-    assessment = task.assess(model.setup, state, scorer.splits(), scorer.unpaired())
+    samples = samples_of(training, model.predictor, model.manifest.config, model.device) if training else None
+    assessment = task.assess(model.setup, state, Evidence(scorer.splits(), scorer.unpaired(), model.predict, samples))
     meta, verdict, notes = (
         concatenate(scorer.test_meta),
         assessment.verdict,
@@ -210,12 +216,12 @@ def _evaluate(work: Path, scorer: Scorer, stale_above: float | None, contest: Co
     metrics |= {"simulation": manifest.origin.simulation, "model_hash": model.hash, "verdict": verdict}
 
     _write_arrays(work, assessment, meta, model, [file.name for file in manifest.origin.files])
-    run_folder.write_exports(work, task.exports(model.setup, state) if isinstance(task, Exporting) else {})
+    run_folder.write_exports(work, task.exports(model.setup, model.predictor) if isinstance(task, Exporting) else {})
     write_json(work / "metrics.json", metrics)
     kind = "toy " * (manifest.origin.files[0].name == SIMULATED) + "simulation" * manifest.origin.simulation
     sample = ", ".join(filter(None, [name, kind, f"{len(meta['row']):,} test pairs"]))
     common = [*data_sections(manifest.cut_flow, metrics, model.setup)]
-    *learning, provenance = model_sections(model.manifest, model.hash, manifest.origin)
+    *learning, provenance = model_sections(model.manifest, model.hash, manifest.origin, task)
     sections = [assessment.summary, *tables, *common, *learning, *assessment.sections, provenance]
     write_report(work, f"Scouting super resolution: {name}", sample, verdict, notes, sections)
     return Result(work, metrics, verdict, assessment.summary, [section for section in tables if section.table])

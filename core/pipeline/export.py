@@ -31,10 +31,10 @@ def export(run: str | Path, out: str | Path, *, plugins: Sequence[str | Path] = 
     cases = [{"inputs": _lists(inputs), "outputs": _lists(outputs)} for inputs, outputs in trials]
     # The graph goes first and comes last, so that it never stands beside another model's description.
     remove(folder / GRAPH)
-    write_json(folder / DESCRIPTION, _description(model, trials[0][0]))
+    write_json(folder / DESCRIPTION, _description(model, *trials[0]))
     write_json(folder / REFERENCE, {"format_version": 1, "model_hash": model.hash, "missing": None, "cases": cases})
     if isinstance(task := model.declaration.task, Exporting):
-        for name, content in task.exports(model.setup, model.manifest.state).items():
+        for name, content in task.exports(model.setup, model.predictor).items():
             write_bytes(folder / name, content)
     write_bytes(folder / GRAPH, graph)
     return folder / GRAPH
@@ -44,7 +44,7 @@ def _lists(columns: Columns) -> dict[str, list[Any]]:
     return {name: [None if value != value else value for value in column.tolist()] for name, column in columns.items()}
 
 
-def _description(model: Model, example: Columns) -> dict[str, Any]:
+def _description(model: Model, example: Columns, found: Columns) -> dict[str, Any]:
     origin, inputs = model.manifest.origin, []
     read = origin.online.tables["event"].read | origin.online.tables[model.declaration.anchor].read
     for table, fields in model.predictor.inputs.items():
@@ -62,7 +62,8 @@ def _description(model: Model, example: Columns) -> dict[str, Any]:
                 {"name": f"{table}_offsets", "dtype": "int64", "shape": [f"{parent} + 1"], "description": meaning}
             )
     outputs: list[dict[str, Any]] = [
-        {"name": name, "dtype": "float32", "shape": [OBJECTS], "unit": unit} for name, unit in model.units.items()
+        {"name": name, "dtype": found[name].dtype.name, "shape": [name.rpartition(".")[0] or OBJECTS], "unit": unit}
+        for name, unit in model.units.items()
     ]
     outputs.append(
         {"name": "flags", "dtype": "int32", "shape": [OBJECTS], "bits": {flag.name: flag.value for flag in Flag}}
@@ -76,6 +77,6 @@ def _description(model: Model, example: Columns) -> dict[str, Any]:
         "trained_on": "simulation" if origin.simulation else "data",
         "inputs": inputs,
         "outputs": outputs,
-        **{key: stored[key] for key in ("selection", "features", "cloud")},
+        **{key: stored[key] for key in ("selection", "features", "cloud", "build", "finalise")},
         "binding": origin.online.model_dump(mode="json"),
     }

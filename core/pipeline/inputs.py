@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from scouting_sr.core.dataset.plan import Plan, Sample, make_plan, survey
+from scouting_sr.core.dataset.plan import Plan, Sample, make_plan, require_learning, survey
 from scouting_sr.core.declaration import ObjectType
 from scouting_sr.core.io.atomic import scratch
 from scouting_sr.core.io.files import keeping_open
@@ -63,7 +63,9 @@ def surveyed(
     catalogue, simulated = Catalogue([*declarations, *registry.types]), not inputs.files
     with ExitStack() as stack:
         if simulated:
-            from scouting_sr.core.simulation.sample import LAYOUT, write_sample
+            for declaration in declarations:
+                require_learning(declaration)
+            from scouting_sr.core.simulation.sample import layout_of, write_sample
 
             events, path = (
                 f"{config.simulation.events:,}",
@@ -73,7 +75,7 @@ def surveyed(
                 "No files were given, so %s makes %s events. Every figure is of that toy simulation.", SIMULATED, events
             )
             write_sample(path, registry.with_needs(declarations), catalogue, config)
-            inputs = replace(inputs, files=[str(path)], layout=LAYOUT)
+            inputs = replace(inputs, files=[str(path)], layout=layout_of(declarations[0]))
         stack.enter_context(keeping_open())
         yield replace(
             open_files([catalogue.choice(d, inputs.layout) for d in declarations], inputs), simulated=simulated

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from scouting_sr.core.declaration import ObjectType
 from scouting_sr.core.io.paths import Files, as_list
+from scouting_sr.core.layouts.catalogue import Catalogue
+from scouting_sr.core.model.fixed import FixedModel
 from scouting_sr.core.model.model import Model
 from scouting_sr.core.model.stages import Stages
 from scouting_sr.core.pipeline.folder import read_record
@@ -15,14 +17,14 @@ from scouting_sr.schemas.errors import DataError, UsageError
 
 
 def load(run: str | Path, *, models: Files = (), device: str = "cpu", plugins: Sequence[str | Path] = ()) -> Model:
-    """The model of a run folder, checked against its checksums and its reference values.
+    """The model of a run folder, checked against its checksums and its reference values. Or a fixed algorithm.
 
     Args:
         models: its earlier stages, if they are neither beside it nor where they were during training.
     """
     registry = Registry(plugins)
     given = [model for folder in as_list(models) for model in load_all(Path(folder), registry)]
-    return link_stages(load_model(Path(run), device, registry), given)
+    return fixed_algorithm(Path(run), registry) or link_stages(load_model(Path(run), device, registry), given)
 
 
 def load_model(run: Path, device: str, registry: Registry) -> Model:
@@ -31,7 +33,7 @@ def load_model(run: Path, device: str, registry: Registry) -> Model:
         raise UsageError(f"{run} holds several models.", f"Give one of its folders, such as {run / types[0]}.")
     model = Model(run, device)
     name = model.declaration.name
-    installed = [found.variant(model.manifest.config.base) for found in registry.types if found.name == name]
+    installed = [_as_configured(found, model) for found in registry.types if found.name == name]
     stored = "The model uses its stored declaration."
     if not installed:
         log.warning("The plugin of the model in %s, '%s', is not installed. %s", run, name, stored)
@@ -40,8 +42,26 @@ def load_model(run: Path, device: str, registry: Registry) -> Model:
     return model
 
 
-def load_all(folder: Path, registry: Registry) -> list[Model]:
+def _as_configured(declaration: ObjectType, model: Model) -> ObjectType:
+    with suppress(UsageError):
+        return declaration.configured(model.manifest.config)
+    return declaration
+
+
+def fixed_algorithm(name: Path, registry: Registry, layout: str | Path | None = None) -> Model | None:
+    """The model of a type that learns nothing, unless a run folder has that name."""
+    if read_record(name) or not registry.providers(str(name).lower()):
+        return None
+    declaration = registry.get(str(name))
+    if declaration.learns:
+        return None
+    return FixedModel.of(declaration, Catalogue(registry.types).choice(declaration, layout).layouts)
+
+
+def load_all(folder: Path, registry: Registry, layout: str | Path | None = None) -> list[Model]:
     """The model of a run folder, or each model of a run of several object types."""
+    if fixed := fixed_algorithm(folder, registry, layout):
+        return [fixed]
     return [load_model(folder / name, "cpu", registry) for name in read_record(folder).get("objects", [""])]
 
 
@@ -83,9 +103,10 @@ def given_models(folders: Sequence[str], users: Sequence[ObjectType], registry: 
 
 
 def stages_for(declaration: ObjectType, models: dict[str, Model], device: str) -> Stages | None:
-    if not declaration.needs:
+    chosen = {name: models[name].pointer() for name in declaration.needs if name in models}
+    if not chosen and (declaration.stands_alone or not declaration.needs):
         return None
-    if not (chosen := {name: models[name].pointer() for name in declaration.needs if name in models}):
+    if not chosen:
         raise UsageError(
             f"{declaration.name} is a second stage: it needs a model of one or more of {', '.join(declaration.needs)}.",
             "Give their run folders with --model, or train them too with --object all.",

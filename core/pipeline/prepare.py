@@ -38,8 +38,8 @@ def prepare(
     """
     settings = load_config(config).overridden(source=source, target=target, split=split, seed=seed)
     registry, stages = Registry(plugins), None
-    declaration = registry.get(object).variant(settings.base)
-    if declaration.needs or (models := as_list(models)):
+    declaration = registry.get(object).configured(settings)
+    if as_list(models) or (declaration.needs and not declaration.stands_alone):
         from scouting_sr.core.pipeline.load import given_models, stages_for
 
         stages = stages_for(declaration, given_models(as_list(models), [declaration], registry), "cpu")

@@ -25,6 +25,7 @@ from scouting_sr.core.pipeline.train import train_in
 from scouting_sr.core.progress import log
 from scouting_sr.core.registry import Registry, Wanted, means_all
 from scouting_sr.core.report.page import REPORT, write_page
+from scouting_sr.core.simulation.sample import to_simulate
 from scouting_sr.core.workers import Workers
 from scouting_sr.schemas.config import Config, ConfigLike, load_config
 from scouting_sr.schemas.errors import DataError, PluginError, SRError, UsageError
@@ -62,12 +63,12 @@ def run(
     )
     registry, chosen, pool = Registry(plugins), choose_device(device), Workers(workers, scheduler, plugins)
     inputs = Inputs(as_list(files), as_list(offline), layout, lumi_mask, pool)
-    declarations = [declaration.variant(settings.base) for declaration in registry.several(object)]
+    declarations = [declaration.configured(settings) for declaration in registry.several(object)]
     default = Path("runs", "all" if means_all(object) else "_".join(declaration.name for declaration in declarations))
     given = given_models(as_list(models), declarations, registry)
     if not inputs.files and not given:
-        simulated = [d for d in registry.with_needs(declarations) if d.simulator or not means_all(object)]
-        declarations = [declaration.variant(settings.base) for declaration in simulated]
+        simulated = to_simulate(registry.with_needs(declarations), every=means_all(object))
+        declarations = [declaration.configured(settings) for declaration in simulated]
     with pool:
         if len(declarations) > 1 or means_all(object):
             several = _Several(Path(out or default), settings, chosen, overwrite, means_all(object), given)
@@ -196,7 +197,10 @@ class _Several:
             log.warning("The folders of %s are from the earlier run, and are not part of this one.", ", ".join(stale))
         run_folder.update_record(work, objects=list(self.results), config=self.config.model_dump(mode="json"))
         write_json(work / "metrics.json", metrics)
-        sections = [summary, *(replace(result.summary, title=name) for name, result in self.results.items())]
+        sections = [
+            summary,
+            *(replace(result.summary, title=name, figures={}) for name, result in self.results.items()),
+        ]
         sample = "Simulation" if next(iter(self.results.values())).metrics["simulation"] else ""
         links = {f"Report on {name}": f"{name}/{REPORT}" for name in self.results}
         write_page(

@@ -11,24 +11,23 @@ from scouting_sr.schemas.fields import Schema, json_schema
 
 
 def schema(object: str | ObjectType, *, plugins: Sequence[str | Path] = ()) -> dict[str, Any]:
-    """The JSON Schema of one online object. The other tables that the type reads are under "$defs"."""
+    """The JSON Schema of one online object, or of what objects are built from. Other tables are under "$defs"."""
     declaration = Registry(plugins).get(object)
-    others = {
-        name: json_schema(name, fields) for name, fields in declaration.online_tables().items() if name != "online"
-    }
-    own = json_schema(declaration.name, declaration.fields) | {"description": declaration.description}
+    others = {name: json_schema(name, fields) for name, fields in declaration.online_tables().items()}
+    own = others.pop(declaration.anchor) | {"title": declaration.name, "description": declaration.description}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **own, "$defs": others}
 
 
 def field_tables(object: str | ObjectType, *, plugins: Sequence[str | Path] = ()) -> list[Section]:
     """The fields of each table of a type, under the names of the layout sections that give them."""
     declaration = Registry(plugins).get(object)
-    targets = declaration.task.supported((), {})
-    tables = {name: fields for name, fields in declaration.online_tables().items() if name != "online"}
-    own = Section(
-        f"[{declaration.name}.online] and [{declaration.name}.offline]", table=_rows(declaration.fields, list(targets))
-    )
-    return [own, *(Section(f"[{name}]", table=_rows(fields, [])) for name, fields in tables.items())]
+    name, online, truth = declaration.name, declaration.online_tables(), declaration.truth_tables()
+    sections = []
+    if "online" in online:
+        both = truth.get("offline") == online["online"] and truth.pop("offline")
+        title = f"[{name}.online]" + f" and [{name}.offline]" * bool(both)
+        sections.append(Section(title, table=_rows(online.pop("online"), list(declaration.task.supported((), {})))))
+    return sections + [Section(f"[{table}]", table=_rows(fields, [])) for table, fields in (online | truth).items()]
 
 
 def _rows(fields: Schema, targets: Sequence[str]) -> list[list[str]]:

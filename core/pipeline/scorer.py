@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from scouting_sr.core.dataset.store import Dataset
-from scouting_sr.core.interfaces.tables import Batch, Columns, Table
-from scouting_sr.core.interfaces.task import OUTPUTS
+from scouting_sr.core.interfaces.tables import Batch, Columns
+from scouting_sr.core.interfaces.task import OUTPUTS, with_outputs
 from scouting_sr.core.model.model import Model
 from scouting_sr.core.training.feed import block_bytes
 from scouting_sr.schemas.errors import DataError
@@ -53,4 +53,4 @@ class Scorer:
                 yield block.take(np.flatnonzero(~seen))
 
     def _scored(self, batch: Batch) -> Batch:
-        return Batch(batch.inputs | {OUTPUTS: Table(self.model.predict(batch))}, batch.labels, batch.meta)
+        return with_outputs(batch, self.model.predict(batch))

@@ -47,8 +47,8 @@ def train(
     refers to this dataset. Returns the run folder that has the model.
 
     Args:
-        from_: a run folder whose model is the starting point. Its network settings hold, and unless `config` is
-            given, the learning rate is a third of the usual.
+        from_: a run folder whose model is the starting point. Its network settings hold, and unless the
+            configuration sets one, the learning rate is a third of the usual.
     """
     registry = Registry(plugins)
     dataset, folder = open_dataset(Path(run)), Path(out or run)
@@ -59,12 +59,18 @@ def train(
             f"The pairs in {run} were selected for the configuration '{prepared.base}', not '{settings.base}'.",
             f'Prepare them again with this configuration, or put base = "{prepared.base}" in it.',
         )
+    if settings.task not in ({}, prepared.task):
+        raise UsageError(
+            f"[task] is part of what {run} was prepared for, and this configuration changes it.",
+            "Prepare the pairs again with this configuration.",
+        )
     settings = settings.overridden(
         source=prepared.data.source, target=prepared.data.target, split=prepared.data.split
-    ).replace(simulation=prepared.simulation)
+    ).replace(simulation=prepared.simulation, task=prepared.task)
+    ObjectType(**dataset.manifest.declaration).configured(settings)
     earlier = load_model(Path(from_), "cpu", registry) if from_ else None
     if earlier:
-        settings = _fine_tuning(earlier, dataset, settings, backbone, slower=config is None)
+        settings = _fine_tuning(earlier, dataset, settings, backbone)
     elsewhere = folder.resolve() != Path(run).resolve()
     entries = run_folder.EVERYTHING if elsewhere else run_folder.TRAINED
     if dataset.folder.resolve().parent == folder.resolve() and elsewhere:
@@ -78,7 +84,7 @@ def train(
     return folder
 
 
-def _fine_tuning(earlier: Model, dataset: Dataset, settings: Config, backbone: str | None, *, slower: bool) -> Config:
+def _fine_tuning(earlier: Model, dataset: Dataset, settings: Config, backbone: str | None) -> Config:
     old, origin, again = earlier.manifest, dataset.manifest.origin, "or train without --from."
     if old.declaration != dataset.manifest.declaration:
         cause = f"The model in {earlier.folder} is of another object type, configuration or version of its plugin."
@@ -96,8 +102,7 @@ def _fine_tuning(earlier: Model, dataset: Dataset, settings: Config, backbone: s
     if seen := sum(int(earlier.has_seen(block.meta, by_identifiers=origin.identifies).sum()) for block in blocks):
         cause = f"The model in {earlier.folder} was trained on the events of {seen:,} of these test pairs."
         raise DataError(cause, f"Give newer files, or split both samples by event, {again}")
-    rate = settings.training.learning_rate / 3 if slower else None
-    return settings.replace(network=old.config.network).overridden(learning_rate=rate)
+    return settings.replace(network=old.config.network)
 
 
 def open_dataset(run: Path) -> Dataset:

@@ -77,6 +77,8 @@ class _Checker:
                     name: table.collection for name, table in binding.tables.items() if name != "event"
                 }
                 report.fields = list(_fields(binder, reader, source))
+                many = reader.inconsistencies(limits.INVALID_FRACTION)
+                report.notes += [text for text in reader.inconsistencies() if text not in many]
                 report.problems += map(str, reader.problems(name, limits.INVALID_FRACTION))
         except DataError as error:
             report.problems.append(str(error))
@@ -97,8 +99,8 @@ class _Checker:
     def _bind(self, binder: Binder, report: FileReport) -> Binding:
         declaration, online = self.choice.declaration, binder.online()
         refuse_offline_inputs(declaration, binder.layout, online, same_file=not self.separate)
-        report.cloud = declaration.cloud.describe(online.tables) if declaration.cloud else None
-        if self.separate:
+        report.cloud = declaration.cloud_in(online.tables)
+        if self.separate or not declaration.learns:
             return online
         truth, reason = None, "The layout has no offline section."
         if all(binder.layout.find(declaration.name, table) for table in declaration.truth_tables()):

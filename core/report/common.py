@@ -9,8 +9,9 @@ from matplotlib.figure import Figure
 
 from scouting_sr.core.evaluation import plotting
 from scouting_sr.core.evaluation.statistics import wilson
+from scouting_sr.core.interfaces.abilities import Backboned
 from scouting_sr.core.interfaces.tables import OBJECTS
-from scouting_sr.core.interfaces.task import Section, Setup
+from scouting_sr.core.interfaces.task import Section, Setup, Task
 from scouting_sr.schemas.fields import Schema
 from scouting_sr.schemas.manifest import CutFlow, ModelManifest, Origin
 
@@ -29,30 +30,39 @@ def data_sections(flow: CutFlow, metrics: Mapping[str, Any], setup: Setup) -> It
         rows.append(["… seen in training", f"{seen:,}", f"{left - seen:,}"])
     rows += [[f"Pairs for {split}", "", f"{count:,}"] for split, count in metrics["counts"].items()]
     profiles = {name: flow.profiles[name] for name in setup.axes if name in flow.profiles}
-    figures = {"matched_fraction": functools.partial(_matched, profiles, setup.schemas[OBJECTS])} if profiles else {}
+    unmatched = any(selected > paired for bins in profiles.values() for _, selected, paired in bins)
+    figures = {"matched_fraction": functools.partial(_matched, profiles, setup.schemas[OBJECTS])} if unmatched else {}
     yield Section(
-        "Cut flow", "The matched fraction is of the selected online objects, with 68% Wilson intervals.", rows, figures
+        "Cut flow",
+        "The matched fraction is of the selected online objects, with 68% Wilson intervals." * unmatched,
+        rows,
+        figures,
     )
 
     cases = {f"pairs flagged {flag}": count for flag, count in flow.cautions.items()} | metrics.get("handled", {})
     for key, tally in flow.fields.items():
         kinds = {"marked as missing": tally.missing, "not finite": tally.non_finite, "out of range": tally.out_of_range}
+        kinds["at odds with another table"] = tally.inconsistent
         cases |= {f"values of {key} {kind}": count for kind, count in kinds.items() if count}
     if cases:
         rows = [["Case", "Count"], *([case[0].upper() + case[1:], f"{count:,}"] for case, count in cases.items())]
         yield Section("Special cases", "Handled, in all splits together.", rows)
 
 
-def model_sections(model: ModelManifest, checksum: str, origin: Origin) -> Iterator[Section]:
+def model_sections(model: ModelManifest, checksum: str, origin: Origin, task: Task) -> Iterator[Section]:
     if len(model.history["epoch"]) > 1:
         text = (
-            "The training loss is taken during each epoch, with dropout on. The epoch with the best validation "
+            "The training loss is taken during each epoch, with any dropout on. The epoch with the best validation "
             "loss is kept."
         )
         yield Section("Learning curves", text, figures={"learning_curves": functools.partial(_learning, model.history)})
     files = [*origin.files, *origin.offline_files]
     names = [f"{file.name} ({file.entries:,} events)" for file in files[:_FILES_SHOWN]]
     settings = {name: getattr(model.config, name).model_dump(exclude_none=True) for name in ("network", "training")}
+    if not isinstance(task, Backboned):
+        general = {k: v for k, v in settings["training"].items() if k not in ("median_pull", "spectrum")}
+        own = {k: v for k, v in model.declaration["task"].items() if not isinstance(v, dict | list)}
+        settings = {"task": own, "training": general}
     rows = {
         "Model": checksum[:16],
         "Configuration": f"{model.config.base}, seed {model.config.seed}, trained on {model.device}",

@@ -22,10 +22,18 @@ __all__ = [
     "isolations",
     "members",
     "particles_of",
+    "pt_range",
     "shower_shape",
     "single_particles",
     "wrap",
 ]
+
+
+def pt_range(settings: Settings, usual: tuple[float, float]) -> tuple[float, float]:
+    low, high = settings.pt_min or usual[0], settings.pt_max or usual[1]
+    if low >= high:
+        raise UsageError(f"The simulated pt range, {low:g} to {high:g} GeV, is empty.", "Set both pt_min and pt_max.")
+    return low, high
 
 
 def back_to_back(
@@ -35,9 +43,7 @@ def back_to_back(
 
     The spectrum falls over the range `pt`, unless `settings` gives another spectrum, a resonance, or boosted pairs.
     """
-    low, high = settings.pt_min or pt[0], settings.pt_max or pt[1]
-    if low >= high:
-        raise UsageError(f"The simulated pt range, {low:g} to {high:g} GeV, is empty.", "Set both pt_min and pt_max.")
+    low, high = pt_range(settings, pt)
     if settings.slope is None:
         pts = low * (high / low) ** rng.beta(1.0, 2.0, (events, 1))
     else:

@@ -40,6 +40,6 @@ def learn(
             )
         samples = samples_of(dataset, predictor, config, device)
         request = dataset.checksum + config.model_dump_json() + (earlier.hash if earlier else "")
-        history = Trainer(predictor, dataset, config, device, checkpoint, samples).run(request)
+        history = Trainer(predictor, dataset, config, device, checkpoint, samples, earlier is not None).run(request)
     predictor.calibrate(samples)
     return predictor, history

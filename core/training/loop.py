@@ -3,13 +3,13 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from scouting_sr.core.dataset.store import Dataset
-from scouting_sr.core.interfaces.task import Phase, Predictor, Samples
+from scouting_sr.core.interfaces.task import Pace, Phase, Predictor, Samples
 from scouting_sr.core.progress import console, log, progress
 from scouting_sr.core.training.checkpoint import Checkpoint, optimiser_tensors, restore_optimiser
 from scouting_sr.core.training.feed import Feed
@@ -17,21 +17,34 @@ from scouting_sr.schemas.config import Config
 from scouting_sr.schemas.errors import DataError
 
 
-def batch_size(config: Config, objects: int) -> int:
-    """By default a power of two from 64 to 4096 that gives an epoch 128 to 256 steps."""
-    return config.training.batch_size or min(max(2 ** int(math.log2(max(objects, 128) / 128)), 64), 4096)
+class Schedule(NamedTuple):
+    epochs: int
+    batch_size: int
+    learning_rate: float
+    weight_decay: float
 
 
-def epochs_for(config: Config, objects: int) -> int:
-    """By default enough for 6,000 steps."""
-    if config.training.epochs is not None:
-        return config.training.epochs
-    return min(max(6000 * batch_size(config, objects) // max(objects, 1), 40), 100)
+def batch_size(config: Config, objects: int, pace: Pace = Pace()) -> int:  # noqa: B008 (it is frozen)
+    """By default a power of two from 64 to 4096 that gives an epoch 128 to 256 steps, or the phase's if larger."""
+    usual = min(max(2 ** int(math.log2(max(objects, 128) / 128)), 64), 4096)
+    return config.training.batch_size or max(usual, pace.batch_size or 0)
 
 
-def weight_decay(config: Config, objects: int) -> float:
-    """Decay acts once a step. A small sample has few steps, and needs it most."""
-    return config.training.weight_decay * math.sqrt(max(200 * batch_size(config, objects) / max(objects, 1), 1))
+def schedule(config: Config, phase: Phase, objects: int, *, fine_tuning: bool = False) -> Schedule:
+    """The configuration's settings, and the phase's where it has none. The usual epochs are enough for 6,000 steps."""
+    settings, pace = config.training, phase.pace
+    size = batch_size(config, objects, pace)
+    epochs = settings.epochs
+    if epochs is None:
+        epochs = pace.epochs or min(max(6000 * size // max(objects, 1), 40), 100)
+    decay = pace.weight_decay if settings.weight_decay is None else settings.weight_decay
+    return Schedule(
+        min(epochs, phase.most_epochs or epochs),
+        size,
+        settings.learning_rate or pace.learning_rate / (3 if fine_tuning else 1),
+        # Decay acts once a step. A small sample has few steps, and needs it most.
+        decay * math.sqrt(max(200 * size / max(objects, 1), 1)),
+    )
 
 
 def rate_factor(done: float, warmup: float) -> float:
@@ -51,6 +64,7 @@ class Trainer:
     device: torch.device
     checkpoint: Path
     samples: Samples
+    fine_tuning: bool = False
 
     def run(self, request: str) -> dict[str, list[Any]]:
         """Train every phase, and return the history. Epoch 0 of a phase is its starting point.
@@ -61,7 +75,8 @@ class Trainer:
         module = self.predictor.module.to(self.device)
         if state.weights:
             module.load_state_dict(state.weights)
-        for number, phase in list(enumerate(self.predictor.phases()))[state.phase :]:
+        phases = [phase for phase in self.predictor.phases() if not (phase.synthetic and self.fine_tuning)]
+        for number, phase in list(enumerate(phases))[state.phase :]:
             if number > state.phase:
                 state = Checkpoint(phase=number, history=state.history)
             module.eval()
@@ -73,14 +88,14 @@ class Trainer:
         return state.history
 
     def _phase(self, phase: Phase, state: Checkpoint, request: str) -> None:
-        settings, module = self.config.training, self.predictor.module
-        usual = epochs_for(self.config, self.dataset.manifest.counts["train"])
-        epochs = min(usual, phase.most_epochs or usual)
+        module = self.predictor.module
         train, validation = (
             Feed(self.dataset, s, self.predictor, phase, self.config.data.memory_mb, self.device)
             for s in ("train", "validation")
         )
-        if train.streamed:
+        plan = schedule(self.config, phase, train.size, fine_tuning=self.fine_tuning)
+        epochs = plan.epochs
+        if train.streamed and not phase.synthetic:
             log.info(
                 "The training split exceeds data.memory_mb = %g, so it is streamed from disk.",
                 self.config.data.memory_mb,
@@ -93,36 +108,34 @@ class Trainer:
             {"params": [p for p in phase.parameters if p.ndim > 1]},
             {"params": [p for p in phase.parameters if p.ndim <= 1], "weight_decay": 0.0},
         ]
-        optimiser = torch.optim.AdamW(
-            groups, settings.learning_rate, weight_decay=weight_decay(self.config, train.size), fused=True
-        )
+        optimiser = torch.optim.AdamW(groups, plan.learning_rate, weight_decay=plan.weight_decay, fused=True)
         restore_optimiser(optimiser, state.optimiser)
         if state.best_loss is None:
             self._record(phase, state, self._loss(phase, train), self._loss(phase, validation))
         with progress(f"Learning {phase.name} on {self.device}", epochs) as advance:
             advance(state.epoch, "")
             while state.epoch < epochs:
-                loss = self._epoch(phase, train, optimiser, state, epochs)
+                loss = self._epoch(phase, train, optimiser, state, plan)
                 state.epoch += 1
                 status = self._record(phase, state, loss, self._loss(phase, validation))
                 state.weights, state.optimiser = module.state_dict(), optimiser_tensors(optimiser)
                 state.save(self.checkpoint, request)
                 advance(1, status)
-                if not console.is_terminal and state.epoch % max(usual // 10, 1) == 0:
+                if not console.is_terminal and state.epoch % max(epochs // 10, min(epochs, 4)) == 0:
                     log.info("Learning %s, epoch %d of %d: %s", phase.name, state.epoch, epochs, status)
 
     def _epoch(
-        self, phase: Phase, feed: Feed, optimiser: torch.optim.Optimizer, state: Checkpoint, epochs: int
+        self, phase: Phase, feed: Feed, optimiser: torch.optim.Optimizer, state: Checkpoint, plan: Schedule
     ) -> float:
         settings = self.config.training
         rng = np.random.default_rng([self.config.seed, state.phase, state.epoch])
         torch.manual_seed(rng.integers(2**63))
         self.predictor.module.train()
         sums, seen = torch.zeros(2, device=self.device, dtype=torch.float64), 0
-        for step, batch in enumerate(feed.batches(batch_size(self.config, feed.size), rng), start=1):
-            done = (state.epoch + (seen + len(batch) / 2) / feed.size) / epochs
+        for step, batch in enumerate(feed.batches(plan.batch_size, rng), start=1):
+            done = (state.epoch + (seen + len(batch) / 2) / feed.size) / plan.epochs
             for group in optimiser.param_groups:
-                group["lr"] = settings.learning_rate * rate_factor(done, settings.warmup)
+                group["lr"] = plan.learning_rate * rate_factor(done, settings.warmup)
             seen += len(batch)
             with autocast(self.device, settings.precision):
                 total, weight = phase.objective(batch)

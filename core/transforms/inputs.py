@@ -24,6 +24,17 @@ class Log(Part):
         return [xp.log(xp.clip(x, self.floor, None))]
 
 
+class LogAbs(Part):
+    """The logarithm of max(|x|, floor), to the base e or 10."""
+
+    floor: float = Field(1e-10, gt=0)
+    decimal: bool = False
+
+    def encode(self, x: Any, xp: Any) -> Sequence[Any]:
+        size = xp.clip(xp.abs(x), self.floor, None)
+        return [xp.log10(size) if self.decimal else xp.log(size)]
+
+
 class Log1p(Part):
     """sign(x) log(1 + |x| / scale): linear below `scale`, logarithmic above it."""
 

@@ -49,6 +49,14 @@ def of_model(options, run, path):
     ]
 
 
+def show(options, runs):
+    """`runs` has a run folder and a file for each label."""
+    heading = ["", "apply: s", "over uproot", "Python: 1 event, ms", "events/s", "ONNX: 1 object, ms", "objects/s"]
+    table(
+        "One file through each interface", [heading, *([name, *of_model(options, *job)] for name, job in runs.items())]
+    )
+
+
 def main(options):
     scratch, path = options.scratch, options.files[0]
     folder = sr.run("all", path, out=scratch / "all", epochs=2, device=options.device).folder
@@ -62,10 +70,7 @@ def main(options):
         sr.train(sr.prepare("jet", crowded, out=scratch / "busy"), epochs=1),
         crowded,
     )
-    heading = ["", "apply: s", "over uproot", "Python: 1 event, ms", "events/s", "ONNX: 1 object, ms", "objects/s"]
-    table(
-        "One file through each interface", [heading, *([name, *of_model(options, *job)] for name, job in runs.items())]
-    )
+    show(options, runs)
 
     jet = folder / "jet"
     commands = {

@@ -10,21 +10,24 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import torch
-from benchmarks import commands, interfaces, losses, network, results, scale, spectra
+from benchmarks import calorimeter, commands, interfaces, lipschitz, losses, network, results, scale, showers, spectra
 
 import scouting_sr as sr
 from support.files import SAMPLES
 
 PARTS = {
     part.__name__.rpartition(".")[2]: part.main
-    for part in (network, commands, interfaces, scale, results, spectra, losses)
+    for part in (network, calorimeter, lipschitz, commands, interfaces, scale, results, showers, spectra, losses)
 }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "parts", nargs="*", default=["network", "commands", "interfaces"], help=f"any of: {', '.join(PARTS)}"
+        "parts",
+        nargs="*",
+        default=["network", "calorimeter", "lipschitz", "commands", "interfaces"],
+        help=f"any of: {', '.join(PARTS)}",
     )
     parser.add_argument("--files", nargs="+", type=Path, help="paired files in the replay layout")
     parser.add_argument("--device", default="cpu")

@@ -5,11 +5,21 @@ import sys
 import time
 from pathlib import Path
 
+from support import warm
+
 SR = str(Path(sys.executable).with_name("sr"))
 
 
+MAIN = "from scouting_sr.cli import main; main()"
+UNRENDERED = f"from matplotlib.figure import Figure; Figure.savefig = lambda *_, **__: None; {MAIN}"
+
+
 def sr_command(*arguments, status=0, **options):
-    done = subprocess.run([SR, *map(str, arguments)], capture_output=True, text=True, check=False, **options)
+    """With `options` for the process, the installed script starts cold. Otherwise figures are not rendered."""
+    if options:
+        done = subprocess.run([SR, *map(str, arguments)], capture_output=True, text=True, check=False, **options)
+    else:
+        done = warm.python(UNRENDERED, *arguments)
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == status, done.stdout + done.stderr
     return done

@@ -20,16 +20,23 @@ class WholeEvent(sr.Part):
     def tables(self):
         return {"candidates": sr.Kinematics.specs()}
 
+    def needs(self, given):
+        return []
+
+    def schemas(self):
+        return {}
+
     def build(self, events):
         candidates, size = events["candidates"], events["event"].size
-        return sr.Table(
-            {"total": np.bincount(candidates.owners, candidates["pt"], size).astype("f4")}, np.arange(size + 1)
-        )
+        return {"objects": sr.Table({"total": candidates.sums(candidates["pt"]).astype("f4")}, np.arange(size + 1))}
 
 
 class Rounded(sr.Part):
-    def finalise(self, outputs, events):
-        return outputs.columns | {"count": np.round(outputs["count"])}
+    def columns(self):
+        return {"objects": {"count": sr.FieldSpec(dtype="int32")}}
+
+    def finalise(self, outputs, scored, events):
+        return {"objects": outputs.with_columns(count=np.round(outputs["count"]))}
 
 
 class Counter(torch.nn.Module):
@@ -94,7 +101,8 @@ class Counting(sr.Part):
     def restore(self, setup, state):
         return Counter()
 
-    def assess(self, setup, state, scored, unpaired):
+    def assess(self, setup, state, evidence):
+        scored = evidence.scored
         errors = np.concatenate([b.inputs["outputs"]["count"] - b.labels["objects"]["count"] for b in scored["test"]])
         summary = sr.Section("Counts", table=[["Bias"], [f"{errors.mean():.2f}"]])
         return sr.Assessment(

@@ -16,13 +16,12 @@ def markdown(rows):
 
 def fields():
     names = [d.name for plugin in sr.list_plugins() if plugin.origin.startswith("scouting-sr ") for d in plugin.types]
-    own, shared = [], {}
+    own, shared = {}, {}
     for name in names:
-        first, *others = sr.field_tables(name)
-        own.append(f"## {first.title}\n\n{markdown(first.table)}")
-        for section in others:
-            shared.setdefault(section.title, f"## {section.title}\n\n{markdown(section.table)}")
-    return "\n\n".join([*own, *shared.values()])
+        for section in sr.field_tables(name):
+            tables = own if "." in section.title else shared
+            tables.setdefault(section.title, f"## {section.title}\n\n{markdown(section.table)}")
+    return "\n\n".join([*own.values(), *shared.values()])
 
 
 def configuration():

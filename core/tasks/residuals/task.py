@@ -11,10 +11,11 @@ from scouting_sr.core.declaration import check_names
 from scouting_sr.core.expressions import parse
 from scouting_sr.core.interfaces.abilities import Contest, Findings, Staleness
 from scouting_sr.core.interfaces.parts import EventCheck, Matcher
-from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Events, Flag, Table
-from scouting_sr.core.interfaces.task import ERROR, Assessment, Blocks, Predictor, Setup
-from scouting_sr.core.objects.selection import passes, usable
+from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Events, Flag, Table, usable
+from scouting_sr.core.interfaces.task import ERROR, Assessment, Blocks, Evidence, Predictor, Setup
+from scouting_sr.core.objects.selection import passes
 from scouting_sr.core.tasks.residuals.targets import ONLINE, Targets
+from scouting_sr.schemas.config import Config
 from scouting_sr.schemas.errors import suggest
 from scouting_sr.schemas.fields import Schema
 from scouting_sr.schemas.values import slot
@@ -108,22 +109,23 @@ class Residuals(Targets):
 
         return Corrector(self, setup, Fitted.model_validate(state))
 
-    def assess(
-        self, setup: Setup, state: Mapping[str, Any], scored: Mapping[str, Iterable[Batch]], unpaired: Iterable[Batch]
-    ) -> Assessment:
+    def backbone(self, config: Config) -> str:
+        return config.network.backbone
+
+    def assess(self, setup: Setup, state: Mapping[str, Any], evidence: Evidence) -> Assessment:
         from scouting_sr.core.tasks.residuals.assessment import assess
 
-        return assess(self, setup, state, scored, unpaired)
+        return assess(self, setup, state, evidence.scored, evidence.unpaired)
 
     def adapt(self, setup: Setup, train: Blocks, earlier: Predictor) -> Predictor:
         from scouting_sr.core.tasks.residuals.fitting import adapt
 
         return adapt(self, setup, train, earlier)
 
-    def exports(self, setup: Setup, state: Mapping[str, Any]) -> Mapping[str, bytes]:
+    def exports(self, setup: Setup, predictor: Predictor) -> Mapping[str, bytes]:
         from scouting_sr.core.tasks.residuals.systematics import as_correctionlib
 
-        stored = state["scale_uncertainty"]
+        stored = predictor.state()["scale_uncertainty"]
         return {"scale_uncertainty.json": json.dumps(as_correctionlib(stored), indent=1).encode()} if stored else {}
 
     def staleness(self, state: Mapping[str, Any], metrics: Mapping[str, Any], tolerance: float) -> Staleness:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scouting_sr.core.evaluation.statistics import cells_of, grid_of, quantile_with_error
+from scouting_sr.core.evaluation.trees import Rows, best_trees
 from scouting_sr.core.interfaces.tables import Array, Columns
 from scouting_sr.core.objectives.whitened import huber
 
@@ -37,25 +38,17 @@ def binned(train: Sample, axes: Sequence[str]) -> Rival:
 
 def trees(train: Sample, validation: Sample, inputs: Sequence[str], seed: int) -> Rival:
     """For each target, boosted trees with the loss and the number of trees that do best on the validation split."""
-    from sklearn.ensemble import HistGradientBoostingRegressor
 
     def matrix(online: Columns) -> Array:
         return np.column_stack([online[name] for name in inputs])
 
-    fitted = []
-    for target in range(train.residuals.shape[1]):
-        (x, y, w), (x_val, y_val, w_val) = (
-            (matrix(s.online)[rows], s.residuals[rows, target], s.weights[rows])
-            for s in (train, validation)
-            for rows in [np.isfinite(s.residuals[:, target]) & (s.weights > 0)]
-        )
-        options = {"max_iter": 500, "learning_rate": 0.08, "early_stopping": True, "n_iter_no_change": 15}
-        candidates = [
-            HistGradientBoostingRegressor(loss=loss, random_state=seed, **options).fit(
-                x, y, w, X_val=x_val, y_val=y_val, sample_weight_val=w_val
-            )
-            for loss in ("squared_error", "absolute_error")
-        ]
-        losses = [(w_val * huber(candidate.predict(x_val) - y_val, np)).sum() for candidate in candidates]
-        fitted.append(candidates[int(np.argmin(losses))])
-    return lambda online: np.column_stack([model.predict(matrix(online)) for model in fitted])
+    def rows_of(sample: Sample, target: int) -> Rows:
+        rows = np.isfinite(sample.residuals[:, target]) & (sample.weights > 0)
+        return Rows(matrix(sample.online)[rows], sample.residuals[rows, target], sample.weights[rows])
+
+    settings = [{"loss": loss} for loss in ("squared_error", "absolute_error")]
+    fitted = [
+        best_trees(rows_of(train, target), rows_of(validation, target), settings, lambda a, b: huber(a - b, np), seed)
+        for target in range(train.residuals.shape[1])
+    ]
+    return lambda online: np.column_stack([predict(matrix(online)) for predict in fitted])

@@ -10,7 +10,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from scouting_sr.core.evaluation import correctionlib, plotting
-from scouting_sr.core.evaluation.statistics import cells_of, equal_bins, grid_of, plain, profile, response_of
+from scouting_sr.core.evaluation.statistics import cells_of, equal_bins, for_json, grid_of, profile, response_of
 from scouting_sr.core.interfaces.abilities import Findings
 from scouting_sr.core.interfaces.tables import OBJECTS, Array
 from scouting_sr.core.interfaces.task import Section, Setup
@@ -60,7 +60,7 @@ def _ratios(runs: list[xr.Dataset], scale: str) -> Findings:
             ratio = value[:, 0] / value[:, 1]
             spread = ratio * np.hypot(*(error / value).T)
         known = np.isfinite(ratio + spread)
-        metrics |= {name: plain(ratio), f"{name}_error": plain(spread)}
+        metrics |= {name: for_json(ratio), f"{name}_error": for_json(spread)}
         cells_ = [f"{r:.4f} ± {e:.4f}" if k else "too few" for r, e, k in zip(ratio, spread, known, strict=True)]
         text = f"The {'median' if name == 'scale' else 'relative width'} of corrected over offline {scale}."
         sections.append(Section(f"Ratio of the {name}, data over simulation", text, grid_table(edges, cells_)))

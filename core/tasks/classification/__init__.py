@@ -1,0 +1,1 @@
+"""The stock task for telling a signal from backgrounds."""

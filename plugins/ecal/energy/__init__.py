@@ -1,0 +1,1 @@
+"""Energy regression on a supercluster's hits."""

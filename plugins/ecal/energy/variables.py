@@ -1,0 +1,86 @@
+"""The baseline: boosted trees on shower variables, as CMS corrects its photons."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+import scouting_sr as sr
+from scouting_sr import review
+from scouting_sr.plugins.ecal.fields import PHOTON
+
+_SETTINGS = [
+    {
+        "loss": loss,
+        "max_leaf_nodes": leaves,
+        "min_samples_leaf": least,
+        "learning_rate": 0.05,
+        "max_iter": 1500,
+        "max_features": 0.5,
+        "n_iter_no_change": 30,
+    }
+    for loss, leaves, least in (("absolute_error", 15, 20), ("absolute_error", 40, 20), ("squared_error", 15, 20))
+]
+_LEAST, _SOFTEST = 50, 5.0
+_FAR = 0.05
+"""A relative error beyond which a shower is in the tails, and counts no more in the choice of the settings."""
+
+
+def variables(batch: sr.Batch) -> sr.Columns:
+    shower, hits = batch.objects, batch.inputs["crystals"]
+    u, v, share = hits["outward"], hits["along"], hits["share"]
+    ring, top = np.maximum(np.abs(u), np.abs(v)), hits.positions == 0
+    regions = {
+        "largest": top,
+        "second": hits.positions == 1,
+        "r9": ring <= 1,
+        "r25": ring <= 2,
+        "outer": (u == 1) & (v == 0),
+        "inner": (u == -1) & (v == 0),
+        "ahead": (u == 0) & (v == 1),
+        "behind": (u == 0) & (v == -1),
+        "strip": (ring <= 2) & (u == 0),
+        "seed": hits["seeded"],
+    }
+    found = {name: hits.sums(share * inside) for name, inside in regions.items()}
+    for name, weights in {"core": share * (ring <= 2), "whole": share}.items():
+        weights = weights / np.maximum(hits.sums(weights), 1e-9)[hits.owners]
+        mean_u, mean_v = hits.sums(weights * u), hits.sums(weights * v)
+        found |= {f"{name}U": mean_u, f"{name}V": mean_v, f"{name}UV": hits.sums(weights * u * v) - mean_u * mean_v}
+        found |= {
+            f"{name}UU": hits.sums(weights * u * u) - mean_u**2,
+            f"{name}VV": hits.sums(weights * v * v) - mean_v**2,
+        }
+    for crack in ("etaCrack", "phiCrack"):
+        sides = [hits.sums(share * (hits[crack] == side)) for side in (-1, 1)]
+        found |= {
+            crack: hits.sums(top * hits[crack]),
+            f"{crack}Split": np.minimum(*sides),
+            f"{crack}Share": np.add(*sides),
+        }
+    own = ("rawEnergy", "rawEt", "absEta", "clusters", "leakage", "rho")
+    return found | {"hits": np.diff(hits.offsets)} | {name: shower[name] for name in own if name in shower}
+
+
+def _matrix(batch: sr.Batch) -> sr.Array:
+    return np.column_stack(list(variables(batch).values()))
+
+
+def trees(samples: sr.Samples, seed: int) -> Callable[[sr.Batch], sr.Array] | None:
+    """The energy by trees that learn log(true / raw) from the photons above 5 GeV. None if those are too few."""
+
+    def rows_of(blocks: sr.Blocks) -> review.Rows:
+        parts = []
+        for block in blocks():
+            truth = block.labels[sr.OBJECTS]
+            kept = (truth["flavour"] == PHOTON) & (truth["pt"] > _SOFTEST)
+            target = np.log(truth["energy"] / block.objects["rawEnergy"])
+            # Each shower counts in units of its expected width, as it does in a likelihood.
+            weights = block.meta["weight"] * np.clip(block.objects["rawEt"] / 25, 0.1, 1)
+            parts.append([values[kept] for values in (_matrix(block), target, weights)])
+        return review.Rows(*map(np.concatenate, zip(*parts, strict=True)))
+
+    train, validation = rows_of(samples.train), rows_of(samples.validation)
+    if min(len(train.targets), len(validation.targets)) < _LEAST:
+        return None
+    predict = review.best_trees(train, validation, _SETTINGS, lambda a, b: np.minimum(np.abs(a - b), _FAR), seed)
+    return lambda batch: np.asarray(batch.objects["rawEnergy"] * np.exp(predict(_matrix(batch))))

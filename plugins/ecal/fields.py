@@ -1,0 +1,91 @@
+"""What is read from a file, and what must hold between its tables."""
+
+import numpy as np
+
+import scouting_sr as sr
+
+PHOTON, ELECTRON, JET = 22, 11, 0
+FLAVOURS = {"photon": PHOTON, "electron": ELECTRON, "jet": JET}
+BARREL = 1.479
+_TOLERANCE = 0.02
+
+
+class Cluster(sr.Fields):
+    energy: float = sr.field("GeV", "Uncalibrated energy", gt=0, le=14_000, usual=3000, required=True)
+    eta: float = sr.field("", "Pseudorapidity, seen from the origin", ge=-5, le=5, required=True)
+    phi: float = sr.angle(required=True)
+    iz: int = sr.field(
+        "",
+        "0 in the barrel, -1 or 1 in an endcap",
+        ge=-1,
+        le=1,
+        dtype="int32",
+        required=True,
+        formula=f"sign(eta) * (abs(eta) > {BARREL})",
+    )
+    leakage: float = sr.field("", "Energy behind the calorimeter over the cluster's", ge=0)
+
+
+class Hit(sr.Fields):
+    ieta: int = sr.field("", "Barrel: ring, without 0. Endcap: ix", ge=-1000, le=1000, dtype="int32", required=True)
+    iphi: int = sr.field("", "Barrel: from 1, rising with phi. Endcap: iy", ge=1, le=1000, dtype="int32", required=True)
+    iz: int = sr.field("", "0 in the barrel, -1 or 1 in an endcap", ge=-1, le=1, dtype="int32", required=True)
+    energy: float = sr.field("GeV", "Energy of the whole crystal", gt=0, le=14_000, usual=3000, required=True)
+
+
+class Link(sr.Fields):
+    cluster: int = sr.field("", "Row of the cluster", ge=0, dtype="int32", required=True, row_of="clusters")
+    hit: int = sr.field("", "Row of the hit", ge=0, dtype="int32", required=True, row_of="hits")
+    fraction: float = sr.field("", "The cluster's share of the hit", ge=0, le=1 + _TOLERANCE, required=True)
+
+
+class Generated(sr.Fields):
+    energy: float = sr.field("GeV", "Energy at the vertex", gt=0, le=14_000, usual=3000, required=True)
+    eta: float = sr.field("", "Pseudorapidity at the vertex", ge=-10, le=10, required=True)
+    phi: float = sr.angle(required=True)
+    flavour: int = sr.field("", "22 for a photon, 11 or -11 for an electron, 0 for a jet", dtype="int32", required=True)
+    pt: float = sr.field("GeV", "Transverse momentum", gt=0, required=True, formula="energy / cosh(eta)")
+    simEnergy: float = sr.field("GeV", "Its deposit in all live crystals", ge=0, le=14_000, required=True)
+    pileup: int = sr.field("", "Number of overlaid collisions", ge=0, dtype="int32")
+
+
+class ClusterTruth(sr.Fields):
+    isSignal: int = sr.field(
+        "", "Whether the cluster is a generated particle's", ge=0, le=1, dtype="int32", required=True
+    )
+    simEnergy: float = sr.field("GeV", "The particle's deposit in the cluster", ge=0)
+
+
+READ = {"clusters": Cluster.specs(), "hits": Hit.specs(), "links": Link.specs()}
+TRUTH = {"generated": Generated.specs(), "cluster_truth": ClusterTruth.specs()}
+
+
+def sound_links(events: sr.Events) -> sr.Columns:
+    """The valid links to valid hits: `cluster` and `hit` as rows of the whole tables, `fraction`, and `energy`."""
+    links, hits = events["links"].where(sr.usable(events["links"])), events["hits"]
+    owners = links.owners
+    cluster, hit = (
+        events[t].offsets[owners] + links[f].astype(int) for t, f in (("clusters", "cluster"), ("hits", "hit"))
+    )
+    columns = {"cluster": cluster, "hit": hit, "fraction": links["fraction"]}
+    found = sr.Table(columns).where(sr.usable(hits)[hit]).columns
+    return found | {"energy": found["fraction"] * hits["energy"][found["hit"]]}
+
+
+class LinksGiveTheEnergy(sr.Part):
+    def about(self) -> tuple[str, str]:
+        return "clusters.energy", f"differ by over {_TOLERANCE:.0%} from the sum of their links' fractions of hits"
+
+    def broken(self, events: sr.Events) -> sr.Array:
+        links, clusters = sound_links(events), events["clusters"]
+        total = np.bincount(links["cluster"], links["energy"], clusters.size)
+        return np.asarray(np.abs(total / np.where(sr.usable(clusters), clusters["energy"], 1) - 1) > _TOLERANCE)
+
+
+class HitsAreSharedOnce(sr.Part):
+    def about(self) -> tuple[str, str]:
+        return "hits.energy", "are shared out in fractions that add up to more than 1"
+
+    def broken(self, events: sr.Events) -> sr.Array:
+        links = sound_links(events)
+        return np.bincount(links["hit"], links["fraction"], events["hits"].size) > 1 + _TOLERANCE

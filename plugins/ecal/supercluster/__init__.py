@@ -1,0 +1,1 @@
+"""Superclustering: DeepSC, and the Mustache on its own."""

@@ -1,0 +1,66 @@
+"""Lepton identification for a GPU trigger, with Lipschitz networks."""
+
+from pathlib import Path
+
+import scouting_sr as sr
+from scouting_sr.plugins.lepton_id.electrons import ElectronFeatures, ElectronTrack
+from scouting_sr.plugins.lepton_id.muons import MuonFeatures, MuonTrack
+from scouting_sr.plugins.lepton_id.simulators import ElectronSimulator, MuonSimulator
+
+
+class Truth(sr.Fields):
+    pdgId: int = sr.field("", "The generated particle", dtype="int32", required=True)
+
+
+BINS = {"p": (3.0, 10.0, 25.0, 100.0), "pt": (0.0, 0.5, 1.0, 10.0), "eta": (2.0, 3.0, 4.0, 5.0)}
+
+MUON_ID = sr.ObjectType(
+    name="muon_id",
+    description="Muons among tracks, from their hits in the muon stations",
+    fields=MuonTrack,
+    build=MuonFeatures(),
+    selection="isMuon",
+    task=sr.Classification(
+        labels=Truth,
+        signal="abs(pdgId) == 13",
+        backgrounds={"protons": "abs(pdgId) == 2212", "pions": "abs(pdgId) == 211", "kaons": "abs(pdgId) == 321"},
+        # A pion that decays in flight leaves a true muon.
+        train_against=("protons",),
+        inputs=MuonFeatures.NAMES,
+        hidden=(10,) * 5,
+        cut=sr.Cut(on="chi2corr", keep="below"),
+        bins=BINS,
+        miscalibrations={"squared residuals": ("chi2corr", "d2"), "slopes": ("dtxSciFi", "dtySciFi", "dtyVelo")},
+    ),
+    axes=tuple(BINS),
+    layouts=Path(__file__).parent / "layouts",
+    simulator=MuonSimulator(),
+)
+
+ELECTRON_ID = MUON_ID.replace(
+    name="electron_id",
+    description="Electrons among tracks, from their cells in the calorimeter",
+    fields=ElectronTrack,
+    build=ElectronFeatures(),
+    selection="eOverP3x3 > 0.4 and eOverP < 2",
+    task=sr.Classification(
+        labels=Truth,
+        signal="abs(pdgId) == 11",
+        backgrounds={"hadrons": "abs(pdgId) == 211 or abs(pdgId) == 321 or abs(pdgId) == 2212"},
+        inputs=ElectronFeatures.NAMES,
+        hidden=(12,) * 4,
+        cut=sr.Cut(on="eOverP", keep="above"),
+        bins=BINS,
+        miscalibrations={
+            "energy scale": ("eOverP", "eOverP3x3"),
+            "second moments": ("sxx", "syy", "sxy"),
+            "distance": ("d2",),
+        },
+    ),
+    simulator=ElectronSimulator(),
+)
+
+
+@sr.hookimpl
+def sr_object_types() -> list[sr.ObjectType]:
+    return [MUON_ID, ELECTRON_ID]

@@ -1,0 +1,50 @@
+"""Real processes that start with the libraries already imported, since importing them is most of a short command."""
+
+import multiprocessing
+import os
+import runpy
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(
+    [
+        "torch._dynamo",
+        "torch.onnx._internal.exporter._compat",
+        "onnxruntime",
+        "sklearn.ensemble",
+        "scouting_sr.cli",
+        "scouting_sr.core.pipeline.run",
+        "scouting_sr.core.pipeline.check",
+        "scouting_sr.core.tasks.residuals.assessment",
+        "pytest",
+    ]
+)
+
+
+def _main(code, arguments, folder, environment, outputs):
+    os.chdir(folder)
+    os.environ.update(environment)
+    for number, path in enumerate(outputs, 1):
+        os.dup2(os.open(path, os.O_WRONLY), number)
+    script = Path(outputs[0]).with_name("script.py")
+    script.write_text(code)
+    sys.argv[1:] = arguments
+    sys.path[:0] = [str(folder), *(str(Path(p).absolute()) for p in environment.get("PYTHONPATH", "").split(":") if p)]
+    runpy.run_path(str(script), run_name="__main__")
+
+
+def python(code, *arguments, env=None):
+    """As `python -c` would, with its output captured."""
+    with tempfile.TemporaryDirectory() as scratch:
+        outputs = [Path(scratch, name) for name in ("out", "err")]
+        for path in outputs:
+            path.touch()
+        process = _CONTEXT.Process(
+            target=_main, args=(code, list(map(str, arguments)), Path.cwd(), dict(env or os.environ), outputs)
+        )
+        process.start()
+        process.join()
+        return subprocess.CompletedProcess(arguments, process.exitcode, *(path.read_text() for path in outputs))
