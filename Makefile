@@ -8,7 +8,7 @@ EDITABLE := --config-settings editable_mode=strict --editable
 SOURCES := $(sort $(shell find core plugins schemas -type f -not -path '*/__pycache__/*'))
 LINKED := $(VENV)/.linked-$(firstword $(shell echo $(SOURCES) | cksum))
 
-.PHONY: install demo lint test test-gpu gpu bench docs clean
+.PHONY: install demo lint compiled test test-gpu gpu bench docs clean
 
 install: $(LINKED)
 
@@ -32,7 +32,12 @@ lint: install
 	$(BIN)/mypy -p scouting_sr
 	$(BIN)/lint-imports
 
-test: lint
+# The compiled loops are built once, while the lint runs, and not by each of the tests' workers.
+compiled: install
+	$(BIN)/python tests/support/compiled.py
+
+test: install
+	$(MAKE) --jobs 2 lint compiled
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-gpu: install

@@ -53,7 +53,7 @@ def test_bad_files(events, message):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("run --object jett", "Did you mean 'jet'?\nChoose from: electron, jet"),
+        ("run --object jett", "Did you mean 'jet'?\nChoose from: ecal_energy, electron"),
         ("run --object jet --config typo.toml", "typo.toml: training: unknown key 'epoch'. Did you mean 'epochs'?"),
         ("prepare --object jet --config papr", "Did you mean 'paper'?"),
         ("prepare --object jet x.root --layout nano", "neither a built-in layout nor a file"),

@@ -95,9 +95,8 @@ def test_the_run_folder_and_its_report(jet_run, data):
     assert page.index("The correction removes") < page.index("<h2")
     figures = sorted(path.stem for path in (jet_run / "figures").glob("*.pdf"))
     assert sorted(re.findall(r'<img alt="(\w+)" src="data:image/png', page)) == figures
-    assert {"matched_fraction", "learning_curves", "response", "correlations", "target_pt", "target_photonEF"} <= set(
-        figures
-    )
+    assert {"learning_curves", "response", "correlations", "target_pt", "target_photonEF"} <= set(figures)
+    assert "matched_fraction" not in figures, "every jet is matched"
     assert not re.search(r'(src|href)="(?!data:|#)', page)
 
 

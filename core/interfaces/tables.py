@@ -108,8 +108,9 @@ class Table:
         """The rows where `keep` is true, under the same parents."""
         if keep.all():
             return self
-        offsets = None if self.offsets is None else offsets_of(keep)[self.offsets]
-        return Table({name: column[keep] for name, column in self.columns.items()}, offsets, self.parent)
+        rows = np.flatnonzero(keep)
+        offsets = None if self.offsets is None else np.searchsorted(rows, self.offsets)
+        return Table(_pick(self.columns, rows), offsets, self.parent)
 
     def with_columns(self, **columns: Any) -> "Table":
         return replace(self, columns=self.columns | columns)

@@ -1,16 +1,16 @@
 """From an event's clusters to seeds, their neighbours, and superclusters that share no cluster."""
 
 import itertools
+from collections.abc import Callable
 
 import numpy as np
 
 import scouting_sr as sr
-from scouting_sr.plugins.ecal import mustache
 
 MOST_CLUSTERS = 5000
 _REACH = 0.7
 """In eta and in phi. No window is larger."""
-_PAIRS_AT_ONCE = 1 << 20
+_PAIRS_AT_ONCE = 1 << 18
 
 
 def ranked(events: sr.Events) -> sr.Table:
@@ -24,27 +24,36 @@ def ranked(events: sr.Events) -> sr.Table:
     return valid.sorted(-valid["et"], valid["eta"], valid["phi"])
 
 
-def near_seeds(clusters: sr.Table, seeds: sr.Array) -> sr.Table:
-    """For each of these rows of the ranked clusters: itself, then the softer ones nearby in its part of the detector.
+def round_seeds(clusters: sr.Table, seeds: sr.Array, *shapes: Callable[[sr.Table], sr.Array]) -> list[sr.Table]:
+    """For each shape, the clusters that it takes round each of these rows of the ranked ones.
 
+    A shape chooses among the seed itself, which comes first, and the softer clusters of its part of the detector.
     `cluster` is the row. `dEta` counts away from the middle of the detector.
     """
     counts = clusters.offsets[clusters.owners[seeds] + 1] - seeds
-    eta, phi, part = (clusters[name] for name in ("eta", "phi", "iz"))
     cuts = np.searchsorted(np.cumsum(counts), np.arange(_PAIRS_AT_ONCE, counts.sum(), _PAIRS_AT_ONCE))
-    parts = []
+    found: list[list[sr.Table]] = [[] for _ in shapes]
     for first, last in itertools.pairwise([0, *cuts, len(seeds)]):
-        pairs = sr.Table({"seed": np.repeat(seeds[first:last], counts[first:last])}, sr.offsets_of(counts[first:last]))
-        seed, other = pairs["seed"], pairs["seed"] + pairs.positions
-        d_eta, d_phi = eta[other] - eta[seed], sr.wrap(phi[other] - phi[seed])
-        close = (np.abs(d_eta) < _REACH) & (np.abs(d_phi) < _REACH) & (part[other] == part[seed])
-        parts.append(pairs.with_columns(cluster=other, dEta=d_eta, dPhi=d_phi).where(close))
-    near = sr.concatenate_tables(parts)
-    seed_eta, rows = eta[near["seed"]], near["cluster"]
+        near = _near(clusters, seeds[first:last], counts[first:last])
+        for parts, shape in zip(found, shapes, strict=True):
+            parts.append(near.where(shape(near)))
+    return [sr.concatenate_tables(parts) for parts in found]
+
+
+def _near(clusters: sr.Table, seeds: sr.Array, counts: sr.Array) -> sr.Table:
+    eta, phi, part, offsets = clusters["eta"], clusters["phi"], clusters["iz"], sr.offsets_of(counts)
+    rows = np.repeat(seeds - offsets[:-1], counts) + np.arange(offsets[-1])
+    close = np.abs(sr.wrap(phi[rows] - np.repeat(phi[seeds], counts))) < _REACH
+    near = sr.Table({"cluster": rows}, offsets).where(close)
+    near = near.with_columns(seed=seeds[near.owners])
+    rows, seed = near["cluster"], near["seed"]
+    near = near.where((np.abs(eta[rows] - eta[seed]) < _REACH) & (part[rows] == part[seed]))
+    rows, seed = near["cluster"], near["seed"]
     return near.with_columns(
-        dEta=np.where(seed_eta < 0, -near["dEta"], near["dEta"]),
-        seedEta=seed_eta,
-        isSeed=rows == near["seed"],
+        dEta=np.where(eta[seed] < 0, eta[seed] - eta[rows], eta[rows] - eta[seed]),
+        dPhi=sr.wrap(phi[rows] - phi[seed]),
+        seedEta=eta[seed],
+        isSeed=rows == seed,
         **{name: clusters[name][rows] for name in ("energy", "et", "eta", "phi", "index")},
     )
 
@@ -67,10 +76,6 @@ def cascade(claims: sr.Table, turn: sr.Array, clusters: int) -> sr.Array:
 def settled(claims: sr.Table, turn: sr.Array, clusters: int) -> sr.Table:
     """The claims that hold."""
     return claims.where(cascade(claims, turn, clusters)[claims["cluster"]] == claims.owners)
-
-
-def mustaches(near: sr.Table, tuning: mustache.Tuning) -> sr.Table:
-    return near.where(mustache.accepts(near, tuning))
 
 
 def summed(members: sr.Table) -> sr.Columns:

@@ -1,5 +1,6 @@
 """The Mustache: a pair of parabolas round the seed, and a limit in phi that narrows as a cluster gets harder."""
 
+from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
@@ -55,8 +56,14 @@ def phi_limit(seed_eta: sr.Array, et: sr.Array, tuning: Tuning) -> sr.Array:
     return np.asarray(np.clip(floor + height / (1 + np.exp((np.log10(et) - middle) / width)), *_LIMITS[ring].T))
 
 
-def accepts(near: sr.Table, tuning: Tuning) -> sr.Array:
-    """For clusters near seeds, as `clusters.near_seeds` gives them. A seed accepts itself."""
-    low, high = eta_band(near["seedEta"], near["energy"], near["dPhi"], tuning)
-    inside = (low < near["dEta"]) & (near["dEta"] < high)
-    return np.asarray(near["isSeed"] | inside & (np.abs(near["dPhi"]) < phi_limit(near["seedEta"], near["et"], tuning)))
+def mustache(tuning: Tuning) -> Callable[[sr.Table], sr.Array]:
+    """As a shape for `clusters.round_seeds`."""
+
+    def accepts(near: sr.Table) -> sr.Array:
+        low, high = eta_band(near["seedEta"], near["energy"], near["dPhi"], tuning)
+        inside = (low < near["dEta"]) & (near["dEta"] < high)
+        return np.asarray(
+            near["isSeed"] | inside & (np.abs(near["dPhi"]) < phi_limit(near["seedEta"], near["et"], tuning))
+        )
+
+    return accepts

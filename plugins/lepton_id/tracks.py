@@ -1,5 +1,6 @@
 """What both identifiers share: tracks, with features that a file gives or that are computed from their deposits."""
 
+import functools
 from abc import abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar
@@ -28,10 +29,12 @@ class TrackFeatures(sr.Part):
     TABLES: ClassVar[Mapping[str, type[sr.Fields]]]
     """The tracks with their features, what else is known of each track, and the deposits."""
 
-    def tables(self) -> Mapping[str, sr.Schema]:
-        tables = {name: fields.specs() for name, fields in self.TABLES.items()}
+    @classmethod
+    @functools.cache
+    def tables(cls) -> Mapping[str, sr.Schema]:
+        tables = {name: fields.specs() for name, fields in cls.TABLES.items()}
         return tables | {
-            "online": tables["online"] | {n: tables["online"][n].replace(required=False) for n in self.NAMES}
+            "online": tables["online"] | {n: tables["online"][n].replace(required=False) for n in cls.NAMES}
         }
 
     def needs(self, given: Collection[str]) -> Sequence[str]:

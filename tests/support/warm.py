@@ -2,10 +2,10 @@
 
 import multiprocessing
 import os
-import runpy
 import subprocess
 import sys
 import tempfile
+import types
 from pathlib import Path
 
 _CONTEXT = multiprocessing.get_context("forkserver")
@@ -29,11 +29,10 @@ def _main(code, arguments, folder, environment, outputs):
     os.environ.update(environment)
     for number, path in enumerate(outputs, 1):
         os.dup2(os.open(path, os.O_WRONLY), number)
-    script = Path(outputs[0]).with_name("script.py")
-    script.write_text(code)
     sys.argv[1:] = arguments
     sys.path[:0] = [str(folder), *(str(Path(p).absolute()) for p in environment.get("PYTHONPATH", "").split(":") if p)]
-    runpy.run_path(str(script), run_name="__main__")
+    sys.modules["__main__"] = main = types.ModuleType("__main__")
+    exec(code, vars(main))  # noqa: S102 (the tests' own code)
 
 
 def python(code, *arguments, env=None):

@@ -8,7 +8,7 @@ from pydantic import Field
 import scouting_sr as sr
 from scouting_sr.plugins.ecal import clusters as clustering
 from scouting_sr.plugins.ecal.crystals import MOST_HITS, Crystal, Grid, hardest_first, hits_of, peaks_of
-from scouting_sr.plugins.ecal.mustache import Tuning
+from scouting_sr.plugins.ecal.mustache import Tuning, mustache
 from scouting_sr.plugins.ecal.seeds import SEED_INDEX, FromSeeds, Seeded, published
 from scouting_sr.plugins.ecal.supercluster.cascade import CLUSTERS
 
@@ -40,7 +40,7 @@ class Showers(FromSeeds):
     def build(self, events: sr.Events) -> dict[str, sr.Table]:
         clusters, chained = clustering.ranked(events), sr.CORRECTED + STAGE in events
         seeds = self.seeds(clusters)
-        mustaches = clustering.mustaches(clustering.near_seeds(clusters, seeds["cluster"]), self.tuning)
+        (mustaches,) = clustering.round_seeds(clusters, seeds["cluster"], mustache(self.tuning))
         members = (
             _chosen(clusters, seeds, events)
             if chained

@@ -18,7 +18,7 @@ class EnergyRegression(SeedTask):
 
     channels: int = Field(64, ge=1, le=1024)
     steps: int = Field(3, ge=1, le=8)
-    pretraining: int = Field(20, ge=0, le=10_000)
+    pretraining: int = Field(180, ge=0, le=10_000)
     """Epochs on the simulator, each with new showers."""
 
     def fit(self, setup: sr.Setup, train: sr.Blocks) -> sr.Predictor:

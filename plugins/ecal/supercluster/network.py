@@ -22,7 +22,7 @@ class SelfAttention(nn.Module):
         logits = net.pair_dots(self.query(x), self.key(x), first, second).float() * self.query.out_features**-0.5
         # Bounded logits need no maximum taken off.
         weights = logits.clamp(-30, 30).exp()
-        return net.pair_sum(weights / _totals(weights, first, x)[first], self.value(x), first, second)
+        return net.pair_sum(weights, self.value(x), first, second) / _totals(weights, first, x)
 
 
 class GraphHighway(nn.Module):
@@ -40,13 +40,25 @@ class GraphHighway(nn.Module):
         (first, second), u = packing.pairs, self.project(x)
         step = net.take_rows(place, first) - net.take_rows(place, second)
         distance = (step.float().square().sum(1) + 1e-12).sqrt()
-        norm = (_totals(torch.exp(-distance), first, x) + 1e-6)[:, None] ** (-self.order / 2)
+        norm = (_totals(torch.exp(-distance), first, x) + 1e-6) ** (-self.order / 2)
         mixed = nn.functional.elu(norm * net.pair_sum(torch.exp(-self.order * distance), norm * u, first, second))
         return torch.lerp(u.float(), mixed.float(), self.gate(x).sigmoid().float())
 
 
 def _totals(weights: Tensor, first: Tensor, rows: Tensor) -> Tensor:
-    return net.add_rows(rows.shape[0], first, weights[:, None])[:, 0]
+    return net.add_rows(rows.shape[0], first, weights[:, None])
+
+
+class Joined(nn.Module):
+    """A dense layer on two tensors side by side. It copies neither, and a plain input then needs no gradient."""
+
+    def __init__(self, first: int, second: int, outputs: int, activation: str = "relu") -> None:
+        super().__init__()
+        self.first, self.second = net.Layer(first, outputs, bias=False), net.Layer(second, outputs, activation)
+
+    def forward(self, first: Tensor, second: Tensor) -> Tensor:
+        out: Tensor = self.second(second, add=self.first(first))
+        return out
 
 
 class Window(NamedTuple):
@@ -83,9 +95,8 @@ class Trunk(nn.Module):
     def __init__(self, hit_inputs: int, cluster_inputs: int, channels: int) -> None:
         super().__init__()
         self.hits = HitEncoder(hit_inputs)
-        self.nodes = nn.Sequential(
-            *net.layers([cluster_inputs + 2 * _HIT_CHANNELS, 2 * channels, channels]), nn.LayerNorm(channels)
-        )
+        self.join = Joined(cluster_inputs, 2 * _HIT_CHANNELS, 2 * channels)
+        self.nodes = nn.Sequential(net.Layer(2 * channels, channels, "relu"), nn.LayerNorm(channels))
         self.placing, self.place = SelfAttention(channels, _PLACE_CHANNELS), net.Layer(_PLACE_CHANNELS, 3)
         self.highway = GraphHighway(channels, channels, 3)
         self.out = nn.Sequential(nn.Dropout(0.1), nn.LayerNorm(channels))
@@ -94,7 +105,7 @@ class Trunk(nn.Module):
         """Each cluster by itself, and among the others."""
         packing = window.of_window
         summary = net.take_rows(window.summary, packing.owners)
-        nodes = self.nodes(torch.cat([window.clusters, summary, self.hits(window)], 1))
+        nodes = self.nodes(self.join(torch.cat([window.clusters, summary], 1), self.hits(window)))
         return nodes, self.out(self.highway(nodes, self.place(self.placing(nodes, packing)), packing))
 
 
@@ -104,13 +115,12 @@ class WindowHead(nn.Module):
     def __init__(self, channels: int, sums: int, summary: int, outputs: int, activation: str = "relu") -> None:
         super().__init__()
         self.attention = SelfAttention(channels, channels)
-        self.dense = nn.Sequential(
-            *net.layers([sums * channels + summary, 2 * channels, channels], activation), net.silent(channels, outputs)
-        )
+        self.join = Joined(summary, sums * channels, 2 * channels, activation)
+        self.dense = nn.Sequential(net.Layer(2 * channels, channels, activation), net.silent(channels, outputs))
 
     def forward(self, x: Tensor, weights: Tensor, window: Window) -> Tensor:
         sums = net.cloud_sum(x + self.attention(x, window.of_window), weights, window.of_window).flatten(1)
-        out: Tensor = self.dense(torch.cat([sums, window.summary], 1))
+        out: Tensor = self.dense(self.join(window.summary, sums))
         return out
 
 
@@ -120,13 +130,13 @@ class FlavourHead(nn.Module):
     def __init__(self, hit_inputs: int, cluster_inputs: int, summary: int, channels: int) -> None:
         super().__init__()
         self.hits = net.layers([hit_inputs, _HIT_CHANNELS, _HIT_CHANNELS])
-        self.join = net.Layer(channels + cluster_inputs + 2 * _HIT_CHANNELS, channels, "relu")
+        self.join = Joined(cluster_inputs, channels + 2 * _HIT_CHANNELS, channels)
         self.head = WindowHead(channels, 2, summary, 3, "elu")
 
     def forward(self, graph: Tensor, share: Tensor, window: Window) -> Tensor:
         """`share` is each cluster's part of its window's energy."""
         hits = net.cloud_sum(self.hits(window.hits), _with_constant(window.hit_share), window.of_cluster).flatten(1)
-        out: Tensor = self.head(self.join(torch.cat([graph, window.clusters, hits], 1)), _with_constant(share), window)
+        out: Tensor = self.head(self.join(window.clusters, torch.cat([graph, hits], 1)), _with_constant(share), window)
         return out
 
 

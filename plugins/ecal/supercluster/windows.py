@@ -9,7 +9,7 @@ import scouting_sr as sr
 from scouting_sr.plugins.ecal import clusters as clustering
 from scouting_sr.plugins.ecal.crystals import MOST_HITS, Crystal, Grid, hits_of, peaks_of
 from scouting_sr.plugins.ecal.fields import READ
-from scouting_sr.plugins.ecal.mustache import Tuning
+from scouting_sr.plugins.ecal.mustache import Tuning, mustache
 from scouting_sr.plugins.ecal.seeds import FromSeeds, Seeded, published
 
 MOST_MEMBERS = 64
@@ -74,8 +74,9 @@ class Windows(FromSeeds):
     def build(self, events: sr.Events) -> dict[str, sr.Table]:
         clusters = clustering.ranked(events)
         seeds = self.seeds(clusters)
-        near = clustering.near_seeds(clusters, seeds["cluster"])
-        whole = near.where(in_window(near))
+        whole, *baselines = clustering.round_seeds(
+            clusters, seeds["cluster"], in_window, *map(mustache, BASELINES.values())
+        )
         members = whole.where(whole.positions < MOST_MEMBERS)
         hits, faulty = hits_of(clusters, events)
         counts, rows, owners = np.diff(hits.offsets), members["cluster"], members.owners
@@ -99,7 +100,7 @@ class Windows(FromSeeds):
             sr.OBJECTS: published(seeds.with_columns(**summaries, flags=lossy * np.uint8(sr.Flag.BAD_PARTICLES))),
             "members": published(members, parent=sr.OBJECTS),
             "crystals": crystals.of_parents(rows),
-            **{tuning: _claimed(clustering.mustaches(near, tuning)) for tuning in BASELINES.values()},
+            **dict(zip(BASELINES.values(), map(_claimed, baselines), strict=True)),
         }
 
 
@@ -117,5 +118,5 @@ class Mustaches(FromSeeds):
     def build(self, events: sr.Events) -> dict[str, sr.Table]:
         clusters = clustering.ranked(events)
         seeds = self.seeds(clusters)
-        near = clustering.near_seeds(clusters, seeds["cluster"])
-        return {sr.OBJECTS: published(seeds), "members": _claimed(clustering.mustaches(near, self.tuning))}
+        (members,) = clustering.round_seeds(clusters, seeds["cluster"], mustache(self.tuning))
+        return {sr.OBJECTS: published(seeds), "members": _claimed(members)}
