@@ -89,4 +89,4 @@ def draw(axes: Any, roc: Roc, label: str, colour: str, start: float = 0.5) -> No
         kept, np.maximum(found - error, found / 4), found + error, where=found > 0, color=colour, alpha=0.2, linewidth=0
     )
     axes.set(yscale="log", xlim=(start, 1), xlabel="Signal efficiency", ylabel="Background efficiency")
-    axes.legend(loc="upper left", fontsize=9, title="AUC", title_fontsize=9, alignment="left")
+    axes.legend(loc="best", fontsize=9, title="AUC", title_fontsize=9, alignment="left")

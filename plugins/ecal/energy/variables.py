@@ -20,7 +20,9 @@ _SETTINGS = [
     }
     for loss, leaves, least in (("absolute_error", 15, 20), ("absolute_error", 40, 20), ("squared_error", 15, 20))
 ]
-_LEAST, _SOFTEST = 50, 5.0
+_LEAST = 50
+_HARD, _MARGIN = 12.0, 2.0
+"""Showers above and below this raw ET have their own trees, which also learn from those within a factor of it."""
 _FAR = 0.05
 """A relative error beyond which a shower is in the tails, and counts no more in the choice of the settings."""
 
@@ -66,21 +68,40 @@ def _matrix(batch: sr.Batch) -> sr.Array:
 
 
 def trees(samples: sr.Samples, seed: int) -> Callable[[sr.Batch], sr.Array] | None:
-    """The energy by trees that learn log(true / raw) from the photons above 5 GeV. None if those are too few."""
-
-    def rows_of(blocks: sr.Blocks) -> review.Rows:
-        parts = []
-        for block in blocks():
-            truth = block.labels[sr.OBJECTS]
-            kept = (truth["flavour"] == PHOTON) & (truth["pt"] > _SOFTEST)
-            target = np.log(truth["energy"] / block.objects["rawEnergy"])
-            # Each shower counts in units of its expected width, as it does in a likelihood.
-            weights = block.meta["weight"] * np.clip(block.objects["rawEt"] / 25, 0.1, 1)
-            parts.append([values[kept] for values in (_matrix(block), target, weights)])
-        return review.Rows(*map(np.concatenate, zip(*parts, strict=True)))
-
-    train, validation = rows_of(samples.train), rows_of(samples.validation)
-    if min(len(train.targets), len(validation.targets)) < _LEAST:
+    """The energy by trees that learn log(true / raw) from the photons. None if those are too few."""
+    (train, train_et), (validation, validation_et) = _photons(samples.train), _photons(samples.validation)
+    if min(len(train_et), len(validation_et)) < _LEAST:
         return None
-    predict = review.best_trees(train, validation, _SETTINGS, lambda a, b: np.minimum(np.abs(a - b), _FAR), seed)
-    return lambda batch: np.asarray(batch.objects["rawEnergy"] * np.exp(predict(_matrix(batch))))
+
+    def fitted(learned: sr.Array, judged: sr.Array) -> Callable[[sr.Array], sr.Array]:
+        enough = min(learned.sum(), judged.sum()) >= _LEAST
+        rows = [
+            review.Rows(*(c[own | (not enough)] for c in split))
+            for split, own in ((train, learned), (validation, judged))
+        ]
+        return review.best_trees(rows[0], rows[1], _SETTINGS, lambda a, b: np.minimum(np.abs(a - b), _FAR), seed)
+
+    soft, hard = (
+        fitted(train_et < _HARD * _MARGIN, validation_et < _HARD),
+        fitted(train_et > _HARD / _MARGIN, validation_et >= _HARD),
+    )
+
+    def energy(batch: sr.Batch) -> sr.Array:
+        inputs, shower = _matrix(batch), batch.objects
+        return np.asarray(shower["rawEnergy"] * np.exp(np.where(shower["rawEt"] < _HARD, soft(inputs), hard(inputs))))
+
+    return energy
+
+
+def _photons(blocks: sr.Blocks) -> tuple[review.Rows, sr.Array]:
+    """With their raw ET. A soft shower counts less, since it is wider."""
+    parts = []
+    for block in blocks():
+        truth, et = block.labels[sr.OBJECTS], block.objects["rawEt"]
+        target, weights = (
+            np.log(truth["energy"] / block.objects["rawEnergy"]),
+            block.meta["weight"] * np.clip(et / 25, 0.1, 1),
+        )
+        parts.append([values[truth["flavour"] == PHOTON] for values in (_matrix(block), target, weights, et)])
+    *rows, et = map(np.concatenate, zip(*parts, strict=True))
+    return review.Rows(*rows), et

@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 import scouting_sr as sr
 from scouting_sr import review
@@ -51,6 +52,17 @@ class Views:
         cases = {name: (pt >= low) & (pt < high) for name, (low, high) in PT_BINS.items()}
         cases |= {"above 25, barrel": (pt >= 25) & barrel, "above 25, endcaps": (pt >= 25) & ~barrel}
         return ((name, rows & own) for name, rows in cases.items() if (rows & own).sum() >= LEAST)
+
+    def levelled(self, rows: sr.Array) -> "Views":
+        """With each method's response against ET divided out for these rows, since a slope would widen a mixture."""
+        order = np.flatnonzero(rows)[np.argsort(self.truth["pt"][rows])]
+        groups, place = np.array_split(order, int(np.clip(len(order) // 200, 1, 20))), np.log(self.truth["pt"])
+        centres = [np.median(place[group]) for group in groups]
+        ratios = {
+            name: ratio / np.interp(place, centres, [max(np.median(ratio[group]), 1e-6) for group in groups])
+            for name, ratio in self.ratios.items()
+        }
+        return replace(self, ratios=ratios)
 
     def widths(self, rows: sr.Array) -> dict[str, dict[str, float]]:
         """For each method: the median, half the 16-84% range, and that over the reference's, with errors."""
@@ -102,21 +114,27 @@ def _profiles(views: Views, flavour: str) -> Figure:
         # A mixture of soft and hard showers has the width of its mix, so the other axes leave the softest out.
         hard = axis != "pt" and (views.of_flavour(flavour) & (views.truth["pt"] >= 10)).sum() >= LEAST
         values = np.where(views.of_flavour(flavour) & (views.truth["pt"] >= 10 * hard), views.truth[axis], np.nan)
+        shown = views if axis == "pt" else views.levelled(views.of_flavour(flavour))
         edges = review.equal_bins(values, int(np.clip(np.isfinite(values).sum() // 300, 1, 8)))
         place = np.where(np.isfinite(values), np.searchsorted(edges[1:-1], values, side="right"), -1)
         bins = [rows for number in range(len(edges)) if (rows := place == number).sum() >= 5]
-        centres, found = [np.median(values[rows]) for rows in bins], [views.widths(rows) for rows in bins]
+        centres, found = [np.median(values[rows]) for rows in bins], [shown.widths(rows) for rows in bins]
         for name in views.ratios:
             for panel, key in ((top, "width"), (bottom, "ratio"))[: 1 + (name != views.reference)]:
                 y, error = ([own[name][k] for own in found] for k in (key, f"{key}_error"))
                 panel.errorbar(
                     centres, y, error, fmt="o-", markersize=3, linewidth=1, color=views.colour(name), label=name
                 )
-        top.set_title(f"{flavour.capitalize()}s" + " above 10 GeV" * bool(hard), fontsize=10)
+        top.set_title(
+            f"{flavour.capitalize()}s" + " above 10 GeV" * bool(hard) + ", levelled in ET" * (axis != "pt"), fontsize=10
+        )
         top.set(ylabel=f"Width of {views.quantity}", **({"yscale": "log"} if axis == "pt" else {"ylim": (0, None)}))
         bottom.set(xlabel=_AXES[axis], ylabel=f"Over {views.reference}")
         review.guide(bottom, 1)
         if axis == "pt":
             review.log_x(bottom)
+            top.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            top.yaxis.set_major_formatter("{x:g}")
+            top.yaxis.set_minor_formatter("")
     review.top_legend(figure, panels[0, 0])
     return figure

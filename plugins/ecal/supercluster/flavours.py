@@ -47,7 +47,7 @@ def _draw(test: sr.Columns, rocs: dict[str, dict[str, review.Roc]]) -> Figure:
             counts, _ = np.histogram(test[f"{rival}Score"][rows], edges, weights=test["weight"][rows])
             left.stairs(counts / counts.sum(), edges, color=colour, label=f"{name}s")
         left.set(xlabel=f"{rival}Score", ylabel="Share of the flavour", yscale="log")
-        left.legend(loc="upper center")
+        left.legend()
         for (name, roc), colour in zip(list(bins.items())[:4], review.COLOURS, strict=False):
             review.draw_roc(right, roc, name + " GeV" * (name != "all"), colour, start=0.2)
         right.set(xlabel="Photon efficiency", ylabel=f"{rival.capitalize()} efficiency")
