@@ -120,11 +120,9 @@ class ObjectType(Value):
     def configured(self, config: Config) -> "ObjectType":
         """Its variant for the configuration, with the task's settings changed as that says."""
         declaration = self.variant(config.base)
-        if config.changes_network and not isinstance(self.task, Backboned):
-            raise UsageError(
-                f"{self.name} has a network of its own, so --backbone and [network] do not apply to it.",
-                "Leave them out. Its own settings go under [task].",
-            )
+        if config.base != "default" and declaration is self and not isinstance(self.task, Backboned):
+            raise UsageError(f"{self.name} has no configuration '{config.base}'.", "Use the default one.")
+        self.check_network(config)
         if not config.task:
             return declaration
         task, changes = cast(Part, declaration.task), config.task
@@ -133,6 +131,13 @@ class ObjectType(Value):
             return declaration.replace(task=task.replace(**{spelt.get(k.lower(), k): v for k, v in changes.items()}))
         except ValidationError as error:
             raise UsageError(f"[task] of {self.name}: {explain(error)}.", "Correct the key or its value.") from None
+
+    def check_network(self, config: Config) -> None:
+        if config.changes_network and not isinstance(self.task, Backboned):
+            raise UsageError(
+                f"{self.name} has a network of its own, so --backbone and [network] do not apply to it.",
+                "Leave them out. Its own settings go under [task].",
+            )
 
     def cloud_in(self, tables: Mapping[str, Any]) -> str | None:
         """What lies below an object in a file with these tables, in words."""

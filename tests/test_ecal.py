@@ -209,6 +209,8 @@ def test_the_mustaches_chain_an_extra_input_and_the_comparison(showers, chain):
         sr.train(alone.folder, backbone="transformer", overwrite=True)
     with pytest.raises(sr.UsageError, match=r"\[task\] of ecal_energy: unknown key 'chanels'"):
         sr.prepare("ecal_energy", path, config=sr.Config(task={"chanels": 16}))
+    with pytest.raises(sr.DataError, match="no photon"):
+        sr.run("ecal_energy", write("e.root", take(single, single["Gen_flavour"][:, 0] != 22)), out="electrons")
     with pytest.raises(sr.UsageError, match="different detectors"):
         sr.simulate(["jet", "supercluster"], "mixed.root")
 

@@ -2,8 +2,11 @@
 
 import awkward as ak
 import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import scouting_sr as sr
+from scouting_sr.plugins.ecal.simulation import ShowerSimulator
 from support.files import pairs, read
 
 
@@ -35,3 +38,25 @@ def test_bremsstrahlung_pile_up_and_drift(electron_run):
     assert electrons["label.ecalIso"][busy].mean() > electrons["label.ecalIso"][~busy].mean()
     phase = (electrons["time"] - electrons["time"].min()) % 86_400 / 86_400
     assert np.median(response[phase < 0.2]) - np.median(response[phase > 0.8]) > 0.02
+
+
+@settings(max_examples=25)
+@given(
+    st.integers(0, 1000),
+    st.integers(1, 4),
+    st.sampled_from([0, 65, 400]),
+    st.sampled_from([(0.1, 0.2), (2, 150), (3000, 6000)]),
+)
+def test_simulated_showers_add_up(seed, events, pileup, pt):
+    config = sr.Config(simulation={"pileup": pileup, "pt_min": pt[0], "pt_max": pt[1]})
+    tables = ShowerSimulator().simulate(np.random.default_rng(seed), events, config.simulation)
+    clusters, hits, links = (tables[name] for name in ("clusters", "hits", "links"))
+    hit, cluster = (table.offsets[links.owners] + links[name] for table, name in ((hits, "hit"), (clusters, "cluster")))
+    np.testing.assert_allclose(
+        np.bincount(cluster, links["fraction"] * hits["energy"][hit], clusters.size), clusters["energy"]
+    )
+    np.testing.assert_allclose(np.bincount(hit, links["fraction"], hits.size), 1, atol=0.02)
+    assert np.all(
+        clusters.sums(clusters["simEnergy"]) <= tables["generated"].sums(tables["generated"]["simEnergy"]) + 1e-6
+    )
+    assert np.all(tables["generated"]["simEnergy"] <= 1.2 * tables["generated"]["energy"])

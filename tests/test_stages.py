@@ -35,7 +35,7 @@ def everything(home, sample):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sources.TreeSource, "_chunk", counted)
-        return sr.run("all", sample, out=home / "all", epochs=5), reads
+        return sr.run("all", sample, out=home / "all", epochs=5, config=sr.Config(network={"head": 48})), reads
 
 
 def test_all_trains_what_the_files_support_and_reads_them_once(everything):
@@ -68,6 +68,8 @@ def test_all_trains_what_the_files_support_and_reads_them_once(everything):
 def test_a_type_that_was_named_must_work(sample, everything):
     with pytest.raises(sr.DataError, match="finds online photon objects"):
         sr.run(["jet", "photon"], sample)
+    with pytest.raises(sr.UsageError, match="muon_id has no configuration 'paper'"):
+        sr.run(["jet", "muon_id"], sample, config="paper")
     with pytest.raises(sr.UsageError, match="met is a second stage"):
         sr.run("met", sample)
     with pytest.raises(sr.UsageError, match="--overwrite"):

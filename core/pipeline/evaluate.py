@@ -112,9 +112,12 @@ def evaluate(
     if baselines and not isinstance(model.declaration.task, Benchmarked):
         cause = f"The task of {model.declaration.name} has no baselines beyond those in its report."
         raise UsageError(cause, "Leave --baselines out.")
-    training = None
-    with suppress(*[DataError] * bool(files and not baselines)):
-        training = _own_dataset(model, open_dataset(Path(run)))
+    try:
+        training: Dataset | None = _own_dataset(model, open_dataset(Path(run)))
+    except DataError:
+        if baselines or not files:
+            raise
+        training = None
     # Baselines only add to the results of the test split, which come out as they were.
     overwrite |= baselines and own and not _has_baselines(folder)
     with run_folder.claim(folder, entries, [REPORT], overwrite=overwrite) as work:

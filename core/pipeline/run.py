@@ -63,20 +63,19 @@ def run(
     )
     registry, chosen, pool = Registry(plugins), choose_device(device), Workers(workers, scheduler, plugins)
     inputs = Inputs(as_list(files), as_list(offline), layout, lumi_mask, pool)
-    declarations = [declaration.configured(settings) for declaration in registry.several(object)]
+    declarations = registry.several(object)
     default = Path("runs", "all" if means_all(object) else "_".join(declaration.name for declaration in declarations))
     given = given_models(as_list(models), declarations, registry)
     if not inputs.files and not given:
-        simulated = to_simulate(registry.with_needs(declarations), every=means_all(object))
-        declarations = [declaration.configured(settings) for declaration in simulated]
+        declarations = to_simulate(registry.with_needs(declarations), every=means_all(object))
     with pool:
         if len(declarations) > 1 or means_all(object):
             several = _Several(Path(out or default), settings, chosen, overwrite, means_all(object), given)
             return several.run(declarations, registry, inputs)
-        (declaration,) = declarations
+        declaration = declarations[0].configured(settings)
         folder, stages = Path(out or default), stages_for(declaration, given, str(chosen))
         with run_folder.claim(folder, run_folder.EVERYTHING, [REPORT], overwrite=overwrite) as work:
-            with surveyed(declarations, registry, inputs, settings, work) as found:
+            with surveyed([declaration], registry, inputs, settings, work) as found:
                 build_one(
                     work,
                     found.plan(declaration, settings).building_on(stages, found.online),
@@ -119,6 +118,7 @@ class _Several:
             )
         if "object" in run_folder.read_record(self.folder):
             raise UsageError(f"{self.folder} is the run folder of one object type.", "Choose another with --out.")
+        declarations = self._configured(declarations)
         with (
             run_folder.claim(
                 self.folder, (RUN_RECORD, "metrics.json", REPORT), [REPORT], overwrite=self.overwrite
@@ -144,6 +144,17 @@ class _Several:
             raise error
         self.skipped[name] = error.cause
         log.warning("%s is skipped. %s", name, error.cause)
+
+    def _configured(self, declarations: Sequence[ObjectType]) -> list[ObjectType]:
+        found = []
+        for declaration in declarations:
+            try:
+                found.append(declaration.configured(self.config))
+            except UsageError as error:
+                if not found and declaration is declarations[-1]:
+                    raise
+                self._skip(declaration.name, error)
+        return found
 
     def _plans(self, declarations: Sequence[ObjectType], found: Survey) -> dict[str, Plan]:
         plans = {}

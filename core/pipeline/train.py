@@ -67,7 +67,7 @@ def train(
     settings = settings.overridden(
         source=prepared.data.source, target=prepared.data.target, split=prepared.data.split
     ).replace(simulation=prepared.simulation, task=prepared.task)
-    ObjectType(**dataset.manifest.declaration).configured(settings)
+    ObjectType(**dataset.manifest.declaration).check_network(settings)
     earlier = load_model(Path(from_), "cpu", registry) if from_ else None
     if earlier:
         settings = _fine_tuning(earlier, dataset, settings, backbone)

@@ -24,6 +24,9 @@ class EnergyRegression(SeedTask):
     def fit(self, setup: sr.Setup, train: sr.Blocks) -> sr.Predictor:
         from scouting_sr.plugins.ecal.pretraining import conditions
 
+        if not any((block.labels[sr.OBJECTS]["flavour"] == PHOTON).any() for block in train()):
+            cause = "The training split has no photon, and the energy that is written is a photon's."
+            raise sr.DataError(cause, "Add photons, or check `flavour` under [generated].")
         fitted = sr.networks.fit_inputs(setup, train, "rawEt")
         return self.restore(setup, fitted | {"conditions": conditions(setup, train), "error_factor": 1.0})
 

@@ -41,7 +41,7 @@ def detect(rng: np.random.Generator, generated: sr.Table, pileup: float | None) 
         simEnergy=np.bincount(signal["primary"], signal["energy"], generated.size)
         + np.bincount(arriving["primary"], halo, generated.size),
     )
-    behind = np.bincount(arriving["primary"], leaked, generated.size)
+    behind = np.bincount(arriving["primary"], leaked, generated.size).astype(float)
     behind += (
         (truth["flavour"] == JET)
         * truth["energy"]
