@@ -80,9 +80,10 @@ class Clusterer(EcalLearner):
             "flavour": (truth["flavour"] == ELECTRON) + 2 * (truth["flavour"] == JET),
             "true": truth["energy"] / encoded[sr.OBJECTS]["total"],
         }
-        # A wrong decision costs with the cluster's ET. Beside a hard seed a missed cluster costs most: it comes with
-        # energy below the thresholds, and pile-up hardly counts.
-        missed = (0.8 * batch.objects["seedEt"].sqrt()).clamp(2, 6)[net.Packing.of(members).owners]
+        # A wrong decision costs with the cluster's ET. Missing one costs more than taking pile-up, the more so for a
+        # soft cluster beside a hard seed: it comes with energy below the thresholds, and pile-up hardly counts there.
+        hardness = (1.2 * batch.objects["seedEt"].sqrt()).clamp(3, 9)[net.Packing.of(members).owners]
+        missed = (hardness * (members["et"] / 0.4) ** -0.75).clamp(1, 15)
         signal = batch.labels["members"]["signal"]
         cost = (members["et"] / 0.5).clamp(0.5, 3) * (1 - members["isSeed"]) * torch.where(signal > 0, missed, 1.0)
         return sr.Batch(encoded, {sr.OBJECTS: labels, "members": {"signal": signal, "cost": cost}}, batch.meta)

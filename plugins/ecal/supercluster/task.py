@@ -14,7 +14,7 @@ class Superclustering(SeedTask):
     FLAVOURS: ClassVar[tuple[int, ...]] = (PHOTON, ELECTRON, JET)
 
     channels: int = Field(64, ge=1, le=1024)
-    pretraining: int = Field(40, ge=0, le=10_000)
+    pretraining: int = Field(60, ge=0, le=10_000)
     """Epochs on the simulator, each with new showers."""
 
     def label(self, batch: sr.Batch, partners: sr.Array, events: sr.Events) -> dict[str, sr.Columns]:
