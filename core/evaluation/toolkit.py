@@ -5,7 +5,7 @@ from scouting_sr.core.evaluation.plotting import COLOURS, guide, log_x, panels, 
 from scouting_sr.core.evaluation.roc import Roc
 from scouting_sr.core.evaluation.roc import draw as draw_roc
 from scouting_sr.core.evaluation.statistics import equal_bins, for_json, response_of, weighted_quantile
-from scouting_sr.core.evaluation.trees import Rows, best_trees
+from scouting_sr.core.evaluation.trees import Rows, best_trees, boosted
 
 __all__ = [
     "COLOURS",
@@ -13,6 +13,7 @@ __all__ = [
     "Roc",
     "Rows",
     "best_trees",
+    "boosted",
     "cruijff",
     "draw_roc",
     "equal_bins",

@@ -12,28 +12,31 @@ class Rows(NamedTuple):
     weights: Array
 
 
+Trees = Callable[[Array], Array]
+
+
+def boosted(train: Rows, validation: Rows, settings: Mapping[str, Any], seed: int) -> Trees:
+    """scikit-learn's histogram boosting, stopped when validation gains no more. Boolean targets give logits."""
+    from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+
+    classes = train.targets.dtype == bool
+    usual = {"max_iter": 500, "learning_rate": 0.08, "early_stopping": True, "n_iter_no_change": 15}
+    kind = HistGradientBoostingClassifier if classes else HistGradientBoostingRegressor
+    model = kind(random_state=seed, **usual | dict(settings))
+    model.fit(*train, X_val=validation.inputs, y_val=validation.targets, sample_weight_val=validation.weights)
+    trees: Trees = model.decision_function if classes else model.predict
+    return trees
+
+
 def best_trees(
     train: Rows,
     validation: Rows,
     settings: Iterable[Mapping[str, Any]],
     losses: Callable[[Array, Array], Array],
     seed: int,
-) -> Callable[[Array], Array]:
-    """Of scikit-learn's histogram boosting with each of these settings, the one with the least mean loss.
-
-    Boolean targets are classified, and a prediction is then a logit. Boosting stops when validation does not gain.
-    """
-    from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-
-    classes = train.targets.dtype == bool
-    found: list[Callable[[Array], Array]] = []
-    for own in settings:
-        usual = {"max_iter": 500, "learning_rate": 0.08, "early_stopping": True, "n_iter_no_change": 15}
-        model = (HistGradientBoostingClassifier if classes else HistGradientBoostingRegressor)(
-            random_state=seed, **usual | dict(own)
-        )
-        model.fit(*train, X_val=validation.inputs, y_val=validation.targets, sample_weight_val=validation.weights)
-        found.append(model.decision_function if classes else model.predict)
+) -> Trees:
+    """Of the trees with each of these settings, those with the least mean loss in validation."""
+    found = [boosted(train, validation, own, seed) for own in settings]
     return min(
-        found, key=lambda guess: float(validation.weights @ losses(guess(validation.inputs), validation.targets))
+        found, key=lambda trees: float(validation.weights @ losses(trees(validation.inputs), validation.targets))
     )

@@ -8,23 +8,15 @@ import scouting_sr as sr
 from scouting_sr import review
 from scouting_sr.plugins.ecal.fields import PHOTON
 
+_USUAL = {"loss": "absolute_error", "learning_rate": 0.05, "max_iter": 1500, "n_iter_no_change": 50}
 _SETTINGS = [
-    {
-        "loss": loss,
-        "max_leaf_nodes": leaves,
-        "min_samples_leaf": least,
-        "learning_rate": 0.05,
-        "max_iter": 1500,
-        "max_features": 0.5,
-        "n_iter_no_change": 30,
-    }
-    for loss, leaves, least in (("absolute_error", 15, 20), ("absolute_error", 40, 20), ("squared_error", 15, 20))
+    _USUAL | {"max_leaf_nodes": leaves, "min_samples_leaf": least, "max_features": share}
+    for leaves, least, share in ((15, 20, 0.5), (40, 20, 0.5), (24, 10, 0.25))
 ]
+"""Their mean did better in validation than any one of them, or than a squared error."""
 _LEAST = 50
 _HARD, _MARGIN = 12.0, 2.0
 """Showers above and below this raw ET have their own trees, which also learn from those within a factor of it."""
-_FAR = 0.05
-"""A relative error beyond which a shower is in the tails, and counts no more in the choice of the settings."""
 
 
 def variables(batch: sr.Batch) -> sr.Columns:
@@ -79,7 +71,8 @@ def trees(samples: sr.Samples, seed: int) -> Callable[[sr.Batch], sr.Array] | No
             review.Rows(*(c[own | (not enough)] for c in split))
             for split, own in ((train, learned), (validation, judged))
         ]
-        return review.best_trees(rows[0], rows[1], _SETTINGS, lambda a, b: np.minimum(np.abs(a - b), _FAR), seed)
+        forests = [review.boosted(rows[0], rows[1], settings, seed) for settings in _SETTINGS]
+        return lambda inputs: np.asarray(np.mean([predict(inputs) for predict in forests], axis=0))
 
     soft, hard = (
         fitted(train_et < _HARD * _MARGIN, validation_et < _HARD),
