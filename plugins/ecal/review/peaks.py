@@ -37,7 +37,7 @@ def _fit(sample: Sample, name: str) -> Fit:
     if peak is None:
         return Fit(None, figures)
     reuse = len(sample.weights) / sample.independent
-    figures |= peak.figures() | {"resolution": peak.width / peak.position, "deviance": peak.deviance / reuse}
+    figures |= peak.figures() | {"resolution": peak.width / peak.position}
     errors = {"position_error": peak.position_error, "resolution_error": peak.width_error / peak.position}
     return Fit(peak, figures | {key: error * reuse**0.5 for key, error in errors.items()})
 
@@ -99,7 +99,7 @@ def mass(views: Views) -> sr.Findings:
         text = (
             f"The files have no resonance of two photons, so decays of {HIGGS:g} GeV are drawn, and each "
             "photon gets the "
-            "response of a test photon with about its ET and eta. Errors and deviances allow for that reuse."
+            "response of a test photon with about its ET and eta. The errors allow for that reuse; the deviances do not."
         )
     barrel, samples = (truth["absEta"][pairs] < BARREL).all(1), {}
     for case, rows in {"Both in the barrel": barrel, "One or two in an endcap": ~barrel}.items():
