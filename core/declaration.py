@@ -130,7 +130,10 @@ class ObjectType(Value):
         try:
             return declaration.replace(task=task.replace(**{spelt.get(k.lower(), k): v for k, v in changes.items()}))
         except ValidationError as error:
-            raise UsageError(f"[task] of {self.name}: {explain(error)}.", "Correct the key or its value.") from None
+            problem = f"{explain(error)}."
+        except PluginError as error:
+            problem = error.cause.partition(" is wrong: ")[2]
+        raise UsageError(f"[task] of {self.name}: {problem}", "Correct the key or its value.")
 
     def check_network(self, config: Config) -> None:
         if config.changes_network and not isinstance(self.task, Backboned):
@@ -141,7 +144,8 @@ class ObjectType(Value):
 
     def cloud_in(self, tables: Mapping[str, Any]) -> str | None:
         """What lies below an object in a file with these tables, in words."""
-        return self.cloud.describe(tables) if self.cloud else ", ".join(self._built_below) or None
+        seen = [name for name, schema in self._built_below.items() if any(spec.input for spec in schema.values())]
+        return self.cloud.describe(tables) if self.cloud else " and ".join(seen) or None
 
     @property
     def _built_below(self) -> Mapping[str, Schema]:

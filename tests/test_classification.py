@@ -83,6 +83,13 @@ def test_areas_and_curves_are_scikit_learns(seed):
     assert roc.background(0.9)[0] == pytest.approx(np.interp(0.9, kept, background))
 
 
+def test_a_perfect_separation_can_be_drawn():
+    figure, ((axes,),) = sr.review.panels(1, 1)
+    sr.review.draw_roc(axes, Roc(np.arange(40.0), np.arange(40) >= 20, np.ones(40), np.arange(40)), "all", "red")
+    figure.draw_without_rendering()
+    assert axes.get_ylim()[0] == 0.025
+
+
 def test_the_errors_are_the_spread_of_repeated_samples_with_reused_events():
     rng, signal, found = np.random.default_rng(0), np.arange(1200) < 600, []
     for _ in range(300):

@@ -1,12 +1,14 @@
 """Superclustering, energy regression and their chain, from files to friends."""
 
 import json
+import re
 
 import awkward as ak
 import numpy as np
 import pytest
 import torch
 import xarray as xr
+from matplotlib.figure import Figure
 
 import scouting_sr as sr
 from scouting_sr.core.dataset.store import Dataset
@@ -28,7 +30,7 @@ def showers(home):
 
 
 @pytest.fixture(scope="module")
-def chain(home, showers):
+def chain(home, showers, render):
     """With DeepSC's outputs at the start of each phase."""
     outputs, phase = {}, Trainer._phase
 
@@ -38,6 +40,7 @@ def chain(home, showers):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Trainer, "_phase", watched)
+        patch.setattr(Figure, "savefig", lambda self, file, format, **_: format == "png" and render(self, file, dpi=20))
         return sr.run("all", showers, out=home / "chain", epochs=3, device="cpu"), outputs
 
 
@@ -173,6 +176,34 @@ def test_a_few_bad_links_are_flagged_and_many_are_refused(showers, models, branc
     assert not sr.validate(many, "supercluster").ok
     with pytest.raises(sr.DataError, match=f"many.root: .*{message}"):
         sr.prepare("supercluster", many)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (
+            lambda e: {"Hit_ieta": e["Hit_iphi"], "Hit_iphi": abs(e["Hit_ieta"])},
+            "hits.ieta .* not where their cluster is",
+        ),
+        (lambda e: {"Hit_iphi": 361 - e["Hit_iphi"]}, "hits.ieta .* not where their cluster is"),
+        (lambda e: {"Hit_iz": 0 * e["Hit_iz"]}, "hits.ieta .* no crystal"),
+        (lambda e: {"Gen_flavour": ak.where(e["Gen_flavour"] == 0, 21, e["Gen_flavour"])}, "flavour are none of 22"),
+        (lambda e: {"Gen_pt": 1000 * e["Gen_pt"]}, "generated.pt differ from energy"),
+        (lambda e: {name: e[name] / 1e4 for name in ("Cluster_energy", "Hit_energy")}, "gives no object"),
+    ],
+)
+def test_tables_that_contradict_each_other(showers, change, message):
+    events = read(showers, 200)
+    assert re.search(
+        message, " ".join(sr.validate(write("a.root", events | change(events)), "ecal_energy").files[0].problems)
+    )
+
+
+def test_a_shower_with_no_valid_hit_keeps_its_raw_energy(models):
+    events = barrel_events([[(9, 9, 5.0)], [(60, 200, 4.0)]])
+    found = models["ecal_energy"].correct(ak.Array(events | {"ClusterHit_hitIdx": ak.Array([[7, 1]])}))[0]
+    assert (found.energy[0], found.corrected.to_list(), found.seedIdx.to_list()) == (5.0, [False, True], [0, 1])
+    assert np.isnan(found.energyErr[0])
 
 
 def test_a_hit_that_is_shared_out_twice_and_too_many_clusters(models):

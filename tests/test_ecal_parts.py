@@ -97,6 +97,9 @@ def test_the_mustache_is_applied_by_name_to_data_with_clusters_alone():
     assert sr.apply(path, ["mustache", "Old=mustache_run2"], "out")[0].status == "up to date"
     assert sr.validate(path, "mustache").ok
     assert "nothing to learn" in sr_command("run", "--object", "mustache", path, status=2).stderr
+    for command in (lambda: sr.evaluate("mustache", path), lambda: sr.export("mustache", "graph")):
+        with pytest.raises(sr.UsageError, match="fixed algorithm"):
+            command()
     with pytest.raises(sr.UsageError, match="would both write SRSuperCluster"):
         sr.apply(path, ["mustache", "mustache_run2"], "other")
     with pytest.raises(sr.DataError, match="no branch Hit_ieta"):

@@ -211,6 +211,9 @@ def test_several_tracks_in_an_entry(files, models):
     joined |= take(only(events, *IDS), slice(50))
     expected = flat(models["muon_id"].correct(ak.Array(without(events, "*trackIdx"))).score)
     np.testing.assert_allclose(flat(models["muon_id"].correct(ak.Array(joined)).score), expected, atol=1e-6)
+    from_one = joined | {"MuonHit_trackIdx": joined["MuonHit_trackIdx"] + 1}
+    assert ak.all(models["muon_id"].correct(ak.Array(from_one)).flags & sr.Flag.BAD_PARTICLES.value)
+    assert "a row of 'online'" in sr.validate(write("one.root", from_one), "muon_id").files[0].problems[0]
     with pytest.raises(sr.DataError, match="4 tracks, and the table muon_hits does not say whose"):
         models["muon_id"].correct(ak.Array(without(joined, "*trackIdx")))
 
@@ -235,6 +238,13 @@ def test_ready_made_features_very_unequal_classes_and_an_outlier(files, models):
     assert result.metrics["backgrounds"]["hadrons"]["network"]["auc"] > 0.98
     assert any("objects of the signal were trained on" in note for note in result.metrics["notes"])
     assert json.loads((result.folder / "exports" / "allen.json").read_text())["rescale_max"][1] < 3
+    ready = write(
+        "ready.root", without(events, "Cell_*", "*ShowerMax") | {n: found[n] for n in ELECTRON_ID.task.inputs}
+    )
+    for number, run in enumerate((result.folder, models["electron_id"].folder)):
+        routes = [(ready, layout), (files["electron_id"], "lepton")]
+        given, computed = (read(sr.apply(path, run, f"out{number}", layout=own)[0].output) for path, own in routes)
+        assert ak.array_equal(given["SRElectronId_score"], computed["SRElectronId_score"])
     with pytest.raises(sr.DataError, match="no branch Track_xShowerMax"):
         sr.prepare("electron_id", "flat.root", out="other")
 

@@ -11,7 +11,7 @@ from scouting_sr.schemas.manifest import DatasetManifest
 
 def outcome_notes(plan: Plan, harvest: Harvest, index: Index | None) -> list[str]:
     declaration, flow = plan.declaration, harvest.cut_flow()
-    notes = [_flow(counts) for counts in (flow.events, flow.objects) if len(counts) > 1]
+    notes = [flow_in_words(counts) for counts in (flow.events, flow.objects) if len(counts) > 1]
     if index and index.unused_offline:
         notes.append(f"{index.unused_offline:,} offline entries have no online event that uses them.")
     if index and index.ambiguous:
@@ -55,12 +55,15 @@ def check_enough(manifest: DatasetManifest, least: int) -> None:
         raise DataError(cause, "Correct run, lumi and number in the layout, or leave them out.")
     raise DataError(
         f"{source}: too few pairs: {total:,}, and at least {least:,} are needed. "
-        f"{_flow(manifest.cut_flow.events)} {_flow(manifest.cut_flow.objects)}",
+        f"{flow_in_words(manifest.cut_flow.events)} {flow_in_words(manifest.cut_flow.objects)}",
         "Give more events, or loosen whatever dropped them."
-        + " So few matches can mean a wrong branch or unit for eta or phi." * (unmatched > total),
+        + " So few matches can mean a wrong branch or unit for eta, phi or the truth." * (unmatched > total),
     )
 
 
-def _flow(counts: dict[str, int]) -> str:
+def flow_in_words(counts: dict[str, int]) -> str:
     (what, total), *drops = counts.items()
-    return f"Of {total:,} {what}, dropped: {', '.join(f'{count:,} {reason}' for reason, count in drops) or 'none'}."
+    return (
+        f"Of {total:,} {what}, dropped: "
+        f"{', '.join(f'{count:,} {reason}' for reason, count in drops if count) or 'none'}."
+    )

@@ -111,7 +111,8 @@ def require_learning(declaration: ObjectType) -> None:
     if not declaration.learns:
         name = declaration.name
         raise UsageError(
-            f"{name} is a fixed algorithm, with nothing to learn.", f"Use it with: sr apply --model {name}"
+            f"{name} is a fixed algorithm, with nothing to learn, judge or export.",
+            f"Use it with: sr apply --model {name}",
         )
 
 
@@ -146,7 +147,7 @@ def _plan(blank: Binder, bind: Bind, bind_truth: Bind, online: Sample, offline: 
         truths = [bind_truth(binder) for binder in truth_binders]
     except NoCollectionError as error:
         remedy = (
-            "Training needs both views. If the offline objects are in other files, give those with --offline; if "
+            "Training needs the offline or true objects. If they are in other files, give those with --offline; if "
             "they have other names, give those in a layout."
         )
         raise MissingBranchError(error.cause, error.remedy if offline else remedy) from None

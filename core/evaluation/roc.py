@@ -88,5 +88,8 @@ def draw(axes: Any, roc: Roc, label: str, colour: str, start: float = 0.5) -> No
     axes.fill_between(
         kept, np.maximum(found - error, found / 4), found + error, where=found > 0, color=colour, alpha=0.2, linewidth=0
     )
-    axes.set(yscale="log", xlim=(start, 1), xlabel="Signal efficiency", ylabel="Background efficiency")
+    least = min(0.5 / effective_size(roc.weights[~roc.signal]), 0.1)
+    axes.set(
+        yscale="log", ylim=(least, 1.2), xlim=(start, 1), xlabel="Signal efficiency", ylabel="Background efficiency"
+    )
     axes.legend(loc="best", fontsize=9, title="AUC", title_fontsize=9, alignment="left")

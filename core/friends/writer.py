@@ -26,6 +26,8 @@ from scouting_sr.schemas.binding import Binding
 from scouting_sr.schemas.errors import DataError, SRError
 from scouting_sr.schemas.layout import Layout
 
+_ENOUGH = 40
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -108,11 +110,8 @@ class FriendJob:
             writer.describe(
                 Provenance.model_validate(provenance | self._request() | {"identifiers": identifiers}).model_dump()
             )
-        notes = binder.suspicions() + [
-            f"Most rows of {name} are outside the training range. Check the units, or train on more of this kind."
-            for name, collection in collections.items()
-            if 2 * collection.counts[str(Flag.OUTSIDE_RANGE.name)] > max(collection.counts["corrected"], 40)
-        ]
+        notes = binder.suspicions()
+        notes += [note for name, own in collections.items() for note in _doubts(name, own.counts, source.entries)]
         counts = {name: dict(+collection.counts) for name, collection in collections.items()}
         return Outcome(file.name, output, "written", events=source.entries, counts=counts, notes=notes)
 
@@ -126,6 +125,16 @@ class FriendJob:
                 f"The models read different trees of {file.name}: {list(sources)}.", "Apply them one at a time."
             )
         return next(iter(sources.values()))
+
+
+def _doubts(name: str, counts: Mapping[str, int], events: int) -> Iterator[str]:
+    if 2 * counts[str(Flag.OUTSIDE_RANGE.name)] > max(counts["corrected"], _ENOUGH):
+        yield f"Most rows of {name} are outside the training range. Check the units, or train on more of this kind."
+    for flag in (Flag.INVALID, Flag.BAD_PARTICLES):
+        if 2 * counts[str(flag.name)] > max(counts["rows"], _ENOUGH):
+            yield f"Most rows of {name} are flagged {flag.name}. Check the file with sr validate."
+    if events > _ENOUGH and not counts["rows"]:
+        yield f"{name} has no row in {events:,} events."
 
 
 def _gathered(chunks: Iterable[Chunk], collections: Iterable[Collection]) -> Iterator[Chunk]:

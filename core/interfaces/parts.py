@@ -119,5 +119,5 @@ class Finaliser(Protocol):
     def finalise(self, outputs: Table, scored: Batch, events: Events) -> dict[str, Table]:
         """Those tables, with offsets into the events. It may leave objects out.
 
-        `outputs` has a row for each object. `scored` is the batch of the `corrected` ones, with their outputs.
+        `outputs` has each object's fields and outputs. `scored` is the batch of the `corrected` ones, with theirs.
         """

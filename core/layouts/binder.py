@@ -156,8 +156,10 @@ class Binder:
                 s.entries[k].alternatives[0] for s in sections for k in s.entries if k.lower() == required[0].lower()
             ]
             lacking = " or ".join(dict.fromkeys(name for text in tried for name in self.lacking(text)[:1]))
+            name = self.declaration.name
+            what = f"{table} {name} collection" if table in ("online", "offline") else f"[{table}] for {name}"
             raise NoCollectionError(
-                f"{self.file} has no {table} {self.declaration.name} collection: there is no branch {lacking} "
+                f"{self.file} has no {what}: there is no branch {lacking} "
                 f"(layout {self.layout.name}).{suggest(lacking, self.branches, 0.9) if len(tried) == 1 else ''}",
                 "Give files that hold it, or name its branches in a layout file (docs/your-own-files.md).",
             )

@@ -41,7 +41,10 @@ class EventReader:
             for field, spec in schema.items()
             if spec.required
         )
-        self._rules = declaration.rules if whole else ()
+        read = {f"{name}.{field}" for name, table in binding.tables.items() for field in table.read}
+        judged = [(rule, rule.about()[0]) for rule in declaration.rules]
+        truth = tuple(f"{name}." for name in declaration.truth_tables())
+        self._rules = [rule for rule, key in judged if key in read and (whole or key.startswith(truth))]
 
     def read(self, chunk: Chunk) -> Events:
         events: Events = {}
@@ -87,7 +90,7 @@ class EventReader:
                 )
                 problems.append(DataError(cause, suspicion))
             elif (
-                (spec.required or name == "weight")
+                (spec.required or spec.row_of or name == "weight")
                 and tally.invalid >= least
                 and tally.invalid > fraction * tally.values
             ):
@@ -105,7 +108,7 @@ class EventReader:
                 )
                 remedy = "Correct the layout, or leave placeholder rows out with its `where`."
                 problems.append(DataError(cause, suspicion or remedy))
-        remedy = "Check that the layout's tables come from one reconstruction, with the right indices and units."
+        remedy = "Check the layout's branches, indices and units, or leave other kinds of rows out with `where`."
         return problems + [DataError(f"{file}: {text}", remedy) for text in self.inconsistencies(fraction, least)]
 
     def _table(self, table: str, chunk: Chunk, events: Events) -> Table:

@@ -31,7 +31,8 @@ def check_kind(file: str, simulation: bool, trained_on_simulation: bool) -> None
     if simulation != trained_on_simulation:
         raise DataError(
             f"{file} is {_KINDS[simulation]}, and the model was trained on {_KINDS[trained_on_simulation]}.",
-            f"Train a twin model on {_KINDS[simulation]} (docs/apply.md), or insist with --allow-other-kind.",
+            f"Insist with --allow-other-kind, or if you have labelled {_KINDS[simulation]}, train a twin "
+            "(docs/apply.md).",
         )
 
 
@@ -42,7 +43,28 @@ def as_trained(binder: Binder, trained: Binding, *, training: bool) -> Binding:
     clock_from_runs = CLOCK in trained.tables["event"].computed
     paths = [name for side in (found, trained) for name in side.tables["event"].read if name.startswith(TRIGGER)]
     optional = {"weight", *paths, *(() if clock_from_runs else IDENTIFIERS)}
-    return same_fields(binder, trained, found, anchor, optional)
+    return same_fields(binder, _by_either_route(binder.declaration, trained, found), found, anchor, optional)
+
+
+def _by_either_route(declaration: ObjectType, trained: Binding, found: Binding) -> Binding:
+    """What a builder can compute, one file may give ready-made and another not."""
+    build, anchor = declaration.build, declaration.anchor
+    if build is None:
+        return trained
+    ours, theirs = trained.tables[anchor], found.tables[anchor]
+    either = {
+        name
+        for name, spec in build.tables()[anchor].items()
+        if name in declaration.fields and declaration.fields[name].required != spec.required
+    }
+    read = {k: v for k, v in ours.read.items() if k not in either} | {
+        k: v for k, v in theirs.read.items() if k in either
+    }
+    before, now = set(build.needs(ours.fields)) - {anchor}, set(build.needs(theirs.fields)) - {anchor}
+    unused = {name for name in build.needs(()) if name not in (*now, anchor)}
+    tables = {name: table for name, table in trained.tables.items() if name not in unused}
+    tables |= {anchor: ours.replace(read=read)} | {name: found.tables[name] for name in sorted(now - before)}
+    return trained.replace(tables=tables)
 
 
 def truth_as_trained(binder: Binder, trained: Binding, *, separate: bool) -> Binding:

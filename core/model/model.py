@@ -142,10 +142,9 @@ class Model:
         columns |= {"corrected": chosen, "flags": rows["flags"] | unexplained * np.uint8(Flag.NOT_SELECTED)}
         for name in columns.keys() & predicted.keys():
             columns[name][chosen] = predicted[name]
-        outputs = Table(columns, rows.offsets)
         if finaliser is None:
-            return {OBJECTS: outputs}
-        final = finaliser.finalise(outputs, with_outputs(batch, predicted), events)
+            return {OBJECTS: Table(columns, rows.offsets)}
+        final = finaliser.finalise(rows.with_columns(**columns), with_outputs(batch, predicted), events)
         return {
             name: Table({key: final[name][key].astype(dtype) for key, dtype in types.items()}, final[name].offsets)
             for name, types in self._types.items()

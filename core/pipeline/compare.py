@@ -65,7 +65,10 @@ def compare(
     verdict += " For the ratios of data to simulation, give one run of each." * (len(kinds) == 2 and not twins)
     figures = {name: _figures(run) for name, run in found.items()}
     metrics = {"format_version": 1, "object": model.object, "same_test_objects": same, "runs": figures} | own.metrics
-    result = Comparison(metrics, [Section("Runs", verdict, _table(figures)), *own.sections])
+    verdicts = Section(
+        "Verdicts", table=[["Run", "Verdict"], *([n, run.metrics["verdict"]] for n, run in found.items())]
+    )
+    result = Comparison(metrics, [Section("Runs", verdict, _table(figures)), verdicts, *own.sections])
     if out is None:
         return result
     if (Path(out) / run_folder.MODEL).exists() or "model_hash" in run_folder.read_record(Path(out)):
@@ -124,5 +127,5 @@ def _table(figures: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
     def shown(value: Any) -> str:
         return "" if value is None else f"{value:.3g}" if isinstance(value, float) else str(value)
 
-    keys = dict.fromkeys(key for run in figures.values() for key in run)
+    keys = dict.fromkeys(key for run in figures.values() for key in run if run[key] is not None)
     return [["Figure", *figures], *([key, *(shown(run.get(key)) for run in figures.values())] for key in keys)]

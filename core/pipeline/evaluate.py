@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from scouting_sr.core.dataset.plan import plan_as_trained
+from scouting_sr.core.dataset.plan import plan_as_trained, require_learning
 from scouting_sr.core.dataset.store import Dataset
 from scouting_sr.core.interfaces.abilities import Ablatable, Benchmarked, Contest, Exporting, Monitored
 from scouting_sr.core.interfaces.tables import OBJECTS, Batch, Columns, Flag, concatenate
@@ -99,6 +99,7 @@ def evaluate(
     model = (
         load(run, models=models, device=device, plugins=plugins) if files else load_model(Path(run), device, registry)
     )
+    require_learning(model.declaration)
     request = hashlib.sha256(repr((model.hash, sorted(expand(files)))).encode()).hexdigest()
     folder = Path(out or (Path(run, f"evaluation-{request[:8]}") if files else run))
     own = folder.resolve() == Path(run).resolve()

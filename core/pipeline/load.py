@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from scouting_sr.core.dataset.plan import require_learning
 from scouting_sr.core.declaration import ObjectType
 from scouting_sr.core.io.paths import Files, as_list
 from scouting_sr.core.layouts.catalogue import Catalogue
@@ -31,6 +32,8 @@ def load_model(run: Path, device: str, registry: Registry) -> Model:
     """A model carries its own declaration, so it outlives changes to its plugin. The user is told of them."""
     if types := read_record(run).get("objects"):
         raise UsageError(f"{run} holds several models.", f"Give one of its folders, such as {run / types[0]}.")
+    if fixed := fixed_algorithm(run, registry):
+        require_learning(fixed.declaration)
     model = Model(run, device)
     name = model.declaration.name
     installed = [_as_configured(found, model) for found in registry.types if found.name == name]

@@ -1,11 +1,14 @@
 """`sr validate`: check every value of every field that an object type reads."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from scouting_sr.core.dataset.outcome import flow_in_words
 from scouting_sr.core.dataset.plan import describe, supported_targets
 from scouting_sr.core.declaration import ObjectType
+from scouting_sr.core.interfaces.tables import Events
 from scouting_sr.core.io.files import DataFile, open_file
 from scouting_sr.core.io.paths import Files, expand
 from scouting_sr.core.io.sources import Source
@@ -14,12 +17,14 @@ from scouting_sr.core.layouts.catalogue import Catalogue
 from scouting_sr.core.layouts.inventory import Choice, Inventory, is_simulation
 from scouting_sr.core.layouts.leaks import refuse_offline_inputs
 from scouting_sr.core.layouts.reader import EventReader
+from scouting_sr.core.objects.selection import select, source_rows, with_built
 from scouting_sr.core.registry import Registry
 from scouting_sr.core.workers import Tick, Workers
 from scouting_sr.schemas import limits
 from scouting_sr.schemas.binding import Binding
 from scouting_sr.schemas.config import DataConfig
 from scouting_sr.schemas.errors import DataError, UsageError
+from scouting_sr.schemas.layout import Geometry
 from scouting_sr.schemas.validation import FieldReport, FileReport, Validation
 
 
@@ -71,8 +76,16 @@ class _Checker:
                 source, binder = self._open(file, report)
                 binding = binder.truth(separate=True) if offline else self._bind(binder, report)
                 reader = EventReader(self.choice.declaration, binding)
+                built: Counter[str] = Counter()
                 for chunk in source.chunks(reader.branches, DataConfig().chunk_events):
-                    reader.read(chunk)
+                    events = reader.read(chunk)
+                    if self.choice.declaration.build and not offline:
+                        _count_built(self.choice.declaration, events, built)
+                if built:
+                    total, *drops = built.values()
+                    flow = flow_in_words(built)
+                    report.problems += [f"{name} gives no object. {flow}"] * (total == sum(drops))
+                    report.notes += [flow] * (total > sum(drops))
                 report.collections = {
                     name: table.collection for name, table in binding.tables.items() if name != "event"
                 }
@@ -116,6 +129,12 @@ class _Checker:
         report.targets = dict(supported_targets(declaration, online, truth))
         report.notes += describe(binder, online, binder, truth)
         return online.replace(tables=online.tables | (truth.tables | online.tables))
+
+
+def _count_built(declaration: ObjectType, events: Events, counts: Counter[str]) -> None:
+    """Sound fields may still give no object."""
+    rows = source_rows(declaration, with_built(declaration, events), Geometry())
+    select(declaration, rows, counts, keep_copies=True)
 
 
 def _fields(binder: Binder, reader: EventReader, source: Source) -> Iterator[FieldReport]:

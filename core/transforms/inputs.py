@@ -14,6 +14,9 @@ class Linear(Part):
     def encode(self, x: Any, xp: Any) -> Sequence[Any]:
         return [x]
 
+    def written(self, name: str) -> str:
+        return name
+
 
 class Log(Part):
     """log(max(x, floor)). The floor keeps zero and slightly negative masses finite."""
@@ -33,6 +36,9 @@ class LogAbs(Part):
     def encode(self, x: Any, xp: Any) -> Sequence[Any]:
         size = xp.clip(xp.abs(x), self.floor, None)
         return [xp.log10(size) if self.decimal else xp.log(size)]
+
+    def written(self, name: str) -> str:
+        return f"{'log10' if self.decimal else 'log'}(max(abs({name}), {self.floor:g}))"
 
 
 class Log1p(Part):

@@ -3,9 +3,10 @@
 from pathlib import Path
 
 import scouting_sr as sr
+from scouting_sr.plugins.ecal.crystals import Grid
 from scouting_sr.plugins.ecal.energy.showers import STAGE, Shower, Showers, WithSeeds
 from scouting_sr.plugins.ecal.energy.task import EnergyRegression
-from scouting_sr.plugins.ecal.fields import HitsAreSharedOnce, LinksGiveTheEnergy
+from scouting_sr.plugins.ecal.rules import rules
 from scouting_sr.plugins.ecal.seeds import Seeded
 from scouting_sr.plugins.ecal.simulation import ShowerSimulator
 from scouting_sr.plugins.ecal.supercluster.cascade import Cascade
@@ -18,7 +19,7 @@ SUPERCLUSTER = sr.ObjectType(
     description="ECAL superclusters with their energy and flavour, by DeepSC",
     fields=WINDOW,
     build=Windows(),
-    rules=(LinksGiveTheEnergy(), HitsAreSharedOnce()),
+    rules=rules(Grid()),
     task=Superclustering(),
     finalise=Cascade(),
     axes=("seedEt", "absEta", "rho"),
@@ -45,6 +46,7 @@ ECAL_ENERGY = SUPERCLUSTER.replace(
     description="The energy of ECAL superclusters from their hits, by a Dynamic Reduction Network",
     fields=Shower,
     build=Showers(),
+    selection="hits > 0",
     task=EnergyRegression(),
     finalise=WithSeeds(),
     needs=(STAGE,),

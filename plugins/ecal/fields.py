@@ -1,13 +1,11 @@
-"""What is read from a file, and what must hold between its tables."""
-
-import numpy as np
+"""What is read from a file."""
 
 import scouting_sr as sr
 
 PHOTON, ELECTRON, JET = 22, 11, 0
 FLAVOURS = {"photon": PHOTON, "electron": ELECTRON, "jet": JET}
 BARREL = 1.479
-_TOLERANCE = 0.02
+TOLERANCE = 0.02
 
 
 class Cluster(sr.Fields):
@@ -28,7 +26,14 @@ class Cluster(sr.Fields):
 
 class Hit(sr.Fields):
     ieta: int = sr.field("", "Barrel: ring, without 0. Endcap: ix", ge=-1000, le=1000, dtype="int32", required=True)
-    iphi: int = sr.field("", "Barrel: from 1, rising with phi. Endcap: iy", ge=1, le=1000, dtype="int32", required=True)
+    iphi: int = sr.field(
+        "",
+        "Barrel: from 1 at a supermodule's edge, rising with phi. Endcap: iy",
+        ge=1,
+        le=1000,
+        dtype="int32",
+        required=True,
+    )
     iz: int = sr.field("", "0 in the barrel, -1 or 1 in an endcap", ge=-1, le=1, dtype="int32", required=True)
     energy: float = sr.field("GeV", "Energy of the whole crystal", gt=0, le=14_000, usual=3000, required=True)
 
@@ -36,7 +41,7 @@ class Hit(sr.Fields):
 class Link(sr.Fields):
     cluster: int = sr.field("", "Row of the cluster", ge=0, dtype="int32", required=True, row_of="clusters")
     hit: int = sr.field("", "Row of the hit", ge=0, dtype="int32", required=True, row_of="hits")
-    fraction: float = sr.field("", "The cluster's share of the hit", ge=0, le=1 + _TOLERANCE, required=True)
+    fraction: float = sr.field("", "The cluster's share of the hit", ge=0, le=1 + TOLERANCE, required=True)
 
 
 class Generated(sr.Fields):
@@ -70,22 +75,3 @@ def sound_links(events: sr.Events) -> sr.Columns:
     columns = {"cluster": cluster, "hit": hit, "fraction": links["fraction"]}
     found = sr.Table(columns).where(sr.usable(hits)[hit]).columns
     return found | {"energy": found["fraction"] * hits["energy"][found["hit"]]}
-
-
-class LinksGiveTheEnergy(sr.Part):
-    def about(self) -> tuple[str, str]:
-        return "clusters.energy", f"differ by over {_TOLERANCE:.0%} from the sum of their links' fractions of hits"
-
-    def broken(self, events: sr.Events) -> sr.Array:
-        links, clusters = sound_links(events), events["clusters"]
-        total = np.bincount(links["cluster"], links["energy"], clusters.size)
-        return np.asarray(np.abs(total / np.where(sr.usable(clusters), clusters["energy"], 1) - 1) > _TOLERANCE)
-
-
-class HitsAreSharedOnce(sr.Part):
-    def about(self) -> tuple[str, str]:
-        return "hits.energy", "are shared out in fractions that add up to more than 1"
-
-    def broken(self, events: sr.Events) -> sr.Array:
-        links = sound_links(events)
-        return np.bincount(links["hit"], links["fraction"], events["hits"].size) > 1 + _TOLERANCE

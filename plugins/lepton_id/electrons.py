@@ -30,7 +30,7 @@ class Impact(sr.Fields):
 class Cell(sr.Fields):
     x: float = millimetres("Centre")
     y: float = millimetres("Centre")
-    width: float = millimetres("Side", ge=0.01)
+    width: float = millimetres("Side. Below this range it would be in cm", ge=13)
     energy: float = sr.field("GeV", "Energy; noise can make it negative", ge=-100, le=7000, usual=500, required=True)
     crossed: int = sr.field("", "Whether the track passes through it", ge=0, le=1, dtype="int32", required=True)
     inBlock: int = sr.field(

@@ -54,7 +54,9 @@ class TrackFeatures(sr.Part):
             if not np.array_equal(events[state].offsets, tracks.offsets):
                 raise sr.DataError(f"The tables online and {state} differ in length.", "Give both one row per track.")
             deposits = _by_track(events[name], tracks, name)
-            flags |= (deposits.sums(~sr.usable(deposits)) > 0) * np.uint8(sr.Flag.BAD_PARTICLES)
+            # A deposit with an invalid index could be any track's in its event.
+            strays = events[name].sums(events[name]["flags"] & sr.Flag.BAD_INPUT.value)[tracks.owners]
+            flags |= (deposits.sums(~sr.usable(deposits)) + strays > 0) * np.uint8(sr.Flag.BAD_PARTICLES)
             flags |= events[state]["flags"]
             # An invalid track is computed with harmless numbers, and stays flagged.
             sound = sr.usable(sr.Table({"flags": flags}))

@@ -30,7 +30,11 @@ def configuration():
         inner = getattr(info.annotation, "model_fields", None)
         settings = {f"{key}.{name}": field for name, field in inner.items()} if inner else {key: info}
         rows += [
-            [f"`{name}`", "" if field.default is None else str(field.default), field.description]
+            [
+                f"`{name}`",
+                "" if field.default is None or field.default_factory else str(field.default),
+                field.description,
+            ]
             for name, field in settings.items()
         ]
     return markdown(rows)

@@ -81,6 +81,7 @@ def _verdict(metrics: Mapping[str, Any]) -> str:
     sentences = sentences or ["The test objects lack a signal or a background, so there is no ROC curve."]
     certificate = metrics["certificate"]
     return " ".join(sentences) + (
-        f" With a Lipschitz constant of {metrics['lipschitz']:g}, {certificate['certified']:.0%} of the decisions "
+        f" With a Lipschitz constant of {metrics['lipschitz']:g}, {robustness.at_least(certificate['certified'])} "
+        "of the decisions "
         f"cannot flip when every input is off by up to {100 * certificate['shift']:g}%."
     )

@@ -9,6 +9,7 @@ import numpy as np
 
 from scouting_sr.core.interfaces.task import Predictor
 from scouting_sr.core.tasks.classification.classifier import Classifier
+from scouting_sr.core.tasks.classification.fitted import written
 
 
 def exports(name: str, predictor: Predictor) -> dict[str, bytes]:
@@ -16,7 +17,7 @@ def exports(name: str, predictor: Predictor) -> dict[str, bytes]:
     fitted, network = predictor.fitted, predictor.network
     layers = [(w[0].tolist(), b[0, :, 0].tolist()) for w, b in zip(network.weights, network.biases, strict=True)]
     constraints = network.monotone[0].int().tolist()
-    columns = [f"{column}, {predictor.schema[column].input!r}" for column in fitted.columns]
+    columns = [written(column, predictor.schema[column].input) for column in fitted.columns]
     allen = {
         **{
             f"sigmanet.nn.{2 * number}.{kind}": values

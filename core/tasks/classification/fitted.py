@@ -51,6 +51,11 @@ def transformed(schema: Schema, inputs: Sequence[str], columns: Columns, xp: Any
     return [(name, part) for name, f in transforms if f for part in f.encode(columns[name], xp)]
 
 
+def written(name: str, transform: Any) -> str:
+    """An input after its transform, as a formula if the transform has one."""
+    return str(transform.written(name)) if hasattr(transform, "written") else f"{name} through {transform!r}"
+
+
 def matrix(schema: Schema, inputs: Sequence[str], columns: Columns) -> Array:
     """(rows, columns), before rescaling."""
     return np.column_stack([part for _, part in transformed(schema, inputs, columns, np)])

@@ -48,6 +48,11 @@ def certified(trial: Trial, names: Sequence[str], shift: float) -> Array:
     return np.asarray(moves @ fitted.slopes + _ROUNDING < margin)
 
 
+def at_least(share: float) -> str:
+    """A guarantee is never rounded up."""
+    return f"{np.floor(1000 * share) / 10:g}%"
+
+
 def certificate(trial: Trial) -> Findings:
     inputs, shifts, weights = trial.fitted.inputs, trial.task.shift * np.array([0.1, 0.5, 1, 2, 5]), trial.rows[WEIGHT]
     shifts = shifts[shifts < 1]
@@ -58,8 +63,7 @@ def certificate(trial: Trial) -> Findings:
     }
     slopes = dict(zip(trial.fitted.columns, trial.fitted.slopes, strict=True))
     table = [["Shifted", "Bound on the slope", *(f"{100 * shift:g}%" for shift in shifts)]] + [
-        [case, f"{slopes[case]:.3g}" if case in slopes else "", *(f"{share:.1%}" for share in found)]
-        for case, found in shares.items()
+        [case, f"{slopes[case]:.3g}" if case in slopes else "", *map(at_least, found)] for case, found in shares.items()
     ]
     text = (
         "The share of the test decisions that provably cannot flip when inputs are wrong by up to this share of their "

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from scouting_sr.core.evaluation import plotting, roc
 from scouting_sr.core.interfaces.abilities import Findings
 from scouting_sr.core.interfaces.task import Section
-from scouting_sr.core.tasks.classification.fitted import WEIGHT, matrix
+from scouting_sr.core.tasks.classification.fitted import WEIGHT, matrix, written
 from scouting_sr.core.tasks.classification.trial import CUT, NETWORK, TREES, Trial
 
 COLOURS = dict(zip((NETWORK, CUT, TREES), plotting.COLOURS, strict=False))
@@ -129,7 +129,7 @@ def _curves(rows: list[list[tuple[str, dict[str, roc.Roc]]]]) -> Figure:
 def _inputs(trial: Trial) -> Figure:
     fitted, classes = trial.fitted, {"signal": trial.signal} | trial.backgrounds()
     values = [*matrix(trial.schema, fitted.inputs, trial.rows.columns).T, trial.scores[NETWORK]]
-    names = [f"{name} ({type(trial.schema[name].input).__name__})" for name in fitted.columns] + ["Score"]
+    names = [written(name, trial.schema[name].input) for name in fitted.columns] + ["Score"]
     across = 3 if len(names) <= 6 else 4
     figure, axes = plotting.panels(-(-len(names) // across), across, width=3.5, height=2.8)
     for panel, name, column, low, high in zip(

@@ -44,9 +44,7 @@ class Classification(Part):
     """In the network's order. A layout's extra inputs follow."""
     monotone: dict[str, Literal[-1, 1]] = Field(default_factory=dict)
     """Inputs with which, after their transforms, the score can only fall or only rise."""
-    hidden: tuple[Annotated[int, Field(ge=2, le=32, multiple_of=2)], ...] = Field(
-        (12,) * 4, min_length=1, max_length=16
-    )
+    hidden: tuple[Annotated[int, Field(ge=2, le=32, multiple_of=2)], ...] = Field((12,) * 4, max_length=16)
     lipschitz: float | None = Field(None, gt=0, le=1e6)
     """By default the smallest power of two that keeps the validation performance."""
     tolerance: float = Field(0.03, ge=0, le=10)
@@ -68,8 +66,11 @@ class Classification(Part):
             check_names("train_against", f"`{name}`", self.backgrounds)
         for name in [*self.inputs, *self.bins, *([self.cut.on] if self.cut else [])]:
             check_names("the task", name, fields)
-        for name in [*self.monotone, *(name for names in self.miscalibrations.values() for name in names)]:
-            check_names("`monotone` or `miscalibrations`", name, list(self.inputs))
+        for key, names in {"monotone": self.monotone, **self.miscalibrations}.items():
+            for name in names:
+                check_names(key, name, list(self.inputs))
+        if not self.hidden:
+            raise ValueError("hidden needs at least one layer")
         for name in (name for name in self.inputs if fields[name].input is None):
             raise ValueError(f"the input '{name}' has no transform; declare it with input=sr.Linear() or another")
         if not any(spec.required and not spec.formula for spec in self.labels.values()):

@@ -116,7 +116,7 @@ def compare(runs: Mapping[str, xr.Dataset]) -> sr.Findings:
         for name, run in reversed(picked.items())
         if column in run
     }
-    views = Views(_truth(dict(next(iter(picked.values())).data_vars)), ratios, list(ratios)[-1], _QUANTITY)
+    views = Views(_truth(dict(next(iter(picked.values())).data_vars)), ratios, f"{next(iter(runs))}: {DRN}", _QUANTITY)
     parts = [
         resolution(views, "resolution", "Energy resolution", f"On the {len(shared):,} particles that all runs have."),
         peaks.mass(views),

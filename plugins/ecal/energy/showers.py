@@ -19,6 +19,7 @@ class Shower(Seeded):
     rawEnergy: float = sr.field("GeV", "The sum of its clusters' energies", gt=0, input=sr.Log(), required=True)
     rawEt: float = sr.field("GeV", "Transverse raw energy", gt=0, input=sr.Log(), required=True)
     clusters: float = sr.field("", "Number of clusters", input=sr.Log1p())
+    hits: int = sr.field("", "Number of valid hits", dtype="int32")
     mustacheEnergy: float = sr.field("GeV", "What the Mustache collects round the same seed")
     chained: float = sr.field("", "1 if the clusters are an earlier model's choice")
 
@@ -60,6 +61,7 @@ class Showers(FromSeeds):
             "rawEnergy": raw,
             "rawEt": raw / np.cosh(seeds["absEta"]),
             "clusters": np.diff(members.offsets),
+            "hits": count,
             "chained": np.full(seeds.size, chained),
             "flags": lossy * np.uint8(sr.Flag.BAD_PARTICLES) | (count == 0) * np.uint8(sr.Flag.EMPTY_CLOUD),
         }
@@ -95,10 +97,13 @@ def _merged(members: sr.Table, hits: sr.Table) -> sr.Table:
 
 
 class WithSeeds(sr.Part):
+    """A shower with no valid hit keeps its raw energy."""
+
     def columns(self) -> Mapping[str, sr.Schema]:
         energy = sr.FieldSpec(unit="GeV", description="The energy at the vertex, taken as a photon's")
         error = sr.FieldSpec(unit="GeV", description="68% of photons are within this of their true energy")
         return {sr.OBJECTS: {"seedIdx": SEED_INDEX, "energy": energy, "energyErr": error}}
 
     def finalise(self, outputs: sr.Table, scored: sr.Batch, events: sr.Events) -> dict[str, sr.Table]:
-        return {sr.OBJECTS: outputs.where(outputs["corrected"]).with_columns(seedIdx=scored.objects["seedIdx"])}
+        energy = np.where(outputs["corrected"], outputs["energy"], outputs["rawEnergy"])
+        return {sr.OBJECTS: outputs.with_columns(energy=energy)}

@@ -99,7 +99,7 @@ def mass(views: Views) -> sr.Findings:
         text = (
             f"The files have no resonance of two photons, so decays of {HIGGS:g} GeV are drawn, and each "
             "photon gets the "
-            "response of a test photon with about its ET and eta. The errors allow for that reuse; the deviances do not."
+            "response of a test photon with about its ET and eta. Errors allow for that reuse; deviances do not."
         )
     barrel, samples = (truth["absEta"][pairs] < BARREL).all(1), {}
     for case, rows in {"Both in the barrel": barrel, "One or two in an endcap": ~barrel}.items():

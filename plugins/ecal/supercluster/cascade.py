@@ -47,7 +47,7 @@ class Cascade(sr.Part):
             cluster=clusters.offsets[windows.owners[claims.owners]] + claims["index"].astype(int)
         )
         members = settled(claims, windows.positions, clusters.size)
-        found = windows.with_columns(**summed(members), seedIdx=scored.objects["seedIdx"])
+        found = windows.with_columns(**summed(members))
         if self.learned:
             found = found.with_columns(energy=found["rawEnergy"] * found["correction"])
         written = found["rawEnergy"] / np.cosh(found["eta"]) > self.least_et
