@@ -88,7 +88,8 @@ def draw(axes: Any, roc: Roc, label: str, colour: str, start: float = 0.5) -> No
     axes.fill_between(
         kept, np.maximum(found - error, found / 4), found + error, where=found > 0, color=colour, alpha=0.2, linewidth=0
     )
-    least = min(0.5 / effective_size(roc.weights[~roc.signal]), 0.1)
+    least = min(max(found[0], 1 / effective_size(roc.weights[~roc.signal])) / 2, 0.1)
+    least = min(least, axes.get_ylim()[0]) if len(axes.lines) > 1 else least
     axes.set(
         yscale="log", ylim=(least, 1.2), xlim=(start, 1), xlabel="Signal efficiency", ylabel="Background efficiency"
     )

@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 import scouting_sr as sr
 from scouting_sr import review
 from scouting_sr.plugins.ecal.fields import BARREL
-from scouting_sr.plugins.ecal.review.views import Views
+from scouting_sr.plugins.ecal.review.views import Views, literal
 from scouting_sr.plugins.ecal.simulation.particles import HIGGS, two_photons
 
 _HALF_RANGE = 4.0
@@ -141,7 +141,7 @@ def _draw(views: Views, samples: dict[str, Sample], fits: dict[str, dict[str, Fi
         edges = np.linspace(max(min(ends), 0), max(ends) + 1e-6, int(np.clip(1.5 * len(sample.weights) ** 0.5, 15, 70)))
         for name, (peak, _) in fits[case].items():
             counts, _ = np.histogram(sample.values[name], edges, weights=sample.weights)
-            panel.stairs(counts, edges, color=views.colour(name), alpha=0.55, label=name)
+            panel.stairs(counts, edges, color=views.colour(name), alpha=0.55, label=literal(name))
             if peak:
                 x = np.linspace(peak.edges[0], peak.edges[-1], 200)
                 height = (edges[1] - edges[0]) / (peak.edges[1] - peak.edges[0])

@@ -25,6 +25,11 @@ def truth_of(batch: sr.Batch) -> sr.Columns:
     return labels | {"absEta": np.abs(labels["eta"]), "weight": batch.meta["weight"], "event": event_of(batch)}
 
 
+def literal(name: str) -> str:
+    """A run's name for matplotlib, which takes $ for mathematics and hides a label that starts with _."""
+    return " " * name.startswith("_") + name.replace("$", r"\$")
+
+
 def event_of(batch: sr.Batch) -> sr.Array:
     return np.asarray(batch.meta["file"].astype(np.int64) << 40 | batch.meta["entry"])
 
@@ -123,13 +128,20 @@ def _profiles(views: Views, flavour: str) -> Figure:
             for panel, key in ((top, "width"), (bottom, "ratio"))[: 1 + (name != views.reference)]:
                 y, error = ([own[name][k] for own in found] for k in (key, f"{key}_error"))
                 panel.errorbar(
-                    centres, y, error, fmt="o-", markersize=3, linewidth=1, color=views.colour(name), label=name
+                    centres,
+                    y,
+                    error,
+                    fmt="o-",
+                    markersize=3,
+                    linewidth=1,
+                    color=views.colour(name),
+                    label=literal(name),
                 )
         top.set_title(
             f"{flavour.capitalize()}s" + " above 10 GeV" * bool(hard) + ", levelled in ET" * (axis != "pt"), fontsize=10
         )
         top.set(ylabel=f"Width of {views.quantity}", **({"yscale": "log"} if axis == "pt" else {"ylim": (0, None)}))
-        bottom.set(xlabel=_AXES[axis], ylabel=f"Over {views.reference}")
+        bottom.set(xlabel=_AXES[axis], ylabel=f"Over {literal(views.reference)}")
         review.guide(bottom, 1)
         if axis == "pt":
             review.log_x(bottom)
