@@ -79,8 +79,9 @@ def test_the_papers_networks_learn_and_the_report_is_right(results, models, name
         assert found["network"]["auc"] == pytest.approx(roc_auc_score(test.label[rows] == 0, test.score[rows]))
         assert found["network"]["auc"] > max(found["cut"]["auc"] - 0.003, found["trees"]["auc"] - 0.01)
     assert metrics["working_point"]["classes"]["signal"]["efficiency"] == pytest.approx(0.9, abs=0.05)
-    misses = 1 - np.array(metrics["scan"]["auc"])
-    assert metrics["lipschitz"] == min(np.array(metrics["scan"]["lipschitz"])[misses <= 1.03 * misses.min() + 1e-12])
+    scan, best = metrics["scan"], max(metrics["scan"]["auc"])
+    rungs = zip(scan["lipschitz"], scan["auc"], scan["error_from_best"], strict=True)
+    assert metrics["lipschitz"] == min(k for k, auc, error in rungs if best - auc <= max(error, 0.01 * (1 - best)))
     assert metrics["bins"].keys() == {"p", "pt", "eta"}
 
 

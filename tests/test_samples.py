@@ -61,8 +61,10 @@ def test_files_that_cannot_train_say_why(file, message, name):
 
 def test_every_type_trains_on_real_trigger_objects_or_says_why_not():
     result = sr.run("all", real("nanoaod_v5"))
-    assert len(result.metrics["objects"]) + len(result.metrics["skipped"]) == 6
-    assert all("too few pairs" in reason for reason in result.metrics["skipped"].values())
+    assert len(result.metrics["objects"]) + len(result.metrics["skipped"]) == 10
+    for name, reason in result.metrics["skipped"].items():
+        elsewhere = name in ("supercluster", "ecal_energy", "muon_id", "electron_id")
+        assert ("No built-in layout" if elsewhere else "too few pairs") in reason
     for found in result.metrics["objects"].values():
         assert all(views["corrected"]["mae"] <= views["online"]["mae"] for views in found["targets"].values())
 

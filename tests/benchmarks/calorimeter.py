@@ -46,7 +46,7 @@ def rate(network, outputs, encoded, training):
                 out.square().mean().backward()
                 optimiser.step()
 
-    sizes = (256,) if training else (128, 512, 2048)
+    sizes = (256, 1024) if training else (128, 512, 2048)
     return max(len(encoded) / best_time(functools.partial(run, list(encoded.pieces(size))), 2) for size in sizes)
 
 

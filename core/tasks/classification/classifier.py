@@ -63,10 +63,10 @@ class Classifier(Learner):
     def forward(self, tables: dict[str, Table]) -> Columns:
         values = self._columns(tables[OBJECTS].columns)
         logit = self.network(self._rescaled(values))[0]
-        sound = logit.isfinite() & values.sum(0).isfinite()
+        beyond = (values - values.clamp(self.ends[2], self.ends[3])).abs().sum(0)
+        sound = (logit + beyond).isfinite()
         score = torch.where(sound, logit.sigmoid(), 0.0)
-        outside = ((values < self.ends[2]) | (values > self.ends[3])).any(0)
-        flags = outside.int() * Flag.OUTSIDE_RANGE.value + (~sound).int() * Flag.BAD_INPUT.value
+        flags = (beyond > 0).int() * Flag.OUTSIDE_RANGE.value + (~sound).int() * Flag.BAD_INPUT.value
         return {"score": score, "passed": score > self.fitted.threshold, "flags": flags}
 
     def encode(self, batch: Batch) -> Batch:
@@ -113,12 +113,14 @@ class Classifier(Learner):
         best = [int(np.where(which == n, losses, np.inf).argmin()) for n in range(len(constants))]
         rocs = [Roc(logits[n].numpy(), signal, rows[WEIGHT], rows[EVENT]) for n in best]
         misses = 1 - np.array([roc.area for roc in rocs])
-        chosen = int(np.argmax(misses <= (1 + self.task.tolerance) * misses.min() + 1e-12))
+        errors = np.array([roc.area_error(rocs[misses.argmin()]) for roc in rocs])
+        chosen = int(np.argmax(misses - misses.min() <= np.maximum(errors, self.task.tolerance * misses.min())))
         self.network = self.network.settled(best[chosen])
         scan = {
             "lipschitz": constants.tolist(),
             "auc": (1 - misses).tolist(),
             "auc_error": [roc.area_error() for roc in rocs],
+            "error_from_best": errors.tolist(),
             "loss": losses[best].tolist(),
         }
         threshold = torch.tensor(rocs[chosen].threshold(self.task.efficiency)).sigmoid().float().item()

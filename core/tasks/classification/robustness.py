@@ -23,7 +23,10 @@ def scan(trial: Trial) -> Findings:
     fitted = trial.fitted
     text = f"The constant is {fitted.lipschitz:g}"
     if len(fitted.scan["lipschitz"]) > 1:
-        text += f": the smallest whose 1 - AUC on the validation split is within {trial.task.tolerance:.0%} of the best"
+        text += (
+            ": the smallest whose 1 - AUC on the validation split is within its error, or "
+            f"{trial.task.tolerance:.0%}, of the best"
+        )
     text += ". The logit moves by at most that times the summed changes of the rescaled inputs."
     text += " Along a monotone input it may move twice as much, in one direction." * bool(trial.task.monotone)
     figures = {"lipschitz_scan": functools.partial(_scan, fitted)} if len(fitted.scan["lipschitz"]) > 1 else {}

@@ -47,8 +47,8 @@ class Classification(Part):
     hidden: tuple[Annotated[int, Field(ge=2, le=32, multiple_of=2)], ...] = Field((12,) * 4, max_length=16)
     lipschitz: float | None = Field(None, gt=0, le=1e6)
     """By default the smallest power of two that keeps the validation performance."""
-    tolerance: float = Field(0.03, ge=0, le=10)
-    """The share by which 1 - AUC may then exceed that of the best constant."""
+    tolerance: float = Field(0.01, ge=0, le=10)
+    """1 - AUC may then exceed that of the best constant by this share, or by its error if that is more."""
     efficiency: float = Field(0.95, gt=0, lt=1)
     """The signal efficiency of the working point."""
     shift: float = Field(0.01, gt=0, lt=1)
