@@ -8,9 +8,10 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
 from scouting_sr.core.io.files import open_file
-from scouting_sr.core.io.paths import FRIEND, SUFFIXES, is_url
+from scouting_sr.core.io.paths import FRIEND, SUFFIXES
 from scouting_sr.core.io.writers import read_provenance
 from scouting_sr.schemas.errors import DataError
+from scouting_sr.schemas.locations import is_url
 from scouting_sr.schemas.values import Value
 
 FORMAT = 1

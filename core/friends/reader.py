@@ -12,9 +12,10 @@ import numpy as np
 from scouting_sr.core.expressions import parse
 from scouting_sr.core.friends.provenance import Provenance, places, provenance_of
 from scouting_sr.core.io.files import open_file
-from scouting_sr.core.io.paths import SUFFIXES, is_url
+from scouting_sr.core.io.paths import SUFFIXES
 from scouting_sr.core.io.sources import Source
 from scouting_sr.schemas.errors import DataError, suggest
+from scouting_sr.schemas.locations import is_url
 
 _REDO = "Give this file's own friend, or run sr apply on it again."
 

@@ -1,5 +1,6 @@
 """Opening a ROOT or Parquet file, here or at a URL, with a clear message for each way in which that fails."""
 
+import functools
 import hashlib
 import io
 from collections.abc import Iterator
@@ -9,13 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import uproot
+import xxhash
 
-from scouting_sr.core.io.paths import is_url
 from scouting_sr.core.io.sources import NTupleSource, ParquetSource, Source, TreeSource, damaged
 from scouting_sr.schemas.errors import DataError, SRError, suggest
+from scouting_sr.schemas.locations import is_url
 
 _TREES = {"TTree": TreeSource, "TNtuple": TreeSource, "TNtupleD": TreeSource, "ROOT::RNTuple": NTupleSource}
 _SAMPLE = 1 << 16
+_CHECKSUM_BLOCK = 8 << 20
 
 
 class NoTreeError(DataError):
@@ -23,7 +26,11 @@ class NoTreeError(DataError):
 
 
 class DataFile:
-    """An open file. `signature` changes when the file does, and not when it is moved or renamed."""
+    """An open file. Neither `signature` nor `checksum` changes when it is moved or renamed.
+
+    `signature` is a hash of the size and of both ends. It is cheap, and a file with another signature is another file.
+    Only `checksum` can show that two files are the same.
+    """
 
     def __init__(self, name: str, stack: ExitStack) -> None:
         self.name = name
@@ -32,7 +39,6 @@ class DataFile:
         self.size = stream.seek(0, io.SEEK_END)
         stream.seek(max(self.size - _SAMPLE, 0))
         tail = stream.read(_SAMPLE)
-        # A ROOT file's head has an identifier that is new each time it is written; Parquet's tail has its statistics.
         self.signature = hashlib.sha256(b"%d" % self.size + head + tail).hexdigest()[:32]
         self.root: Any = None
         self.parquet: Any = None
@@ -50,6 +56,21 @@ class DataFile:
         else:
             remedy = "Check that it is the file meant. A list of files is given as @list.txt."
             raise DataError(f"{name} is neither a ROOT nor a Parquet file.", remedy)
+
+    @functools.cached_property
+    def checksum(self) -> str | None:
+        """A hash of every byte, or None for a ROOT file at a URL.
+
+        Fetching all of such a file would cost many times the few branches that are needed. Its signature stands in,
+        since it covers the identifier that ROOT makes anew for each file that it writes.
+        """
+        if is_url(self.name) and self.root is not None:
+            return None
+        digest = xxhash.xxh3_128()
+        with _open_remote(self.name) if is_url(self.name) else Path(self.name).open("rb") as stream:
+            while block := stream.read(_CHECKSUM_BLOCK):
+                digest.update(block)
+        return digest.hexdigest()
 
     def _check_length(self, head: bytes) -> None:
         large = int.from_bytes(head[4:8]) >= 1_000_000

@@ -2,7 +2,6 @@
 
 import glob
 import os
-import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from urllib.parse import unquote
@@ -10,6 +9,7 @@ from urllib.parse import unquote
 from scouting_sr.core.progress import log
 from scouting_sr.schemas import limits
 from scouting_sr.schemas.errors import DataError, UsageError
+from scouting_sr.schemas.locations import is_url
 from scouting_sr.schemas.text import read_text
 
 Files = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -17,10 +17,6 @@ Files = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 SUFFIXES = (".root", ".parquet")
 FRIEND = "_sr"
 RUN_RECORD = "run.json"
-
-
-def is_url(name: str) -> bool:
-    return re.match(r"[a-zA-Z][a-zA-Z0-9+]+://", name) is not None
 
 
 def as_list(files: Files) -> list[str]:

@@ -10,8 +10,8 @@ import numpy as np
 
 from scouting_sr.core.ahead import ahead
 from scouting_sr.core.io.columns import Chunk, field_paths, to_column
-from scouting_sr.core.io.paths import is_url
 from scouting_sr.schemas.errors import DataError, SRError
+from scouting_sr.schemas.locations import is_url
 
 CHUNK_BYTES = 24 << 20
 """A chunk has fewer events than asked for if they would take more than this."""

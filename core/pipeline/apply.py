@@ -9,7 +9,7 @@ from scouting_sr.core.friends.collection import check_compatible, check_distinct
 from scouting_sr.core.friends.provenance import assign, provenance_of
 from scouting_sr.core.friends.writer import FriendJob, Outcome
 from scouting_sr.core.io.atomic import require_folder
-from scouting_sr.core.io.paths import FRIEND, Files, as_list, expand, is_url
+from scouting_sr.core.io.paths import FRIEND, Files, as_list, expand
 from scouting_sr.core.io.writers import WRITERS
 from scouting_sr.core.layouts.catalogue import Catalogue
 from scouting_sr.core.model.model import Model
@@ -19,6 +19,7 @@ from scouting_sr.core.progress import log
 from scouting_sr.core.registry import Registry
 from scouting_sr.core.workers import Workers
 from scouting_sr.schemas.errors import DataError, UsageError, unknown
+from scouting_sr.schemas.locations import is_url
 
 _FAILURES_SHOWN = 100
 
