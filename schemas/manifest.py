@@ -57,6 +57,8 @@ class FileRecord(Value):
     name: str
     signature: str
     entries: int
+    checksum: str | None = None
+    """A hash of every byte. Format version 1 has none, and neither has a ROOT file at a URL."""
 
 
 class StageRecord(Value):

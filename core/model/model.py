@@ -20,21 +20,14 @@ from scouting_sr.core.io.writers import to_awkward
 from scouting_sr.core.model import storage
 from scouting_sr.core.model.bound import ModelBinder
 from scouting_sr.core.model.inference import agree, predict
+from scouting_sr.core.model.storage import Pointer
 from scouting_sr.core.networks.tensors import choose_device
 from scouting_sr.core.objects.selection import select, source_rows, with_built, with_clouds
 from scouting_sr.schemas.errors import DataError, unknown
 from scouting_sr.schemas.manifest import ModelManifest
 from scouting_sr.schemas.values import explain
 
-
-class Pointer(NamedTuple):
-    """Enough to load a model and its stages again, in another process."""
-
-    folder: Path
-    hash: str
-    stages: tuple[tuple[str, Any], ...]
-    manifest: str | None = None
-    """The whole of a model that has no folder."""
+__all__ = ["Gathered", "Model", "Pointer"]
 
 
 class Gathered(NamedTuple):

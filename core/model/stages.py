@@ -3,12 +3,15 @@
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
+from scouting_sr.core.io.atomic import writing
 from scouting_sr.core.io.sources import Source
 from scouting_sr.core.layouts.remembered import check_kind
 from scouting_sr.core.model.bound import BoundStages, ModelBinder
 from scouting_sr.core.model.fixed import FixedModel
 from scouting_sr.core.model.model import Model, Pointer
+from scouting_sr.core.model.storage import copy_stages
 from scouting_sr.schemas.errors import DataError
 from scouting_sr.schemas.manifest import StageRecord
 
@@ -32,6 +35,11 @@ class Stages:
         return {
             name: StageRecord(hash=pointer.hash, folder=str(pointer.folder)) for name, pointer in self.models.items()
         }
+
+    def copy_into(self, folder: Path) -> None:
+        """Keep copies of the models with a dataset, so that training one of them again cannot spoil it."""
+        with writing(folder):
+            copy_stages(self.models, folder)
 
     def check(self, file: str, simulation: bool) -> None:
         for pointer in self.models.values():

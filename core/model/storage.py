@@ -1,7 +1,10 @@
 """The model folder: a manifest, the weights, reference values, and the events that training used."""
 
 import hashlib
+import shutil
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
@@ -16,6 +19,18 @@ from scouting_sr.schemas.manifest import ModelManifest
 
 MANIFEST = "model.json"
 WEIGHTS, REFERENCE, TRAINED_ON = "model.safetensors", "reference.safetensors", "trained_on.safetensors"
+STAGES = "stages"
+"""The subfolder in which a later stage's dataset and model keep copies of the earlier models, by object type."""
+
+
+class Pointer(NamedTuple):
+    """Enough to load a model and its stages again, in another process."""
+
+    folder: Path
+    hash: str
+    stages: tuple[tuple[str, Any], ...]
+    manifest: str | None = None
+    """The whole of a model that has no folder."""
 
 
 def save_model(
@@ -36,6 +51,19 @@ def save_model(
         for name, content in files.items():
             (partial / name).write_bytes(content)
         write_json(partial / MANIFEST, manifest.replace(checksums=checksums, parents=parents).document())
+
+
+def copy_stages(stages: Mapping[str, Pointer], folder: Path) -> None:
+    """Copy earlier models into `folder`, each with the earlier models that it needs itself."""
+    for name, stage in stages.items():
+        copy = folder / STAGES / name
+        copy.mkdir(parents=True)
+        for file in (MANIFEST, WEIGHTS, REFERENCE, TRAINED_ON):
+            shutil.copyfile(stage.folder / file, copy / file)
+        _, copied_hash = ModelManifest.load(copy / MANIFEST)
+        if copied_hash != stage.hash:
+            raise DataError(f"The model in {stage.folder} changed while it was in use.", "Run the command again.")
+        copy_stages(dict(stage.stages), copy)
 
 
 def find_model(path: Path) -> Path:

@@ -16,7 +16,7 @@ from scouting_sr.core.dataset.store import Dataset
 from scouting_sr.core.interfaces.abilities import Ablatable, Benchmarked, Contest, Exporting, Monitored
 from scouting_sr.core.interfaces.tables import OBJECTS, Batch, Columns, Flag, concatenate
 from scouting_sr.core.interfaces.task import Assessment, Evidence, Predict, Section
-from scouting_sr.core.io.atomic import remove, scratch, write_bytes, write_json
+from scouting_sr.core.io.atomic import atomic, remove, scratch, write_json
 from scouting_sr.core.io.paths import RUN_RECORD, Files, as_list, expand
 from scouting_sr.core.layouts.catalogue import Catalogue
 from scouting_sr.core.layouts.inventory import Choice
@@ -252,4 +252,5 @@ def _write_arrays(work: Path, assessment: Assessment, meta: Columns, model: Mode
     for name, arrays in {"predictions": predictions, "binned": assessment.binned, "history": history}.items():
         if arrays is not None:
             described = arrays.assign_attrs(format_version=1, object_type=model.declaration.name, model_hash=model.hash)
-            write_bytes(work / f"{name}.nc", described.to_netcdf(engine="h5netcdf"))
+            with atomic(work / f"{name}.nc") as partial:
+                described.to_netcdf(partial, engine="h5netcdf")
