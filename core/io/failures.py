@@ -1,0 +1,33 @@
+"""The ways in which reading a file fails. Each has its own error, since each has its own remedy."""
+
+from scouting_sr.schemas.errors import DataError
+
+
+class InaccessibleFileError(DataError):
+    """A file's bytes could not be had. Nothing is known about its content, so it must not be treated as damaged."""
+
+
+class MissingFileError(InaccessibleFileError):
+    """There is no such file, on this machine or on a server that answered."""
+
+
+class ForbiddenFileError(InaccessibleFileError):
+    """The user may not read the file."""
+
+
+class UnreachableFileError(InaccessibleFileError):
+    """The server or the disk that holds the file did not deliver it. A later attempt may succeed."""
+
+
+class DamagedFileError(DataError):
+    """A file's bytes were read, and they are not those of a whole, sound file."""
+
+
+def reason_of(error: BaseException) -> str:
+    """Return a library's error message as one short line."""
+    return " ".join(str(error).split())[:160] or type(error).__name__
+
+
+def damaged(name: str, error: BaseException, where: str = "") -> DamagedFileError:
+    """Return the error for a file whose content a parser or a decompressor has rejected."""
+    return DamagedFileError(f"{name} is damaged{where} ({reason_of(error)}).", "Copy or produce the file again.")
