@@ -31,8 +31,6 @@ def outcome_notes(plan: Plan, harvest: Harvest, index: Index | None) -> list[str
             )
         for wrong in (rule.about()[1] for rule in declaration.rules if rule.about()[0] == key and tally.inconsistent):
             notes.append(f"{tally.inconsistent:,} of {tally.values:,} values of {key} {wrong}; they are flagged.")
-        if spec and (suspicion := tally.suspect_unit(spec)):
-            notes.append(f"{key}: {suspicion}")
     named = {"selection": declaration.selection} | {
         f"region '{name}'": text for name, text in declaration.regions.items()
     }

@@ -64,6 +64,9 @@ class EarlierStages(Protocol):
 
     def bind(self, source: Source) -> StageReader: ...
 
+    def copy_into(self, folder: Path) -> None:
+        """Put copies of the models into a dataset's folder."""
+
 
 @dataclass(frozen=True)
 class Plan:

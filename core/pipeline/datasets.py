@@ -56,6 +56,8 @@ def build(
             except DataError as error:
                 failures[work] = error
             else:
+                if plan.stages:
+                    plan.stages.copy_into(folder)
                 _publish(manifest, folder, work)
     return failures
 
@@ -123,7 +125,8 @@ def _origin(plan: Plan, found: Survey, runs: set[int]) -> Origin:
 
 
 def _request(plan: Plan, found: Survey, config: Config) -> str:
-    origin = _origin(plan, found, set()).model_dump(mode="json")
+    # An earlier stage is known by its hash. The same model in another folder gives the same pairs.
+    origin = _origin(plan, found, set()).model_dump(mode="json", exclude={"stages": {"__all__": {"folder"}}})
     types = [choice.declaration.name for choice in found.choices]
     simulation = [config.seed, config.simulation.model_dump(), types] if found.simulated else None
     decisive = [

@@ -18,6 +18,7 @@ from scouting_sr.core.registry import Registry
 from scouting_sr.core.workers import Workers
 from scouting_sr.schemas.config import Config
 from scouting_sr.schemas.errors import UsageError
+from scouting_sr.schemas.locations import local_path
 
 SIMULATED = "the plugin's simulator"
 
@@ -83,7 +84,7 @@ def surveyed(
 
 
 def open_files(choices: Sequence[Choice], inputs: Inputs) -> Survey:
-    mask = LumiMask(Path(inputs.lumi_mask)) if inputs.lumi_mask else None
+    mask = LumiMask(local_path(inputs.lumi_mask, "--lumi-mask")) if inputs.lumi_mask else None
     online, offline = expand(inputs.files), expand(inputs.offline)
     return Survey(
         survey(online, choices, "online", inputs.workers),

@@ -29,6 +29,7 @@ from scouting_sr.core.simulation.sample import to_simulate
 from scouting_sr.core.workers import Workers
 from scouting_sr.schemas.config import Config, ConfigLike, load_config
 from scouting_sr.schemas.errors import DataError, PluginError, SRError, UsageError
+from scouting_sr.schemas.locations import local_path
 
 
 def run(
@@ -65,15 +66,16 @@ def run(
     inputs = Inputs(as_list(files), as_list(offline), layout, lumi_mask, pool)
     declarations = registry.several(object)
     default = Path("runs", "all" if means_all(object) else "_".join(declaration.name for declaration in declarations))
+    folder = local_path(out, "--out") if out else default
     given = given_models(as_list(models), declarations, registry)
     if not inputs.files and not given:
         declarations = to_simulate(registry.with_needs(declarations), every=means_all(object))
     with pool:
         if len(declarations) > 1 or means_all(object):
-            several = _Several(Path(out or default), settings, chosen, overwrite, means_all(object), given)
+            several = _Several(folder, settings, chosen, overwrite, means_all(object), given)
             return several.run(declarations, registry, inputs)
         declaration = declarations[0].configured(settings)
-        folder, stages = Path(out or default), stages_for(declaration, given, str(chosen))
+        stages = stages_for(declaration, given, str(chosen))
         with run_folder.claim(folder, run_folder.EVERYTHING, [REPORT], overwrite=overwrite) as work:
             with surveyed([declaration], registry, inputs, settings, work) as found:
                 build_one(
