@@ -76,3 +76,50 @@ def bump(corrected, offline, position, width):
     changes = (trend[:-4] - trend[4:]) / 2
     changes -= (trend[0] - trend[-1]) / 6
     return float(changes[np.abs(changes).argmax()])
+
+
+def triggered_jets(
+    seed, pairs, *, scale=0.8, trend=0.02, forward=0.02, resolution=0.02, mismatched=0.02, soft=0.05, trigger="HT"
+):
+    """An ntuple from a jet trigger, with no cloud: hard dijets, and a thin tail of soft third jets.
+
+    Args:
+        pairs: about how many jets it holds. Half of them end up in the training split.
+        scale: the online over the offline pt, of a central jet of 300 GeV.
+        trend: how much the logarithm of that changes with the logarithm of pt.
+        forward: how much it changes with the square of eta.
+        resolution: of a hard jet. The tails are those of Student's t with four degrees of freedom.
+        mismatched: the share of jets whose offline partner is an unrelated, softer jet.
+        soft: the share of events with a third jet.
+        trigger: whether the threshold is on the online "HT" or on the online "leading" jet.
+    """
+    rng, shape = np.random.default_rng(seed), (8 * pairs, 3)
+    leading = np.minimum(140 * (1 + rng.pareto(2.5, shape[0])), 3000)
+    second = leading * rng.beta(8, 1.2, shape[0])
+    third = np.exp(rng.uniform(np.log(20), np.log(0.7 * leading)))
+    true_pt = np.column_stack([leading, second, third])
+    eta = np.clip(rng.normal(0, 1.1, shape), -2.8, 2.8)
+    phi = (rng.uniform(0, 2 * np.pi, (shape[0], 1)) + np.array([0, np.pi, np.pi / 2])) % (2 * np.pi) - np.pi
+    fractions = rng.dirichlet([6, 1.5, 2.5], shape)
+
+    calibration = trend * np.log(true_pt / 300) + forward * eta**2 + 0.2 * (fractions[..., 0] - 0.6)
+    noise = 0.8 * resolution * np.sqrt(1 + 64 / true_pt) * rng.standard_t(4, shape)
+    online_pt = true_pt * scale * np.exp(calibration + noise)
+    offline_pt = true_pt * np.exp(-rng.exponential(0.8, shape) * (rng.random(shape) < mismatched))
+
+    exists = (online_pt > 23) & (offline_pt > 15)
+    exists[:, 2] &= rng.random(shape[0]) < soft
+    seen = online_pt * exists / scale
+    fired = seen.sum(1) > 380 if trigger == "HT" else seen.max(1) > 200
+    kept = np.flatnonzero(fired)[: pairs // 2]
+
+    def jagged(values):
+        return ak.unflatten(values[kept][exists[kept]].astype("f4"), exists[kept].sum(1))
+
+    events = {"run": np.full(len(kept), 1000, "u4"), "luminosityBlock": np.ones(len(kept), "u4")}
+    events["event"] = (seed * 10**7 + np.arange(len(kept))).astype("u8")
+    online = {"pt": online_pt, "eta": eta, "phi": phi, "mass": online_pt * rng.uniform(0.05, 0.2, shape)}
+    online |= {"chargedEF": fractions[..., 0], "neutralEF": fractions[..., 1]}
+    offline = {"pt": offline_pt, "eta": eta, "phi": phi}
+    events |= {f"HLTJet_{name}": jagged(values) for name, values in online.items()}
+    return events | {f"Jet_{name}": jagged(values) for name, values in offline.items()}

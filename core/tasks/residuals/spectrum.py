@@ -7,12 +7,17 @@ A regression learns p(offline | online), which is the detector's response times 
 with x and y the logarithms of the online and the offline scale. A selection on x, such as a trigger threshold, leaves
 p(y | x) alone, but it shapes the histogram of y; dividing by that histogram would print the threshold on the model.
 So all three factors are fitted, and only the first is divided out.
+
+That picture holds in the core of the response. Far outside it lie mismatches, whose number has nothing to do with the
+spectrum at their offline value. In a triggered sample they land where the spectrum is nearly empty, and dividing by it
+would let a few of them outweigh hundreds of good pairs. So the weight of a pair outside the core is never raised.
 """
 
 from typing import Any
 
 import numpy as np
 
+from scouting_sr.core.evaluation.statistics import effective_size, weighted_quantile
 from scouting_sr.core.interfaces.tables import Array
 from scouting_sr.schemas.values import Value
 
@@ -24,6 +29,17 @@ _RESPONSE_STEP = 0.7
 _SMOOTH_SPECTRUM, _SMOOTH_RESPONSE, _FLAT_SELECTION = 20.0, 0.5, 1.0
 _HEAVIEST = 20.0
 _MOST_TRIMMED, _MARGIN = 0.05, 2.0
+_CORE_WIDTH = 3.0
+"""The core of the response reaches this many resolutions to either side of its median."""
+_LEAST_FOR_CORE = 100
+"""The median and the resolution at some scale are measured on at least this many pairs."""
+
+
+class Core(Value):
+    """The range of log(offline / online) that the resolution explains, in each cell of the online scale."""
+
+    low: list[float]
+    high: list[float]
 
 
 class Flattening(Value):
@@ -36,10 +52,19 @@ class Flattening(Value):
     within: tuple[float, float]
     """Online values outside have partners beyond the end of the offline sample. No weight can make up for those, so
     they get none, and are corrected like the objects at this range's ends."""
+    heaviest: float = _HEAVIEST
+    """The largest weight."""
+    core: Core | None = None
+    """Outside it no weight exceeds 1. Without it, every pair counts as inside."""
 
     def weights(self, online: Any, offline: Any, xp: Any = np) -> Any:
+        """Each pair's weight. `xp` is numpy or torch, whichever the two scales belong to."""
         total = self._curve(self.online, online, xp) + self._curve(self.offline, offline, xp)
-        weights = xp.clip(xp.exp(total), None, _HEAVIEST)
+        weights = xp.clip(xp.exp(total), None, self.heaviest)
+        if self.core:
+            above_low = offline >= online * xp.exp(self._curve(self.core.low, online, xp))
+            below_high = offline <= online * xp.exp(self._curve(self.core.high, online, xp))
+            weights = xp.where(above_low & below_high, weights, xp.clip(weights, None, 1.0))
         return weights * ((online >= self.within[0]) & (online <= self.within[1]))
 
     def _curve(self, values: list[float], scale: Any, xp: Any) -> Any:
@@ -69,15 +94,47 @@ def fit_flattening(online: Array, offline: Array, weights: Array) -> Flattening 
     share = weights[known].astype(float)
     grid = _Grid(size, limits[0], limits[1], centre=round(shift / step), step=step)
     by_offline, by_online = grid.solve(i, j, share * share.sum() / (share * share).sum())
+    # A pair with a large weight adds its own noise to the fit, so none may count for more than 1 / LEAST_PAIRS of
+    # the sample. The weights then come in gradually as a sample grows beyond that size.
+    heaviest = float(np.clip(effective_size(share) / LEAST_PAIRS, 1, _HEAVIEST))
+    return Flattening(
+        start=start,
+        step=step,
+        offline=by_offline.tolist(),
+        online=by_online.tolist(),
+        within=_range_with_partners(x, y, ends, shift, resolution),
+        heaviest=heaviest,
+        core=_fit_core(x, y - x, cells=start + step * (np.arange(size) + 0.5)),
+    )
+
+
+def _range_with_partners(x: Array, y: Array, ends: Array, shift: float, resolution: float) -> tuple[float, float]:
+    """The online values whose offline partners lie within the `ends` of the offline sample."""
     # The objects at either end of the online range show whether their partners run out.
     by_x, few = y[np.argsort(x)], max(len(x) // 100, 50)
-    ends = np.array([min(ends[0], np.quantile(by_x[:few], 0.02)), max(ends[1], np.quantile(by_x[-few:], 0.98))])
-    safe = ends - shift + _MARGIN * resolution * np.array([1, -1])
-    most = np.quantile(x, [_MOST_TRIMMED, 1 - _MOST_TRIMMED])
-    within = np.exp([min(safe[0], most[0]), max(safe[1], most[1])])
-    return Flattening(
-        start=start, step=step, offline=by_offline.tolist(), online=by_online.tolist(), within=tuple(within)
-    )
+    first = min(ends[0], np.quantile(by_x[:few], 0.02))
+    last = max(ends[1], np.quantile(by_x[-few:], 0.98))
+    low = min(first - shift + _MARGIN * resolution, np.quantile(x, _MOST_TRIMMED))
+    high = max(last - shift - _MARGIN * resolution, np.quantile(x, 1 - _MOST_TRIMMED))
+    return float(np.exp(low)), float(np.exp(high))
+
+
+def _fit_core(x: Array, residual: Array, cells: Array) -> Core:
+    """The core at the centres of the `cells`, from the pairs within about a factor of two in the online scale.
+
+    Narrower bins would not do: beside a peak in the spectrum, they hold mostly the peak's mismeasured objects.
+    """
+    knots = np.linspace(cells[0], cells[-1], int(2 * np.ptp(cells) / _RESPONSE_STEP) + 2)
+    lows, highs = [], []
+    for knot in knots:
+        distance = np.abs(x - knot)
+        reach = max(_RESPONSE_STEP, 1.1 * np.partition(distance, _LEAST_FOR_CORE)[_LEAST_FOR_CORE])
+        near = distance < reach
+        low, median, high = weighted_quantile(residual[near], [0.16, 0.5, 0.84], 1 - distance[near] / reach)
+        half_width = _CORE_WIDTH * (high - low) / 2
+        lows.append(median - half_width)
+        highs.append(median + half_width)
+    return Core(low=np.interp(cells, knots, lows).tolist(), high=np.interp(cells, knots, highs).tolist())
 
 
 class _Grid:
