@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from scouting_sr.core.interfaces.tables import Array
 
 
@@ -23,9 +25,27 @@ def boosted(train: Rows, validation: Rows, settings: Mapping[str, Any], seed: in
     usual = {"max_iter": 500, "learning_rate": 0.08, "early_stopping": True, "n_iter_no_change": 15}
     kind = HistGradientBoostingClassifier if classes else HistGradientBoostingRegressor
     model = kind(random_state=seed, **usual | dict(settings))
-    model.fit(*train, X_val=validation.inputs, y_val=validation.targets, sample_weight_val=validation.weights)
+    model.fit(
+        train.inputs,
+        train.targets,
+        _for_sklearn(train.weights),
+        X_val=validation.inputs,
+        y_val=validation.targets,
+        sample_weight_val=_for_sklearn(validation.weights),
+    )
     trees: Trees = model.decision_function if classes else model.predict
     return trees
+
+
+def _for_sklearn(weights: Array) -> Array | None:
+    """The weights scaled to a mean near 1, or None if they are all equal, which fits several times as fast.
+
+    scikit-learn never makes a leaf whose weights sum to less than 0.001, so with small event weights, such as cross
+    sections, it would grow no trees. The factor is a power of two, which rounds nothing.
+    """
+    if np.all(weights == weights[:1]):
+        return None
+    return weights * 2.0 ** -round(float(np.log2(weights.mean(dtype=float))))
 
 
 def best_trees(

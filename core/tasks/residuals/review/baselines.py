@@ -45,7 +45,7 @@ def baselines(contest: Contest) -> Findings:
     log.info("Fitting the binned scale factor and the boosted trees.")
     corrected = {"no correction": test.online}
     corrected |= {"binned scale factor": shifted(rivals.binned(train, axes))} if axes else {}
-    corrected["boosted trees"] = shifted(rivals.trees(train, validation, inputs, contest.setup.config.seed))
+    corrected["boosted trees"] = shifted(rivals.trees(train, validation, inputs, contest.setup))
     for name, ablation in contest.ablations.items():
         log.info("Training the baseline with %s.", name)
         corrected[name] = outputs(contest.retrain(ablation))
@@ -55,8 +55,9 @@ def baselines(contest: Contest) -> Findings:
     text = (
         f"The test loss, and its excess over this model's on the same pairs, with 68% intervals from {_RESAMPLES} "
         "bootstrap samples of the test events. They leave out the scatter between training seeds. All were fitted on "
-        f"the same splits with the same weights. The scale factor is binned in {' and '.join(axes)}; the trees see "
-        "the high-level fields. Every network but this model starts from nothing."
+        f"the same splits. The scale factor is binned in {' and '.join(axes)}, and the trees see the high-level "
+        "fields; both are fitted with the event weights alone, so they are free to use the sample's spectrum. The "
+        "other networks have this model's weighting, and start from nothing."
     )
     meaning = (
         "How much the test loss rises when one input of the network is shuffled among the objects, or among the rows "
@@ -71,11 +72,10 @@ def baselines(contest: Contest) -> Findings:
 
 
 def _sample(model: Corrector, blocks: Blocks) -> rivals.Sample:
+    """With the event weights alone. The score is on the sample's own spectrum, where flattening could only cost."""
     views, fitted = Views.of((block, {}) for block in blocks()), model.fitted
     residuals = model.targets.residuals(fitted.learned, views.online, views.offline) / np.array(fitted.whitening.scales)
-    return rivals.Sample(
-        views.online, residuals, views.weight * views.flattening(fitted.flattening, str(fitted.scaling.scale))
-    )
+    return rivals.Sample(views.online, residuals, views.weight)
 
 
 def _scores(residuals: Mapping[str, Array], test: Views, model: Corrector) -> dict[str, dict[str, Any]]:
