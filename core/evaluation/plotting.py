@@ -66,8 +66,11 @@ def log_x(axes: Any) -> None:
     axes.xaxis.set_minor_formatter(NullFormatter())
 
 
-def histograms(axes: Any, samples: Mapping[str, Array], tails: float = 0.002) -> None:
-    """Overlaid histograms with common bins. What lies beyond the axis is added to the outer bins."""
+def histograms(axes: Any, samples: Mapping[str, Array], weights: Array | None = None, tails: float = 0.002) -> None:
+    """Overlaid histograms of pairs, with common bins. What lies beyond the axis is added to the outer bins.
+
+    The samples are views of the same rows, and share the `weights`.
+    """
     pooled = np.concatenate([values[np.isfinite(values)] for values in samples.values()])
     low, high = np.quantile(pooled, [tails, 1 - tails]).tolist() if len(pooled) else (0.0, 1.0)
     if high <= low:
@@ -75,15 +78,20 @@ def histograms(axes: Any, samples: Mapping[str, Array], tails: float = 0.002) ->
     logarithmic = spans_decades(np.array([low, high])) and low > 0.5
     bins = int(np.clip(np.sqrt(len(pooled) / len(samples)), 10, 60))
     axis = hist.axis.Regular(bins, low, high, transform=hist.axis.transform.log if logarithmic else None)
-    peak = 1.0
+    typical_weight = 1.0 if weights is None else float(np.median(weights))
+    peak = typical_weight
     for name, values in samples.items():
-        counts: Any = hist.Hist(axis).fill(np.clip(values[np.isfinite(values)], *axis.centers[[0, -1]]))
+        known = np.isfinite(values)
+        clipped = np.clip(values[known], *axis.centers[[0, -1]])
+        counts: Any = hist.Hist(axis).fill(clipped, weight=None if weights is None else weights[known])
         kind = "fill" if name == "offline" else "step"
         mplhep.histplot(
             counts, ax=axes, histtype=kind, yerr=False, flow="none", label=name, linewidth=1.5, **STYLES[name]
         )
         peak = max(peak, counts.values().max())
-    axes.set(xlim=(low, high), ylim=(0.7, peak * max(peak, 30) ** 0.3), yscale="log", ylabel="Objects per bin")
+    room_for_legend = max(peak / typical_weight, 30) ** 0.3
+    axes.set(xlim=(low, high), ylim=(0.7 * typical_weight, peak * room_for_legend), yscale="log")
+    axes.set_ylabel("Pairs per bin")
     if logarithmic:
         log_x(axes)
     else:

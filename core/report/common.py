@@ -34,7 +34,7 @@ def data_sections(flow: CutFlow, metrics: Mapping[str, Any], setup: Setup) -> It
     figures = {"matched_fraction": functools.partial(_matched, profiles, setup.schemas[OBJECTS])} if unmatched else {}
     yield Section(
         "Cut flow",
-        "The matched fraction is of the selected online objects, with 68% Wilson intervals." * unmatched,
+        "The matched fraction is of the selected online objects, unweighted, with 68% Wilson intervals." * unmatched,
         rows,
         figures,
     )

@@ -51,7 +51,7 @@ def summary(metrics: Mapping[str, Any], targets: Targets) -> Section:
             [name + " (passed through)" * passed, type(targets.targets[name]).__name__, *map(" → ".join, shown)]
         )
     text = (
-        "Online → corrected, on the test sample, unweighted. The bias is the median. A SignedLog residual is close "
+        "Online → corrected, on the test pairs, unweighted. The bias is the median. A SignedLog residual is close "
         "to a relative one."
     )
     return Section("Residuals", text, rows)
@@ -74,21 +74,17 @@ def sections(
     if binned is not None:
         text = (
             f"Response is the median of {binned.attrs['response_of']} over its offline value; resolution is half "
-            "the 16-84% range "
-            "of that ratio, over the median. Bins hold equally many pairs, and bars are statistical. In bins of "
-            "the offline "
-            "value, the trigger's threshold raises the lowest bins, for online and corrected alike."
+            "the 16-84% range of that ratio, over the median. The pairs are unweighted, bins hold equally many, and "
+            "bars are statistical. In bins of the offline value, the trigger's threshold raises the lowest bins, for "
+            "online and corrected alike."
         )
         found.append(
             Section("Response and resolution", text, figures={"response": functools.partial(_response, binned, schema)})
         )
     shown = [name for name in schema if f"{name}_corrected" in predictions and f"{name}_offline" in predictions]
     figures = {f"target_{name}": functools.partial(_target, predictions, name, schema) for name in shown}
-    found.append(
-        Section(
-            "Distributions and residuals", "Test sample. The outer bins include what lies beyond them.", figures=figures
-        )
-    )
+    text = "Matched objects of the test sample, unweighted. The outer bins include what lies beyond them."
+    found.append(Section("Distributions and residuals", text, figures=figures))
     if predictions.sizes["target"] > 1:
         text = "One failure of the trigger often shifts several targets at once. The loss counts it once."
         found.append(

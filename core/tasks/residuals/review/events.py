@@ -61,7 +61,10 @@ def _check(
         )
         rows.append([view, position, f"{peak.width:.3g}", ends, f"{peak.deviance:.0f} / {peak.freedom}"])
     what = "the quantity, in GeV" if window else "its ratio to the offline value"
-    text = f"Cruijff fits of {what}, in {known.sum():,} test events. The two sides share their width."
+    text = (
+        f"Cruijff fits of {what}, in {known.sum():,} test events, with event weights. The two sides share their "
+        "width. Each view uses the matched objects only, so an unmatched object never stands in for one of them."
+    )
     figure = functools.partial(_figure, title, values, fitted, peaks, weights, window is not None)
     return metrics, Section(title, text, rows, {key: figure})
 
@@ -70,7 +73,7 @@ def _figure(
     title: str, values: Columns, fitted: Columns, peaks: Mapping[str, Peak | None], weights: Array, absolute: bool
 ) -> Figure:
     figure, ((left, right),) = plotting.panels(1, 2, width=5.5)
-    plotting.histograms(left, {view: values[view] for view in ("offline", *VIEWS)})
+    plotting.histograms(left, {view: values[view] for view in ("offline", *VIEWS)}, weights)
     left.set(xlabel=f"{title} [GeV]", ylabel="Events per bin")
     for view, peak in ((view, peak) for view, peak in peaks.items() if peak):
         style = {"color": "black"} if view == "offline" else plotting.STYLES[view]

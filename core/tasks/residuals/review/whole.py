@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 from scouting_sr.core.event import TRIGGER
 from scouting_sr.core.interfaces.abilities import Findings
 from scouting_sr.core.interfaces.task import Section, Setup
-from scouting_sr.core.tasks.residuals.review.closure import closure, selections
+from scouting_sr.core.tasks.residuals.review.closure import closure
 from scouting_sr.core.tasks.residuals.review.coverage import coverage
 from scouting_sr.core.tasks.residuals.review.drift import drift
 from scouting_sr.core.tasks.residuals.review.events import event_checks
 from scouting_sr.core.tasks.residuals.review.scale import scale_uncertainty
+from scouting_sr.core.tasks.residuals.review.selections import selections
 from scouting_sr.core.tasks.residuals.spectrum import Flattening, fit_flattening
 from scouting_sr.core.tasks.residuals.views import Views
 
