@@ -1,7 +1,7 @@
 """Reading the files once, for any number of object types, into one dataset each."""
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from scouting_sr.core.dataset import identity
-from scouting_sr.core.dataset.index import Index, build_index, keys_of
-from scouting_sr.core.dataset.pairs import Harvest, Pairer, Splitting
+from scouting_sr.core.dataset.clashes import refuse_ambiguous_join, refuse_clashes_in_data
+from scouting_sr.core.dataset.index import DUPLICATE, REASONS, Index, build_index, keys_of
+from scouting_sr.core.dataset.pairs import EVENTS_READ, Harvest, Pairer, Splitting
 from scouting_sr.core.dataset.plan import EarlierStages, Plan, Sample
 from scouting_sr.core.dataset.spool import Spool
 from scouting_sr.core.declaration import ObjectType
@@ -97,7 +98,7 @@ class DatasetBuilder:
         totals = [Harvest() for _ in self.plans]
         spools = [self._spool(number) for number in range(len(self.plans))]
         splitting = Splitting(self._latest_quarter() if self.by_time else None, self.plans[0].all_tested)
-        index = self._index(spools, totals)
+        index = self._join(self.offline, spools, totals) if self.offline else self._find_duplicates()
 
         def readings(file: int) -> Iterator[_Reading]:
             for plan, folder, spool in zip(self.plans, self.folders, spools, strict=True):
@@ -118,9 +119,12 @@ class DatasetBuilder:
             )
             for job in self._jobs(self.online)
         ]
-        for harvests in self.workers.map("Pairing events", _pair_file, jobs, _sizes(self.online)):
+        for harvests in self.workers.map("Pairing events", _pair_file, jobs, self.online.sizes):
             for total, harvest in zip(totals, harvests, strict=True):
                 total.add(harvest)
+        in_copies = sum(copy.entries for copy, _ in self.online.repeated)
+        for total in totals:
+            total.events.update({EVENTS_READ: in_copies, REASONS[DUPLICATE]: in_copies})
         return totals, index
 
     def _latest_quarter(self) -> float:
@@ -138,15 +142,15 @@ class DatasetBuilder:
             )
             for job in self._jobs(self.online)
         ]
-        sample = functools.partial(_times, sum(_sizes(self.online)) // _TIMES_KEPT + 1)
-        times = np.concatenate(self.workers.map("Reading the clock", sample, jobs, _sizes(self.online)))
+        sample = functools.partial(_times, sum(self.online.sizes) // _TIMES_KEPT + 1)
+        times = np.concatenate(self.workers.map("Reading the clock", sample, jobs, self.online.sizes))
         start = float(np.quantile(times, 0.75, method="higher")) if len(times) else np.nan
         if not np.any(times < start):
             raise DataError(f"A split by time needs a clock that runs, and that of {name} does not.", remedy)
         return start
 
     def _jobs(self, sample: Sample) -> list[_Job]:
-        starts = offsets_of(np.array(_sizes(sample))).tolist()
+        starts = offsets_of(np.array(sample.sizes)).tolist()
         return [_Job(file, n, starts[n], self.chunk_events, self.scratch) for n, file in enumerate(sample.files)]
 
     def _keep(self, file: int, *, online: bool) -> frozenset[str]:
@@ -160,18 +164,38 @@ class DatasetBuilder:
     def _spool(self, number: int) -> Spool | None:
         if self.offline is None:
             return None
-        fields = {name: table.fields for name, table in self.plans[number].truth[0].tables.items() if name != "event"}
-        return Spool(self.scratch / f"spool{number}", fields, offsets_of(np.array(_sizes(self.offline))))
+        plan = self.plans[number]
+        schemas = plan.declaration.truth_tables()
+        fields = {
+            name: {field: schemas[name][field] for field in table.fields}
+            for name, table in plan.truth[0].tables.items()
+            if name != "event"
+        }
+        return Spool(self.scratch / f"spool{number}", fields, offsets_of(np.array(self.offline.sizes)))
 
-    def _index(self, spools: Sequence[Spool | None], totals: Sequence[Harvest]) -> Index | None:
-        """Simulated samples reuse identifiers, so only data are searched for duplicates."""
-        plan = self.plans[0]
-        if self.offline is None and (plan.simulation or not plan.online[0].identified):
+    def _find_duplicates(self) -> Index | None:
+        """An entry is a duplicate if another has both its identifiers and its content."""
+        if not all("number" in plan.online[0].tables["event"].read for plan in self.plans):
             return None
-        jobs = [replace(job, readings=[self._identity(job.number)]) for job in self._jobs(self.online)]
-        online = self.workers.map("Indexing events", _key_file, jobs, _sizes(self.online))
-        if self.offline is None:
-            return build_index(self.scratch, online, None, simulation=False)
+        entries = sum(self.online.sizes)
+        if not self._flat:
+            # The identifiers are quick to read, and if none repeats, the content is not needed.
+            keys = self._online_keys("Indexing events", _key_file, with_content=False)
+            index = build_index(self.scratch / "by identifiers", entries, keys, None, flat=False)
+            if not index.duplicates:
+                return index
+        is_data = not self.online.files[0].kind.simulation
+        identifiers_are_unique = is_data and self.plans[0].online[0].identified and not self._flat
+        key_file = functools.partial(_key_file, skip_empty=not identifiers_are_unique)
+        keys = self._online_keys("Comparing events", key_file, with_content=True)
+        index = build_index(self.scratch / "by content", entries, keys, None, flat=self._flat)
+        if identifiers_are_unique:
+            refuse_clashes_in_data(index, self.online)
+        return index
+
+    def _join(self, offline: Sample, spools: Sequence[Spool | None], totals: Sequence[Harvest]) -> Index:
+        """Put the offline tables on disk, and find each online entry's partner among them."""
+        online_keys = self._online_keys("Indexing events", _key_file, with_content=True)
         jobs = [
             replace(
                 job,
@@ -181,26 +205,45 @@ class DatasetBuilder:
                     for p, s in zip(self.plans, spools, strict=True)
                 ],
             )
-            for job in self._jobs(self.offline)
+            for job in self._jobs(offline)
         ]
-        spooled = self.workers.map("Reading offline events", _spool_file, jobs, _sizes(self.offline))
+        spooled = self.workers.map("Reading offline events", _spool_file, jobs, offline.sizes)
         for _, harvests in spooled:
             for total, harvest in zip(totals, harvests, strict=True):
                 total.add(harvest)
-        return build_index(self.scratch, online, [path for path, _ in spooled], simulation=plan.simulation)
+        offline_keys = [path for path, _ in spooled]
+        index = build_index(self.scratch / "join", sum(self.online.sizes), online_keys, offline_keys, flat=self._flat)
+        refuse_ambiguous_join(index, self.online, offline)
+        return index
 
-    def _identity(self, file: int) -> _Reading:
-        """The identifiers, and also the leading fields where content must tell entries apart: in a join, and in a
-        tree with one object per entry, where an event's identifiers repeat."""
-        declaration, binding = self.plans[0].declaration, self.plans[0].online[file]
-        fields: dict[str, Sequence[str]] = {"event": IDENTIFIERS}
-        if self.offline or self.online.files[file].flat:
-            fields[declaration.anchor] = identity.leading_fields(declaration, declaration.anchor)
-        return _Reading(declaration, binding.only(fields), self.scratch, None)
+    @property
+    def _flat(self) -> bool:
+        return any(file.flat for file in self.online.files)
 
+    def _online_keys(self, label: str, key_file: Callable[[_Job, Tick], Path], *, with_content: bool) -> list[Path]:
+        jobs = [
+            replace(
+                job,
+                mask=self.mask,
+                readings=[self._key_reading(plan, job.number, with_content) for plan in self.plans],
+            )
+            for job in self._jobs(self.online)
+        ]
+        return self.workers.map(label, key_file, jobs, self.online.sizes)
 
-def _sizes(sample: Sample) -> list[int]:
-    return [file.entries for file in sample.files]
+    def _key_reading(self, plan: Plan, file: int, with_content: bool) -> _Reading:
+        """The identifiers, and perhaps the content: every field of the online and the offline objects in the file.
+
+        The offline objects matter because two reconstructions of an event share the trigger's view.
+        """
+        binding = plan.online[file]
+        fields: dict[str, Collection[str]] = {"event": IDENTIFIERS}
+        if with_content:
+            truth = {} if self.offline else plan.truth[file].tables
+            binding = binding.replace(tables=binding.tables | (truth | binding.tables))
+            compared = [plan.declaration.anchor, *(name for name in truth if name != "event")]
+            fields |= {name: binding.tables[name].fields for name in compared}
+        return _Reading(plan.declaration, binding.only(fields), self.scratch, None)
 
 
 def _times(every: int, job: _Job, tick: Tick) -> Array:
@@ -217,15 +260,32 @@ def _times(every: int, job: _Job, tick: Tick) -> Array:
     return np.concatenate(times)
 
 
-def _key_file(job: _Job, tick: Tick) -> Path:
-    declaration, path = job.readings[0].declaration, job.scratch / f"online{job.number}.keys"
-    reader = EventReader(declaration, job.readings[0].binding)
-    leading = identity.leading_fields(declaration, declaration.anchor)
+def _key_file(job: _Job, tick: Tick, *, skip_empty: bool = False) -> Path:
+    """Write the keys of a file's entries, without those that the mask or the event's `where` will drop anyway.
+
+    With `skip_empty`, entries with no objects are left out too. Their content is always equal, so where identifiers
+    may be reused, nothing shows that two of them are the same event.
+    """
+    path = job.scratch / f"online{job.number}.keys"
+    readers = [EventReader(reading.declaration, reading.binding) for reading in job.readings]
     with job.source() as source, writing(path), path.open("wb") as keys:
-        for chunk in job.chunks(source, [reader.branches], tick):
-            events = reader.read(chunk)
-            digest = identity.digest(events[declaration.anchor], leading) if declaration.anchor in events else None
-            keys.write(keys_of(events["event"], digest, job.first + chunk.first).tobytes())
+        for chunk in job.chunks(source, [reader.branches for reader in readers], tick):
+            wanted, has_objects = np.zeros(chunk.size, bool), np.zeros(chunk.size, bool)
+            digests = []
+            for reader in readers:
+                tables = reader.read(chunk)
+                event = tables.pop("event")
+                wanted |= usable(event)
+                for name, table in tables.items():
+                    objects = table.where(usable(table))
+                    has_objects |= np.diff(objects.offsets) > 0
+                    digests.append(identity.digest(objects, sorted(reader.binding.tables[name].read)))
+            if job.mask:
+                wanted &= job.mask(event["run"], event["lumi"])
+            if skip_empty:
+                wanted &= has_objects
+            found = keys_of(event, identity.mix(digests) if digests else None, job.first + chunk.first)
+            keys.write(found[wanted].tobytes())
     return path
 
 

@@ -7,6 +7,7 @@ each bucket fits in memory.
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,7 @@ KEY = np.dtype([("block", "u8"), ("number", "u8"), ("digest", "u8"), ("entry", "
 """`block` is run and luminosity block, `digest` a hash of the content, `entry` the position among all files."""
 
 BUCKET = 100_000
+_EXAMPLES = 3
 DUPLICATE, NO_PARTNER, AMBIGUOUS = -1, -2, -3
 REASONS = {DUPLICATE: "duplicates", NO_PARTNER: "with no offline entry", AMBIGUOUS: "with an ambiguous identifier"}
 
@@ -29,26 +31,45 @@ def keys_of(event: Table, digest: Array | None, first: int) -> Array:
     return keys
 
 
+class Clash(NamedTuple):
+    """Two entries of one side that have equal identifiers and different content."""
+
+    side: str
+    """Either "online" or "offline"."""
+    identifier: str
+    """As run:block:event."""
+    entries: tuple[int, int]
+    """Their positions among all files of that side."""
+
+
 @dataclass
 class Index:
     """For each online entry, its offline entry (0 without offline files) or the reason why it is dropped."""
 
     path: Path
+    duplicates: int = 0
+    clashing: int = 0
+    """Online entries whose identifiers also stand for other content. In a join, these are the ambiguous ones."""
+    clashes: list[Clash] = field(default_factory=list)
+    """A few examples."""
     unused_offline: int = 0
-    ambiguous: list[str] = field(default_factory=list)
-    """A few examples, as run:block:event."""
 
     def lookup(self, first: int, size: int) -> Array:
         return np.fromfile(self.path, np.int64, size, offset=8 * first)
 
 
-def build_index(folder: Path, online: list[Path], offline: list[Path] | None, *, simulation: bool) -> Index:
-    """From files of keys. Entries with equal keys count once, the first being kept.
+def build_index(folder: Path, entries: int, online: list[Path], offline: list[Path] | None, *, flat: bool) -> Index:
+    """Build the index from files of keys. Entries with equal keys count once, the first being kept.
 
-    In a join, an identifier is ambiguous if it comes with different contents on either side. Simulated samples reuse
-    identifiers, so there any repeated one is.
+    Args:
+        folder: a new folder for the index and its buckets.
+        entries: the number of online entries. One that has no key gets the value 0.
+        online: the key files of the online side.
+        offline: those of the offline side, if the two are joined. An identifier is then ambiguous if it comes with
+            different contents on either side.
+        flat: whether an online entry is one object, so that the entries of an event rightly share its identifiers.
     """
-    entries = sum(path.stat().st_size for path in online) // KEY.itemsize
+    folder.mkdir()
     buckets = 1 + sum(path.stat().st_size for path in online + (offline or [])) // KEY.itemsize // BUCKET
     _partition(online, folder, "online", buckets)
     _partition(offline or [], folder, "offline", buckets)
@@ -59,30 +80,58 @@ def build_index(folder: Path, online: list[Path], offline: list[Path] | None, *,
     for bucket in range(buckets):
         ours = _sorted(folder / f"online.{bucket}")
         if offline is None:
-            result = np.where(_repeats(ours, "block", "number", "digest"), DUPLICATE, 0)
+            result = _find_duplicates(ours, index, flat)
         else:
-            result = _join(ours, _sorted(folder / f"offline.{bucket}"), index, simulation)
+            result = _join(ours, _sorted(folder / f"offline.{bucket}"), index, flat)
+        index.duplicates += int(np.count_nonzero(result == DUPLICATE))
         changed = result != 0
         np.memmap(index.path, np.int64, "r+")[ours["entry"][changed]] = result[changed]
     return index
 
 
-def _join(ours: Array, theirs: Array, index: Index, simulation: bool) -> Array:
-    both = np.concatenate([ours, theirs])
+def _find_duplicates(keys: Array, index: Index, flat: bool) -> Array:
+    if not flat:
+        clashing = _clashing(keys)
+        index.clashing += int(np.count_nonzero(clashing))
+        _keep_examples(index, "online", keys, clashing)
+    return np.where(_repeats(keys, "block", "number", "digest"), DUPLICATE, 0)
+
+
+def _join(online: Array, offline: Array, index: Index, flat: bool) -> Array:
+    # Number the distinct identifiers of both sides together.
+    both = np.concatenate([online, offline])
     order = np.lexsort((both["number"], both["block"]))
-    group = np.empty(len(both), np.int64)
-    group[order] = np.cumsum(~_repeats(both[order], "block", "number")) - 1
-    repeated = [_repeats(side, "block", "number", "digest") & (not simulation) for side in (ours, theirs)]
-    own, other = group[: len(ours)], group[len(ours) :]
-    versions = [np.bincount(g[~r], minlength=len(both)) for g, r in zip((own, other), repeated, strict=True)]
+    event = np.empty(len(both), np.int64)
+    event[order] = np.cumsum(~_repeats(both[order], "block", "number")) - 1
+    online_event, offline_event = event[: len(online)], event[len(online) :]
+
     partner = np.full(len(both), NO_PARTNER)
-    partner[other[~repeated[1]]] = theirs["entry"][~repeated[1]]
-    partner[(versions[1] > 1) | ((versions[0] > 1) & (versions[1] > 0))] = AMBIGUOUS
-    result = np.where(repeated[0], DUPLICATE, partner[own])
-    index.unused_offline += len(theirs) - int(np.count_nonzero(result >= 0))
-    for key in np.unique(ours[result == AMBIGUOUS][["block", "number"]])[: 3 - len(index.ambiguous)].tolist():
-        index.ambiguous.append(f"{key[0] >> 32}:{key[0] & 0xFFFFFFFF}:{key[1]}")
+    first_copy = ~_repeats(offline, "block", "number", "digest")
+    partner[offline_event[first_copy]] = offline["entry"][first_copy]
+    online_clashing = np.zeros(len(online), bool) if flat else _clashing(online) & (partner[online_event] >= 0)
+    offline_clashing = _clashing(offline) & np.isin(offline_event, online_event)
+    partner[online_event[online_clashing]] = AMBIGUOUS
+    partner[offline_event[offline_clashing]] = AMBIGUOUS
+    result = np.where(_repeats(online, "block", "number", "digest"), DUPLICATE, partner[online_event])
+
+    index.unused_offline += len(offline) - len(np.unique(result[result >= 0]))
+    index.clashing += int(np.count_nonzero(result == AMBIGUOUS))
+    _keep_examples(index, "online", online, online_clashing)
+    _keep_examples(index, "offline", offline, offline_clashing)
     return result
+
+
+def _clashing(keys: Array) -> Array:
+    """Whether each of the sorted keys has the identifiers of the one before it, and other content."""
+    return np.asarray(_repeats(keys, "block", "number") & ~_repeats(keys, "digest"))
+
+
+def _keep_examples(index: Index, side: str, keys: Array, clashing: Array) -> None:
+    for position in np.flatnonzero(clashing)[: _EXAMPLES - len(index.clashes)]:
+        block, number, _, entry = keys[position].tolist()
+        other = int(keys["entry"][position - 1])
+        identifier = f"{block >> 32}:{block & 0xFFFFFFFF}:{number}"
+        index.clashes.append(Clash(side, identifier, (min(entry, other), max(entry, other))))
 
 
 def _partition(paths: Iterable[Path], folder: Path, side: str, buckets: int) -> None:

@@ -14,11 +14,12 @@ def outcome_notes(plan: Plan, harvest: Harvest, index: Index | None) -> list[str
     notes = [flow_in_words(counts) for counts in (flow.events, flow.objects) if len(counts) > 1]
     if index and index.unused_offline:
         notes.append(f"{index.unused_offline:,} offline entries have no online event that uses them.")
-    if index and index.ambiguous:
+    if index and harvest.events[REASONS[AMBIGUOUS]]:
+        examples = dict.fromkeys(clash.identifier for clash in index.clashes)
         notes.append(
             f"{harvest.events[REASONS[AMBIGUOUS]]:,} events are left out because their identifier is a "
             "duplicate that could "
-            f"mean several events, such as run:block:event {', '.join(index.ambiguous)}."
+            f"mean several events, such as run:block:event {', '.join(examples)}."
         )
     schemas = declaration.online_tables() | declaration.truth_tables()
     for key, tally in flow.fields.items():

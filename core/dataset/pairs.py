@@ -18,6 +18,7 @@ from scouting_sr.schemas.binding import Binding
 from scouting_sr.schemas.manifest import SPLITS, UNPAIRED, CutFlow, Shard
 from scouting_sr.schemas.tally import FieldTally, Tallies
 
+EVENTS_READ = "events read"
 UNMATCHED = "with no offline match"
 _STORED = (*SPLITS, UNPAIRED)
 _TEST = SPLITS.index("test")
@@ -148,7 +149,7 @@ class Pairer:
         if spoilt is not None:
             reasons["of the test split that an earlier stage was trained on"] = spoilt
         good = np.ones(event.size, bool)
-        self.harvest.events["events read"] += event.size
+        self.harvest.events[EVENTS_READ] += event.size
         for reason, failing in reasons.items():
             self.harvest.events[reason] += int(np.count_nonzero(good & failing))
             good &= ~failing

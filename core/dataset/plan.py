@@ -13,7 +13,7 @@ from scouting_sr.core.io.columns import Chunk
 from scouting_sr.core.io.files import open_file
 from scouting_sr.core.io.sources import Source
 from scouting_sr.core.layouts.binder import Binder, MissingBranchError, NoCollectionError
-from scouting_sr.core.layouts.inventory import Choice, Inventory, is_flat, is_simulation
+from scouting_sr.core.layouts.inventory import Choice, Inventory, is_flat, kind_of
 from scouting_sr.core.layouts.leaks import refuse_offline_inputs
 from scouting_sr.core.layouts.remembered import as_trained, truth_as_trained
 from scouting_sr.core.workers import Tick, Workers
@@ -27,10 +27,18 @@ Bind = Callable[[Binder], Binding]
 
 @dataclass(frozen=True)
 class Sample:
-    """The files of one side that have events, in order of name, and those that have none."""
+    """The files of one side, online or offline."""
 
     files: Sequence[Inventory]
+    """Those that are read, in order of name."""
     empty: Sequence[Inventory]
+    """Those with no events."""
+    repeated: Sequence[tuple[Inventory, Inventory]] = ()
+    """Each file that has the same bytes as one that is read, with that one."""
+
+    @property
+    def sizes(self) -> list[int]:
+        return [file.entries for file in self.files]
 
     def copied_to(self, folder: Path, role: str) -> "Sample":
         return replace(
@@ -38,9 +46,20 @@ class Sample:
         )
 
     def records(self) -> tuple[FileRecord, ...]:
+        """Every file that was given. The signature of a ROOT file at a URL stands in for its checksum."""
+        given = [*self.files, *self.empty, *(copy for copy, _ in self.repeated)]
         return tuple(
-            FileRecord(name=f.name, signature=f.signature, entries=f.entries) for f in [*self.files, *self.empty]
+            FileRecord(name=f.name, signature=f.signature, entries=f.entries, checksum=f.checksum or f.signature)
+            for f in given
         )
+
+    def notes(self) -> list[str]:
+        empty = [f"{file.name} has no events, and is skipped." for file in self.empty]
+        copies = [
+            f"{copy.name} is a copy of {original.name}, so its {copy.entries:,} entries count once."
+            for copy, original in self.repeated
+        ]
+        return empty + copies
 
 
 class StageReader(Protocol):
@@ -89,23 +108,41 @@ class Plan:
 
 def survey(names: Sequence[str], choices: Sequence[Choice], role: str, workers: Workers) -> Sample:
     found = workers.map(f"Checking {role} files", functools.partial(_inventory, choices, role), sorted(names))
-    sample = Sample([file for file in found if file.entries], [file for file in found if not file.entries])
+    files, repeated = _without_copies([file for file in found if file.entries])
+    sample = Sample(files, [file for file in found if not file.entries], repeated)
     if not sample.files:
         which = f"{names[0]} has" if len(names) == 1 else f"All {len(names)} files ({names[0]}, ...) have"
         raise DataError(f"{which} no events.", "Give files with events.")
     return sample
 
 
+def _without_copies(files: Sequence[Inventory]) -> tuple[list[Inventory], list[tuple[Inventory, Inventory]]]:
+    """Return the distinct files, and each of the others with the file that it is a copy of."""
+    distinct, repeated = [], []
+    by_signature: dict[str, list[Inventory]] = {}
+    for file in files:
+        similar = by_signature.setdefault(file.signature, [])
+        original = next((other for other in similar if file.is_copy_of(other)), None)
+        if original:
+            repeated.append((file, original))
+        else:
+            distinct.append(file)
+            similar.append(file)
+    return distinct, repeated
+
+
 def _inventory(choices: Sequence[Choice], role: str, name: str, tick: Tick) -> Inventory:
     with open_file(name) as file:
         source = choices[0].open(file)
-        found = Inventory.of(file, source)
+        found = replace(Inventory.of(file, source), checksum=file.checksum)
         fitting = [
             (choice.declaration, layout) for choice in choices if role == "online" and (layout := choice.detect(found))
         ]
         if fitting:
-            flat = all(is_flat(*fit, source) for fit in fitting)
-            found = replace(found, simulation=is_simulation(*fitting[0], source), flat=flat)
+            # A type with one object per event has plain branches in any tree, so it says nothing about the tree.
+            telling = [(declaration, layout) for declaration, layout in fitting if not declaration.one_per_event]
+            flat = bool(telling) and all(is_flat(declaration, layout, source) for declaration, layout in telling)
+            found = replace(found, kind=kind_of(*fitting[0], source), flat=flat)
     tick(1)
     return found
 
@@ -130,13 +167,14 @@ def plan_as_trained(
     declaration: ObjectType, layout: Layout, origin: Origin, online: Sample, offline: Sample | None
 ) -> Plan:
     """Read just what a model was trained with."""
-    return _plan(
+    plan = _plan(
         Binder(declaration, layout, "", ()),
         lambda binder: as_trained(binder, origin.online, training=True),
         lambda binder: truth_as_trained(binder, origin.truth, separate=offline is not None),
         online,
         offline,
     )
+    return replace(plan, simulation=online.files[0].kind.simulation_for(origin))
 
 
 def _plan(blank: Binder, bind: Bind, bind_truth: Bind, online: Sample, offline: Sample | None) -> Plan:
@@ -158,9 +196,7 @@ def _plan(blank: Binder, bind: Bind, bind_truth: Bind, online: Sample, offline: 
     _require_same(truth_binders, truths)
     if offline:
         _require_identifiers(binders[0], bindings[0], truth_binders[0], truths[0])
-    notes = [
-        f"{file.name} has no events, and is skipped." for file in [*online.empty, *(offline.empty if offline else [])]
-    ]
+    notes = online.notes() + (offline.notes() if offline else [])
     notes += describe(binders[0], bindings[0], truth_binders[0], truths[0])
     return Plan(blank.declaration, blank.layout, bindings, truths, _simulation(online), notes)
 
@@ -196,8 +232,8 @@ def describe(binder: Binder, online: Binding, truth_binder: Binder, truth: Bindi
         advice = "The layout switches it off." if switched_off else binder.layout.header.cloud_advice
         advice = advice or "A [candidates] section in the layout adds one."
         notes.append(f"The files give no particle cloud, so the model uses high-level fields alone. {advice}")
-    if not online.identified:
-        notes.append("The layout gives no run and event number, so duplicate events cannot be found.")
+    if "number" not in online.tables["event"].read:
+        notes.append("The layout gives no event number, so duplicate events cannot be found, only copies of a file.")
     return notes
 
 
@@ -241,7 +277,11 @@ def _require_identifiers(binder: Binder, online: Binding, truth_binder: Binder, 
 
 
 def _simulation(sample: Sample) -> bool:
-    kinds = {file.simulation: file.name for file in sample.files}
+    kinds = {file.kind.simulation: file.name for file in sample.files}
     if len(kinds) > 1:
-        raise DataError(f"{kinds[True]} is simulation and {kinds[False]} is data.", "Train one model on each kind.")
+        raise DataError(
+            f"{kinds[True]} is simulation and {kinds[False]} is data.",
+            "Train one model on each kind. If they are of one kind, say which at the top of the layout: "
+            "simulation = true or simulation = false.",
+        )
     return True in kinds

@@ -1,6 +1,6 @@
 """The tables of separate offline files, kept on disk so that any entry can be fetched."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -8,13 +8,17 @@ from typing import Literal
 import numpy as np
 
 from scouting_sr.core.interfaces.tables import Array, Events, Table, gather, offsets_of
+from scouting_sr.schemas.fields import Schema
+
+_WIDE_TYPES = ("float64", "uint64")
+"""The reader holds fields of every other type as float32."""
 
 
 @dataclass(frozen=True)
 class Spool:
     folder: Path
-    fields: Mapping[str, Sequence[str]]
-    """Of each table."""
+    fields: Mapping[str, Schema]
+    """The fields that are kept of each table."""
     starts: Array
     """The first entry of each offline file, among all of them."""
 
@@ -53,7 +57,8 @@ class Spool:
         return tables
 
     def _row(self, table: str) -> np.dtype[np.void]:
-        return np.dtype([*((name, "f4") for name in self.fields[table]), ("flags", "u1")])
+        types = {name: spec.dtype if spec.dtype in _WIDE_TYPES else "f4" for name, spec in self.fields[table].items()}
+        return np.dtype([*types.items(), ("flags", "u1")])
 
     def _paths(self, file: int, table: str) -> tuple[Path, Path]:
         return self.folder / f"{table}.{file}.rows", self.folder / f"{table}.{file}.offsets"

@@ -1,6 +1,7 @@
 """The dataset on disk: one Parquet file per split, table and input file, with row groups that line up."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +9,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from scouting_sr.core.dataset.ondisk import BatchOnDisk
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Table, offsets_of
 from scouting_sr.schemas.errors import DataError
 from scouting_sr.schemas.manifest import DatasetManifest, Shard
 
 MANIFEST = "dataset.json"
 _LABEL, _META, _COUNT = "label.", "meta.", "count."
+
+_PIECES_PER_BLOCK = 32
+"""A block that is over this share of its budget waits on disk, and comes into memory in pieces of that size."""
+_PIECE_MULTIPLE = 2048
+"""The fits go through a block this many objects at a time, so pieces of a multiple leave their results unchanged."""
 
 Group = tuple[Shard, int]
 
@@ -67,6 +74,33 @@ def _to_arrow(column: Array) -> Any:
     return pa.Array.from_buffers(pa.from_numpy_dtype(column.dtype), len(column), [None, pa.py_buffer(data)])
 
 
+@dataclass(frozen=True)
+class Block:
+    """Some row groups of a split, in a given order. They may be in memory or on disk."""
+
+    unsorted: Batch | BatchOnDisk
+    order: Array
+    piece_size: int
+    """The number of objects to hold in memory at a time."""
+    view: Callable[[Batch], Batch]
+
+    def __len__(self) -> int:
+        return len(self.order)
+
+    def take(self, rows: Array | slice) -> Batch:
+        return self.view(self.unsorted.take(self.order[rows]))
+
+    def pieces(self, size: int | None = None) -> Iterator[Batch]:
+        size = size or self.piece_size
+        for start in range(0, len(self), size):
+            yield self.take(slice(start, start + size))
+
+    def where(self, condition: Callable[[Batch], Array]) -> "Block":
+        """Return the block of the objects that meet the condition."""
+        kept = np.concatenate([condition(piece) for piece in self.pieces()])
+        return replace(self, order=self.order[np.flatnonzero(kept)])
+
+
 class Dataset:
     def __init__(self, folder: Path, view: Callable[[Batch], Batch] = lambda batch: batch) -> None:
         """Every block goes through `view`."""
@@ -77,37 +111,57 @@ class Dataset:
             )
         self.manifest, self.checksum = DatasetManifest.load(folder / MANIFEST)
 
-    def is_whole_for(self, request: str) -> bool:
-        """Whether it was made for this request, and still has all its files."""
-        shards = [(split, shard.name) for split, found in self.manifest.shards.items() for shard in found]
-        paths = (
-            self.folder / split / table / f"{name}.parquet" for split, name in shards for table in self.manifest.parents
-        )
-        return self.manifest.request == request and all(path.exists() for path in paths)
+    def verify(self) -> None:
+        """Read every file against its checksums, and raise if one is missing or damaged."""
+        for split in self.manifest.shards:
+            for group in self._groups(split):
+                self._read(split, [group])
 
     def size(self, split: str) -> int:
         """Bytes in memory."""
         return sum(sum(shard.bytes) for shard in self.manifest.shards[split])
 
     def blocks(self, split: str, budget: float, rng: np.random.Generator | None = None) -> Iterator[Batch]:
-        """The split in blocks of at most `budget` bytes, or of one row group. `rng` shuffles the row groups.
+        """Yield the objects of `sorted_blocks`, in their order, in pieces that are small enough to keep in memory."""
+        for block in self.sorted_blocks(split, budget, rng):
+            yield from block.pieces()
+
+    def sorted_blocks(self, split: str, budget: float, rng: np.random.Generator | None = None) -> Iterator[Block]:
+        """Yield the split in blocks of at most `budget` bytes, or of one row group. `rng` shuffles the row groups.
 
         A block is sorted by its content, so a split that fits in one does not depend on how it was prepared.
         """
-        groups = [(shard, index) for shard in self.manifest.shards[split] for index in range(len(shard.rows))]
+        groups = self._groups(split)
         block: list[Group] = []
         used = 0
         for position in rng.permutation(len(groups)) if rng else range(len(groups)):
             shard, index = groups[position]
             if block and used + shard.bytes[index] > budget:
-                yield self._block(split, block)
+                yield self._block(split, block, budget)
                 block, used = [], 0
             block.append((shard, index))
             used += shard.bytes[index]
         if block:
-            yield self._block(split, block)
+            yield self._block(split, block, budget)
 
-    def _block(self, split: str, groups: Sequence[Group]) -> Batch:
+    def _groups(self, split: str) -> list[Group]:
+        return [(shard, index) for shard in self.manifest.shards[split] for index in range(len(shard.rows))]
+
+    def _block(self, split: str, groups: Sequence[Group], budget: float) -> Block:
+        objects = sum(shard.rows[index] for shard, index in groups)
+        size = sum(shard.bytes[index] for shard, index in groups)
+        piece_bytes = budget / _PIECES_PER_BLOCK
+        unsorted: Batch | BatchOnDisk
+        if size <= piece_bytes:
+            unsorted, piece_size = self._read(split, groups), objects
+        else:
+            unsorted = BatchOnDisk(self._read(split, [group]) for group in groups)
+            piece_size = _PIECE_MULTIPLE * max(int(objects * piece_bytes / size) // _PIECE_MULTIPLE, 1)
+        meta = unsorted.meta
+        order = np.lexsort((meta["row"], meta["digest"], meta["number"], meta["run"]))
+        return Block(unsorted, order, piece_size, self._view)
+
+    def _read(self, split: str, groups: Sequence[Group]) -> Batch:
         stored = {name: self._columns(split, name, groups) for name in self.manifest.parents}
         inputs = {
             name: Table(
@@ -118,9 +172,7 @@ class Dataset:
             for name, parent in self.manifest.parents.items()
         }
         labels = {name: found for name in stored if (found := _under(_LABEL, stored[name]))}
-        meta = _under(_META, stored[OBJECTS])
-        order = np.lexsort((meta["row"], meta["digest"], meta["number"], meta["run"]))
-        return self._view(Batch(inputs, labels, meta).take(order))
+        return Batch(inputs, labels, _under(_META, stored[OBJECTS]))
 
     def _columns(self, split: str, table: str, groups: Sequence[Group]) -> Columns:
         parts = []

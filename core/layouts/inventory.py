@@ -10,13 +10,34 @@ from scouting_sr.core.expressions import parse
 from scouting_sr.core.io.files import DataFile, NoTreeError
 from scouting_sr.core.io.sources import Source
 from scouting_sr.core.layouts.binder import Binder, MissingBranchError, branches_of
+from scouting_sr.core.layouts.generator import has_generator_information
 from scouting_sr.core.layouts.reader import EventReader
 from scouting_sr.core.layouts.starter import starter_layout
 from scouting_sr.schemas.errors import DataError
 from scouting_sr.schemas.layout import Layout
+from scouting_sr.schemas.manifest import Origin
 
-_GENERATOR_BRANCHES = {"genWeight", "Generator_weight", "GenPart_pt"}
-"""Not Pileup_*: real data can carry those branches."""
+_FORMAT1_GENERATOR_BRANCHES = {"genWeight", "Generator_weight", "GenPart_pt"}
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Whether a file is simulation or data."""
+
+    simulation: bool = False
+    simulation_in_format1: bool = False
+    """What version 0.1.0 took the file for. It knew three generator branches, and did not look at their values."""
+
+    def simulation_for(self, trained: Origin) -> bool:
+        """Return whether the file counts as simulation when it is compared with a model's training files.
+
+        A model that was prepared by version 0.1.0, which recorded no checksums, may have the wrong kind on record.
+        It still fits the files that that version would have misjudged in the same way.
+        """
+        from_format1 = all(file.checksum is None for file in trained.files)
+        if from_format1 and self.simulation_in_format1 == trained.simulation:
+            return trained.simulation
+        return self.simulation
 
 
 @dataclass(frozen=True)
@@ -26,7 +47,9 @@ class Inventory:
     entries: int
     branches: frozenset[str]
     tree: str | None
-    simulation: bool = False
+    checksum: str | None = None
+    """A hash of every byte, where one has been taken."""
+    kind: Kind = Kind()
     flat: bool = False
     """Whether it has one online object per entry."""
     copy: Path | None = None
@@ -35,6 +58,12 @@ class Inventory:
     @classmethod
     def of(cls, file: DataFile, source: Source) -> "Inventory":
         return cls(file.name, file.signature, source.entries, _shared(frozenset(source.branches)), source.path)
+
+    def is_copy_of(self, other: "Inventory") -> bool:
+        """Return whether the two files have the same bytes. For a ROOT file at a URL, the signature has to tell."""
+        if self.signature != other.signature:
+            return False
+        return self.checksum is None or other.checksum is None or self.checksum == other.checksum
 
 
 @functools.lru_cache(maxsize=64)
@@ -115,14 +144,22 @@ class Choice:
         )
 
 
-def is_simulation(declaration: ObjectType, layout: Layout, source: Source) -> bool:
-    """The layout's word, if it gives one. Otherwise simulation has generator branches, or the run number 1."""
+def kind_of(declaration: ObjectType, layout: Layout, source: Source) -> Kind:
+    """The layout's word, if it gives one. Otherwise simulation has generator information, or the run number 1."""
     if layout.header.simulation is not None:
-        return layout.header.simulation
-    if _GENERATOR_BRANCHES & source.branches.keys():
-        return True
-    reader = EventReader(
-        declaration, Binder(declaration, layout, source.name, source.branches).identity().only({"event": ["run"]})
-    )
+        return Kind(layout.header.simulation, layout.header.simulation)
+    by_values = has_generator_information(source)
+    by_names = any(name in source.branches for name in _FORMAT1_GENERATOR_BRANCHES)
+    by_run = not (by_values and by_names) and _starts_with_run_one(declaration, layout, source)
+    return Kind(simulation=by_values or by_run, simulation_in_format1=by_names or by_run)
+
+
+def is_simulation(declaration: ObjectType, layout: Layout, source: Source) -> bool:
+    return kind_of(declaration, layout, source).simulation
+
+
+def _starts_with_run_one(declaration: ObjectType, layout: Layout, source: Source) -> bool:
+    identifiers = Binder(declaration, layout, source.name, source.branches).identity()
+    reader = EventReader(declaration, identifiers.only({"event": ["run"]}))
     first = source.head(reader.branches) if reader.branches else None
     return first is not None and bool(reader.read(first)["event"]["run"][0] <= 1)

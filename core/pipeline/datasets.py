@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from scouting_sr.core.dataset.builder import DatasetBuilder
@@ -22,20 +21,35 @@ from scouting_sr.schemas.manifest import DatasetManifest, Origin
 
 
 def build(
-    plans: Mapping[Path, Plan], found: Survey, config: Config, *, overwrite: bool = False, later: Sequence[Plan] = ()
+    plans: Mapping[Path, Plan],
+    found: Survey,
+    config: Config,
+    *,
+    overwrite: bool = False,
+    later: Sequence[Plan] = (),
+    trained_now: bool = False,
 ) -> dict[Path, DataError]:
     """Write each plan's dataset into its run folder, reading the files once. Returns those with too few pairs.
 
-    The branches of `later` plans are copied aside on the way, so that these need not read the files again.
+    Args:
+        later: plans whose branches are copied aside on the way, so that they need not read the files again.
+        trained_now: whether the caller goes on to train with `config`. If not, `sr train` will take its settings from
+            the dataset, so a dataset that holds other settings cannot be kept.
     """
-    wanted = {
-        work: plan for work, plan in plans.items() if not _prepared(work, _request(plan, found, config), overwrite)
-    }
+    wanted, failures = {}, {}
+    for work, plan in plans.items():
+        kept = _already_prepared(work, _request(plan, found, config), None if trained_now else config, overwrite)
+        if kept is None:
+            wanted[work] = plan
+            continue
+        try:
+            check_enough(kept.manifest, config.data.min_pairs)
+        except DataError as error:
+            failures[work] = error
     if not wanted:
-        return {}
+        return failures
     for plan in wanted.values():
         _announce(plan, found)
-    failures = {}
     with scratch(next(iter(wanted)), "building") as temporary:
         folders = [temporary / f"dataset{number}" for number in range(len(wanted))]
         parts = (
@@ -62,8 +76,10 @@ def build(
     return failures
 
 
-def build_one(work: Path, plan: Plan, found: Survey, config: Config, *, overwrite: bool = False) -> Dataset:
-    for failure in build({work: plan}, found, config, overwrite=overwrite).values():
+def build_one(
+    work: Path, plan: Plan, found: Survey, config: Config, *, overwrite: bool = False, trained_now: bool = False
+) -> Dataset:
+    for failure in build({work: plan}, found, config, overwrite=overwrite, trained_now=trained_now).values():
         raise failure
     return Dataset(work / run_folder.DATASET)
 
@@ -111,13 +127,15 @@ def _announce(plan: Plan, found: Survey) -> None:
 
 def _origin(plan: Plan, found: Survey, runs: set[int]) -> Origin:
     files = found.online.records()
+    if found.simulated:
+        files = tuple(file.replace(name=SIMULATED, signature="", checksum="") for file in files)
     return Origin(
         layout=plan.layout,
         online=plan.online[0],
         truth=plan.truth[0],
         simulation=plan.simulation,
         runs=(min(runs), max(runs)) if runs and "run" in plan.online[0].tables["event"].read else None,
-        files=[file.replace(name=SIMULATED, signature="") for file in files] if found.simulated else files,
+        files=files,
         offline_files=found.offline.records() if found.offline else (),
         lumi_mask=found.mask and found.mask.name,
         stages=plan.stages.records() if plan.stages else {},
@@ -140,13 +158,26 @@ def _request(plan: Plan, found: Survey, config: Config) -> str:
     return hashlib.sha256(json.dumps(decisive).encode()).hexdigest()
 
 
-def _prepared(work: Path, request: str, overwrite: bool) -> bool:
+def _already_prepared(work: Path, request: str, config: Config | None, overwrite: bool) -> Dataset | None:
+    """Return the run folder's dataset if it is the one that is asked for, and None if a new one is to be made.
+
+    With a `config`, the dataset must hold those very settings. Raises if another dataset is in the way.
+    """
     if not (work / run_folder.DATASET).exists():
-        return False
-    with suppress(DataError):
-        if Dataset(work / run_folder.DATASET).is_whole_for(request):
+        return None
+    try:
+        dataset = Dataset(work / run_folder.DATASET)
+        manifest = dataset.manifest
+        if all(file.checksum is None for file in manifest.origin.files):
+            in_the_way = "a dataset from version 0.1.0, which has no checksums to show that its files are unchanged"
+        elif manifest.request != request or config not in (None, manifest.config):
+            in_the_way = "a dataset from other files or settings"
+        else:
+            dataset.verify()
             log.info("%s already holds these pairs.", work)
-            return True
+            return dataset
+    except DataError as error:
+        in_the_way = f"a dataset that cannot be used ({error.cause.rstrip('.')})"
     if not overwrite:
-        raise run_folder.occupied(work, "a dataset from other files or settings")
-    return False
+        raise run_folder.occupied(work, in_the_way)
+    return None

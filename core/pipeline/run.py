@@ -84,6 +84,7 @@ def run(
                     found,
                     settings,
                     overwrite=overwrite,
+                    trained_now=True,
                 )
             result = _finish(work, settings, chosen, overwrite)
     return replace(result, folder=folder)
@@ -120,6 +121,10 @@ class _Several:
             )
         if "object" in run_folder.read_record(self.folder):
             raise UsageError(f"{self.folder} is the run folder of one object type.", "Choose another with --out.")
+        if not self.lenient and (both := [d.name for d in declarations if d.name in self.models]):
+            raise UsageError(
+                f"--object asks for a new {both[0]} model, and --model gives a trained one.", "Leave one of them out."
+            )
         declarations = self._configured(declarations)
         with (
             run_folder.claim(
@@ -183,7 +188,8 @@ class _Several:
                     )
                 )
                 plans[work], claims[work] = staged, claim
-            for work, failure in build(plans, found, self.config, overwrite=self.overwrite, later=later).items():
+            failures = build(plans, found, self.config, overwrite=self.overwrite, later=later, trained_now=True)
+            for work, failure in failures.items():
                 self._skip(plans.pop(work).declaration.name, failure)
             for work, plan in plans.items():
                 name = plan.declaration.name

@@ -1,20 +1,23 @@
-"""A split as encoded batches: kept on the device if they fit the budget, and made anew each epoch if not."""
+"""A split as encoded batches: made once if they fit the budget, and made anew each epoch if not."""
 
-import functools
 import itertools
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import torch
 
 from scouting_sr.core.ahead import ahead
-from scouting_sr.core.dataset.store import Dataset
-from scouting_sr.core.interfaces.tables import Batch
+from scouting_sr.core.dataset.ondisk import BatchOnDisk
+from scouting_sr.core.dataset.store import Block, Dataset
+from scouting_sr.core.interfaces.tables import Array, Batch
 from scouting_sr.core.interfaces.task import Phase, Predictor, Synthetic
-from scouting_sr.core.networks.tensors import joined, picked, size_of, to_tensors
+from scouting_sr.core.networks.tensors import joined, picked, size_of, to_arrays, to_tensors
 
 _BLOCKS = 8
-"""Blocks that fit the budget: one in use and one being read, each held up to three times on its way to being sorted."""
+"""A block is this share of the budget. Objects are sorted, and in streaming shuffled, within a block."""
+_SMALL_SET_BYTES = 16 << 20
+"""Encoded objects of at most this size stay in the process's own memory."""
 _MADE = 8000
 """Most synthetic objects that are made in one go."""
 _AT_A_TIME = {"cpu": 2048, "cuda": 32_768}
@@ -34,40 +37,79 @@ def _made(synthetic: Synthetic, size: int, split: str, rng: np.random.Generator 
 
 
 class Feed:
+    """The batches of one split for one phase. `size` is the number of its objects.
+
+    Encoded objects that fit the budget are kept. A GPU keeps them in its own memory. For the CPU, all but a small set
+    go to a temporary file, which the operating system caches, so that the process does not grow with the sample.
+    """
+
     def __init__(
         self, dataset: Dataset, split: str, predictor: Predictor, phase: Phase, memory_mb: float, device: torch.device
     ) -> None:
-        self._read: Callable[..., Iterator[Batch]] = functools.partial(dataset.blocks, split, block_bytes(memory_mb))
-        self._encoder, self._rows, self._device = phase.encode or predictor.encode, phase.rows, device
+        self._dataset, self._split, self._phase, self._device = dataset, split, phase, device
+        self._encoder = phase.encode or predictor.encode
+        self._block_bytes = block_bytes(memory_mb)
         self._step = _AT_A_TIME[device.type]
         if phase.synthetic:
             self.size = phase.synthetic.size if split == "train" else min(phase.synthetic.size // 3 + 1, _MADE)
-            self._read = functools.partial(_made, phase.synthetic, self.size, split)
         else:
             self.size = sum(map(len, self._blocks())) if phase.rows else dataset.manifest.counts[split]
-        if phase.synthetic and split == "train":
-            self.streamed = True
-            return
-        # Joining the pieces holds them twice. The validation split is half as large as the training split.
-        room = memory_mb * 2**20 / 2 if device.type == "cpu" else torch.cuda.mem_get_info(device)[0] / 4
-        pieces = (self._encode(piece) for block in self._blocks() for piece in block.pieces(self._step))
-        first = list(itertools.islice(pieces, 1))
-        self.streamed = any(size_of(piece) / len(piece) * self.size > room for piece in first)
-        self._held = [joined([*first, *pieces])] if first and not self.streamed else []
+        self.streamed = phase.synthetic is not None and split == "train"
+        self._kept: list[Batch | BatchOnDisk] = []
+        if not self.streamed:
+            self._keep(memory_mb)
 
     def batches(self, size: int, rng: np.random.Generator | None = None) -> Iterator[Batch]:
         """One pass, shuffled if there is an `rng`. A block is cut into equal batches, so that none is tiny."""
-        for block in ahead(self._blocks(rng and rng.spawn(1)[0])) if self.streamed else self._held:
-            equal = -(-len(block) // -(-len(block) // size))
-            step, order = equal * max(self._step // equal, 1), rng.permutation(len(block)) if rng else None
+        blocks: Iterable[Batch | Block | BatchOnDisk]
+        blocks = ahead(self._blocks(rng and rng.spawn(1)[0])) if self.streamed else self._kept
+        for block in blocks:
+            batch_count = math.ceil(len(block) / size)
+            batch_size = math.ceil(len(block) / batch_count)
+            step = batch_size * max(self._step // batch_size, 1)
+            order = rng.permutation(len(block)) if rng else None
             for start in range(0, len(block), step):
                 rows = slice(start, min(start + step, len(block))) if order is None else order[start : start + step]
-                yield from (self._encode(block.take(rows)) if self.streamed else picked(block, rows)).pieces(equal)
+                yield from self._encoded_rows(block, rows).pieces(batch_size)
 
-    def _blocks(self, rng: np.random.Generator | None = None) -> Iterator[Batch]:
-        for block in self._read(rng):
-            if len(kept := block.take(np.flatnonzero(self._rows(block))) if self._rows else block):
-                yield kept
+    def _keep(self, memory_mb: float) -> None:
+        """Encode the split and keep it, or find that it is too large and has to be streamed."""
+        pieces = (self._encode(piece) for block in self._blocks() for piece in block.pieces(self._step))
+        first = next(pieces, None)
+        if first is None:
+            return
+        expected_bytes = size_of(first) / len(first) * self.size
+        every_piece = itertools.chain([first], pieces)
+        # The validation split is kept beside the training split, and on a GPU the pieces are held twice while they
+        # are joined.
+        on_cpu = self._device.type == "cpu"
+        room = memory_mb * 2**20 / 2 if on_cpu else torch.cuda.mem_get_info(self._device)[0] / 4
+        if expected_bytes > room:
+            self.streamed = True
+        elif on_cpu and expected_bytes > _SMALL_SET_BYTES:
+            self._kept = [BatchOnDisk(map(to_arrays, every_piece))]
+        else:
+            self._kept = [joined(list(every_piece))]
+
+    def _encoded_rows(self, block: Batch | Block | BatchOnDisk, rows: Array | slice) -> Batch:
+        if isinstance(block, BatchOnDisk):
+            positions = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+            return block.take(positions).mapped(torch.from_numpy, torch.from_numpy)
+        if isinstance(block, Block) or self.streamed:
+            return self._encode(block.take(rows))
+        return picked(block, rows)
+
+    def _blocks(self, rng: np.random.Generator | None = None) -> Iterator[Batch | Block]:
+        """Yield the objects that the phase learns from, before they are encoded."""
+        synthetic, wanted = self._phase.synthetic, self._phase.rows
+        blocks: Iterator[Batch | Block]
+        if synthetic:
+            made = _made(synthetic, self.size, self._split, rng)
+            blocks = (batch.take(np.flatnonzero(wanted(batch))) if wanted else batch for batch in made)
+        else:
+            stored = self._dataset.sorted_blocks(self._split, self._block_bytes, rng)
+            blocks = (block.where(wanted) if wanted else block for block in stored)
+        return (block for block in blocks if len(block))
 
     def _encode(self, piece: Batch) -> Batch:
         with torch.no_grad():

@@ -93,6 +93,12 @@ class Trainer:
             Feed(self.dataset, s, self.predictor, phase, self.config.data.memory_mb, self.device)
             for s in ("train", "validation")
         )
+        if train.size and not validation.size:
+            raise DataError(
+                f"The validation split has none of the objects that the phase '{phase.name}' learns from, so no "
+                "epoch can be chosen as the best.",
+                "Give more events.",
+            )
         plan = schedule(self.config, phase, train.size, fine_tuning=self.fine_tuning)
         epochs = plan.epochs
         if train.streamed and not phase.synthetic:

@@ -1,0 +1,61 @@
+"""Stopping when equal event identifiers come with different content."""
+
+import numpy as np
+
+from scouting_sr.core.dataset.index import Index
+from scouting_sr.core.dataset.plan import Sample
+from scouting_sr.core.interfaces.tables import offsets_of
+from scouting_sr.schemas.errors import DataError
+
+_AMBIGUOUS_SHARE = 0.01
+"""The share of the online entries that a join may leave out, and count, because their partner is ambiguous."""
+
+_TWO_CAUSES = (
+    "There are two possible causes.\n"
+    "- The files are simulation that was not recognised, whose samples reuse event numbers. {for_simulation}\n"
+    "- The files are data, and either the identifiers are wrong or incomplete (check run, lumi and number under "
+    "[event] in the layout), or the files hold two reconstructions of the same events (give only one)."
+)
+_SAY_SO = "Write simulation = true at the top of the layout."
+_TELL_SAMPLES_APART = (
+    "To join simulated samples with --offline, give a branch that tells them apart, such as the sample's number, as "
+    "run or lumi under [event] in the layout."
+)
+
+
+def refuse_clashes_in_data(index: Index, online: Sample) -> None:
+    """Raise if two entries have equal identifiers and different content. In real data that cannot happen."""
+    if index.clashing:
+        raise DataError(
+            f"The files were taken for data, but {index.clashing:,} entries have the same run, block and event number "
+            f"as another entry, and different content. {_example(index, online)}",
+            _TWO_CAUSES.format(for_simulation=_SAY_SO),
+        )
+
+
+def refuse_ambiguous_join(index: Index, online: Sample, offline: Sample) -> None:
+    """Raise if more than a few online entries cannot be joined, because their identifiers mean several events."""
+    entries = sum(online.sizes)
+    if index.clashing <= _AMBIGUOUS_SHARE * entries:
+        return
+    is_online = index.clashes[0].side == "online"
+    remedy = _TELL_SAMPLES_APART
+    if not online.files[0].kind.simulation:
+        remedy = _TWO_CAUSES.format(for_simulation=f"{_SAY_SO} {_TELL_SAMPLES_APART}")
+    if not is_online:
+        remedy += "\nAn offline file must also have one entry per event, and not one per object."
+    raise DataError(
+        f"{index.clashing:,} of {entries:,} online entries have an ambiguous identifier: the same run, block and event "
+        f"number come with different content. {_example(index, online if is_online else offline)}",
+        remedy,
+    )
+
+
+def _example(index: Index, sample: Sample) -> str:
+    clash = index.clashes[0]
+    starts = offsets_of(np.array(sample.sizes))
+    places = []
+    for entry in clash.entries:
+        file = int(np.searchsorted(starts, entry, side="right")) - 1
+        places.append(f"entry {entry - starts[file]} of {sample.files[file].name}")
+    return f"For example, run:block:event {clash.identifier} is both {places[0]} and {places[1]}."
