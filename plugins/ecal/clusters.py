@@ -8,7 +8,7 @@ import numpy as np
 import scouting_sr as sr
 
 MOST_CLUSTERS = 5000
-_REACH = 0.7
+REACH = 0.7
 """In eta and in phi. No window is larger."""
 _PAIRS_AT_ONCE = 1 << 18
 
@@ -43,11 +43,11 @@ def round_seeds(clusters: sr.Table, seeds: sr.Array, *shapes: Callable[[sr.Table
 def _near(clusters: sr.Table, seeds: sr.Array, counts: sr.Array) -> sr.Table:
     eta, phi, part, offsets = clusters["eta"], clusters["phi"], clusters["iz"], sr.offsets_of(counts)
     rows = np.repeat(seeds - offsets[:-1], counts) + np.arange(offsets[-1])
-    close = np.abs(sr.wrap(phi[rows] - np.repeat(phi[seeds], counts))) < _REACH
+    close = np.abs(sr.wrap(phi[rows] - np.repeat(phi[seeds], counts))) < REACH
     near = sr.Table({"cluster": rows}, offsets).where(close)
     near = near.with_columns(seed=seeds[near.owners])
     rows, seed = near["cluster"], near["seed"]
-    near = near.where((np.abs(eta[rows] - eta[seed]) < _REACH) & (part[rows] == part[seed]))
+    near = near.where((np.abs(eta[rows] - eta[seed]) < REACH) & (part[rows] == part[seed]))
     rows, seed = near["cluster"], near["seed"]
     return near.with_columns(
         dEta=np.where(eta[seed] < 0, eta[seed] - eta[rows], eta[rows] - eta[seed]),

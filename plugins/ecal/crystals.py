@@ -4,6 +4,7 @@ import numpy as np
 from pydantic import Field
 
 import scouting_sr as sr
+from scouting_sr.plugins.ecal.faults import with_invalid_links
 from scouting_sr.plugins.ecal.fields import sound_links
 
 _INDICES = ("ieta", "iphi", "iz")
@@ -74,7 +75,7 @@ def hits_of(clusters: sr.Table, events: sr.Events) -> tuple[sr.Table, sr.Array]:
     columns = {"hit": links["hit"], "energy": links["energy"]} | {name: hits[name][links["hit"]] for name in _INDICES}
     own = hardest_first(sr.Table.grouped(columns, links["rank"], clusters.size))
     faulty = own.sums(hits["flags"][own["hit"]]) + clusters["flags"] + (np.diff(own.offsets) == 0) > 0
-    return own, faulty
+    return own, faulty | with_invalid_links(events)[clusters["source"]]
 
 
 def peaks_of(hits: sr.Table) -> sr.Columns:

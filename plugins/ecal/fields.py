@@ -9,7 +9,7 @@ TOLERANCE = 0.02
 
 
 class Cluster(sr.Fields):
-    energy: float = sr.field("GeV", "Uncalibrated energy", gt=0, le=14_000, usual=3000, required=True)
+    energy: float = sr.field("GeV", "Uncalibrated energy", gt=0, le=14_000, usual=1000, required=True)
     eta: float = sr.field("", "Pseudorapidity, seen from the origin", ge=-5, le=5, required=True)
     phi: float = sr.angle(required=True)
     iz: int = sr.field(
@@ -35,7 +35,7 @@ class Hit(sr.Fields):
         required=True,
     )
     iz: int = sr.field("", "0 in the barrel, -1 or 1 in an endcap", ge=-1, le=1, dtype="int32", required=True)
-    energy: float = sr.field("GeV", "Energy of the whole crystal", gt=0, le=14_000, usual=3000, required=True)
+    energy: float = sr.field("GeV", "Energy of the whole crystal", gt=0, le=14_000, usual=1000, required=True)
 
 
 class Link(sr.Fields):
@@ -50,7 +50,7 @@ class Generated(sr.Fields):
     phi: float = sr.angle(required=True)
     flavour: int = sr.field("", "22 for a photon, 11 or -11 for an electron, 0 for a jet", dtype="int32", required=True)
     pt: float = sr.field("GeV", "Transverse momentum", gt=0, required=True, formula="energy / cosh(eta)")
-    simEnergy: float = sr.field("GeV", "Its deposit in all live crystals", ge=0, le=14_000, required=True)
+    simEnergy: float = sr.field("GeV", "Its deposit in all live crystals", ge=0, le=14_000, usual=3000, required=True)
     pileup: int = sr.field("", "Number of overlaid collisions", ge=0, dtype="int32")
 
 
@@ -58,7 +58,7 @@ class ClusterTruth(sr.Fields):
     isSignal: int = sr.field(
         "", "Whether the cluster is a generated particle's", ge=0, le=1, dtype="int32", required=True
     )
-    simEnergy: float = sr.field("GeV", "The particle's deposit in the cluster", ge=0)
+    simEnergy: float = sr.field("GeV", "The particle's deposit in the cluster", ge=0, le=14_000, usual=1000)
 
 
 READ = {"clusters": Cluster.specs(), "hits": Hit.specs(), "links": Link.specs()}

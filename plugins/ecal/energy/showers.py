@@ -7,6 +7,7 @@ from pydantic import Field
 
 import scouting_sr as sr
 from scouting_sr.plugins.ecal import clusters as clustering
+from scouting_sr.plugins.ecal import faults
 from scouting_sr.plugins.ecal.crystals import MOST_HITS, Crystal, Grid, hardest_first, hits_of, peaks_of
 from scouting_sr.plugins.ecal.mustache import Tuning, mustache
 from scouting_sr.plugins.ecal.seeds import SEED_INDEX, FromSeeds, Seeded, published
@@ -42,11 +43,10 @@ class Showers(FromSeeds):
         clusters, chained = clustering.ranked(events), sr.CORRECTED + STAGE in events
         seeds = self.seeds(clusters)
         (mustaches,) = clustering.round_seeds(clusters, seeds["cluster"], mustache(self.tuning))
-        members = (
-            _chosen(clusters, seeds, events)
-            if chained
-            else clustering.settled(mustaches, seeds.positions, clusters.size)
-        )
+        if chained:
+            members, in_doubt = _chosen(clusters, seeds, events)
+        else:
+            members, in_doubt = _settled_mustaches(clusters, seeds, mustaches, events)
         alive = np.diff(members.offsets) > 0
         seeds = seeds.with_columns(mustacheEnergy=mustaches.sums(mustaches["energy"])).where(alive)
         members = members.of_parents(np.flatnonzero(alive))
@@ -56,14 +56,14 @@ class Showers(FromSeeds):
         rows = seeds["cluster"]
         placed = self.grid.placed(crystals, peaks_of(crystals), clusters["eta"][rows], clusters["phi"][rows])
         raw, count = members.sums(clusters["energy"][members["cluster"]]), np.diff(merged.offsets)
-        lossy = (members.sums(faulty[members["cluster"]]) > 0) | (count > MOST_HITS)
+        lossy = in_doubt[alive] | (members.sums(faulty[members["cluster"]]) > 0) | (count > MOST_HITS)
         own = {
             "rawEnergy": raw,
             "rawEt": raw / np.cosh(seeds["absEta"]),
             "clusters": np.diff(members.offsets),
             "hits": count,
             "chained": np.full(seeds.size, chained),
-            "flags": lossy * np.uint8(sr.Flag.BAD_PARTICLES) | (count == 0) * np.uint8(sr.Flag.EMPTY_CLOUD),
+            "flags": faults.as_flag(lossy) | (count == 0) * np.uint8(sr.Flag.EMPTY_CLOUD),
         }
         return {
             sr.OBJECTS: published(seeds.with_columns(**own)),
@@ -73,15 +73,27 @@ class Showers(FromSeeds):
         }
 
 
-def _chosen(clusters: sr.Table, seeds: sr.Table, events: sr.Events) -> sr.Table:
-    """For each seed, the clusters of the earlier model's supercluster that grew from it."""
+def _settled_mustaches(
+    clusters: sr.Table, seeds: sr.Table, mustaches: sr.Table, events: sr.Events
+) -> tuple[sr.Table, sr.Array]:
+    """For each seed, the clusters that its Mustache keeps, and whether an invalid cluster puts them in doubt."""
+    flagged = mustaches.sums(faults.near_invalid_clusters(clusters, events)[mustaches["cluster"]]) > 0
+    candidates, turn = mustaches.with_columns(accepted=np.ones(mustaches.size, bool)), seeds.positions
+    in_doubt = faults.through_cascade(flagged, candidates, turn, clusters.size)
+    return clustering.settled(mustaches, turn, clusters.size), in_doubt
+
+
+def _chosen(clusters: sr.Table, seeds: sr.Table, events: sr.Events) -> tuple[sr.Table, sr.Array]:
+    """For each seed, the clusters of the earlier model's supercluster that grew from it, and whether it is flagged."""
     supers, index = events[sr.CORRECTED + STAGE], events[f"{sr.CORRECTED}{STAGE}.{CLUSTERS}"]["superIdx"]
     seed_of_source = np.full(events["clusters"].size, -1)
     seed_of_source[clusters["source"][seeds["cluster"]]] = np.arange(seeds.size)
     seed_of_super = seed_of_source[events["clusters"].offsets[supers.owners] + supers["seedIdx"]]
     taken = np.flatnonzero(index[clusters["source"]] >= 0)
     seed = seed_of_super[supers.offsets[clusters.owners[taken]] + index[clusters["source"][taken]]]
-    return sr.Table.grouped({"cluster": taken[seed >= 0]}, seed[seed >= 0], seeds.size)
+    flagged = np.zeros(seeds.size, bool)
+    flagged[seed_of_super[faults.is_flagged(supers) & (seed_of_super >= 0)]] = True
+    return sr.Table.grouped({"cluster": taken[seed >= 0]}, seed[seed >= 0], seeds.size), flagged
 
 
 def _merged(members: sr.Table, hits: sr.Table) -> sr.Table:
@@ -97,7 +109,7 @@ def _merged(members: sr.Table, hits: sr.Table) -> sr.Table:
 
 
 class WithSeeds(sr.Part):
-    """A shower with no valid hit keeps its raw energy."""
+    """A shower that the network cannot measure, such as one with no valid hit, keeps its raw energy."""
 
     def columns(self) -> Mapping[str, sr.Schema]:
         energy = sr.FieldSpec(unit="GeV", description="The energy at the vertex, taken as a photon's")
@@ -105,5 +117,5 @@ class WithSeeds(sr.Part):
         return {sr.OBJECTS: {"seedIdx": SEED_INDEX, "energy": energy, "energyErr": error}}
 
     def finalise(self, outputs: sr.Table, scored: sr.Batch, events: sr.Events) -> dict[str, sr.Table]:
-        energy = np.where(outputs["corrected"], outputs["energy"], outputs["rawEnergy"])
-        return {sr.OBJECTS: outputs.with_columns(energy=energy)}
+        energy = np.where(np.isfinite(outputs["energy"]), outputs["energy"], outputs["rawEnergy"])
+        return {sr.OBJECTS: faults.with_invalid_clusters(outputs.with_columns(energy=energy), events)}

@@ -17,4 +17,8 @@ class ShowerSimulator(sr.Part):
         from scouting_sr.plugins.ecal.simulation.detector import detect
         from scouting_sr.plugins.ecal.simulation.particles import primaries
 
+        for name in ("slope", "pair_mass"):
+            if getattr(settings, name) is not None:
+                cause = f"The shower simulator has no setting '{name}'."
+                raise sr.UsageError(cause, "Leave it out of [simulation].")
         return detect(rng, primaries(rng, events, settings), settings.pileup)

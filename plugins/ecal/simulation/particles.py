@@ -45,7 +45,8 @@ def two_photons(rng: np.random.Generator, events: int, mass: float) -> sr.Table:
 
 
 def primaries(rng: np.random.Generator, events: int, settings: toy.Settings) -> sr.Table:
-    pairs = rng.binomial(events, settings.resonance_share if settings.resonance else _PAIRS)
+    is_set = settings.resonance or "resonance_share" in settings.model_dump(exclude_defaults=True)
+    pairs = rng.binomial(events, settings.resonance_share if is_set else _PAIRS)
     flavour = rng.choice(list(_MIX), events - pairs, p=list(_MIX.values()))
     alone = singles(rng, flavour, *toy.pt_range(settings, (2, 150)))
     both = sr.concatenate_tables([alone, two_photons(rng, pairs, settings.resonance or HIGGS)])

@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import Field
 
 import scouting_sr as sr
+from scouting_sr.plugins.ecal import faults
 from scouting_sr.plugins.ecal.clusters import settled, summed
 from scouting_sr.plugins.ecal.fields import FLAVOURS
 from scouting_sr.plugins.ecal.seeds import SEED_INDEX
@@ -16,9 +17,16 @@ SCORES = [f"{name}Score" for name in FLAVOURS]
 
 def accepted(scored: sr.Batch) -> sr.Table:
     """The members that each window claims. Without a network that is all of them."""
-    members = scored.inputs["members"]
-    scores = scored.inputs.get(f"{sr.OUTPUTS}.members")
-    return members if scores is None else members.where(scores["score"] > 0.5)
+    return scored.inputs["members"].where(_is_accepted(scored))
+
+
+def _is_accepted(scored: sr.Batch) -> sr.Array:
+    members, scores = scored.inputs["members"], scored.inputs.get(f"{sr.OUTPUTS}.members")
+    if scores is None:
+        return np.ones(members.size, bool)
+    chosen: sr.Array = scores["score"] > 0.5
+    chosen[members.offsets[:-1]] = True  # A window keeps its seed, and so its row, even if the scores are NaN.
+    return chosen
 
 
 class Cascade(sr.Part):
@@ -42,12 +50,14 @@ class Cascade(sr.Part):
 
     def finalise(self, outputs: sr.Table, scored: sr.Batch, events: sr.Events) -> dict[str, sr.Table]:
         windows, clusters = outputs.where(outputs["corrected"]), events["clusters"]
-        claims = accepted(scored)
-        claims = claims.with_columns(
-            cluster=clusters.offsets[windows.owners[claims.owners]] + claims["index"].astype(int)
+        candidates, turn = scored.inputs["members"], windows.positions
+        first_cluster = clusters.offsets[windows.owners[candidates.owners]]
+        candidates = candidates.with_columns(
+            cluster=first_cluster + candidates["index"].astype(int), accepted=_is_accepted(scored)
         )
-        members = settled(claims, windows.positions, clusters.size)
-        found = windows.with_columns(**summed(members))
+        members = settled(candidates.where(candidates["accepted"]), turn, clusters.size)
+        affected = faults.through_cascade(faults.is_flagged(windows), candidates, turn, clusters.size)
+        found = windows.with_columns(**summed(members), flags=windows["flags"] | faults.as_flag(affected))
         if self.learned:
             found = found.with_columns(energy=found["rawEnergy"] * found["correction"])
         written = found["rawEnergy"] / np.cosh(found["eta"]) > self.least_et
@@ -55,4 +65,7 @@ class Cascade(sr.Part):
         row[written] = found.where(written).positions
         index = np.full(clusters.size, -1)
         index[members["cluster"]] = row[members.owners]
-        return {sr.OBJECTS: found.where(written), CLUSTERS: sr.Table({"superIdx": index}, clusters.offsets)}
+        return {
+            sr.OBJECTS: faults.with_invalid_clusters(found.where(written), events),
+            CLUSTERS: sr.Table({"superIdx": index}, clusters.offsets),
+        }

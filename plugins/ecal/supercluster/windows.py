@@ -7,6 +7,7 @@ from pydantic import Field
 
 import scouting_sr as sr
 from scouting_sr.plugins.ecal import clusters as clustering
+from scouting_sr.plugins.ecal import faults
 from scouting_sr.plugins.ecal.crystals import MOST_HITS, Crystal, Grid, hits_of, peaks_of
 from scouting_sr.plugins.ecal.fields import READ
 from scouting_sr.plugins.ecal.mustache import Tuning, mustache
@@ -36,7 +37,7 @@ class Member(Claimed):
     offEta: float = sr.field("", "The size of dEta", input=sr.Log1p(scale=0.01), formula="abs(dEta)")
     offPhi: float = sr.field("rad", "The size of dPhi", input=sr.Log1p(scale=0.05), formula="abs(dPhi)")
     kick: float = sr.field(
-        "", "What a bend in the field leaves constant", input=sr.Log1p(scale=0.1), formula="et * dPhi"
+        "GeV rad", "What a bend in the field leaves constant", input=sr.Log1p(scale=0.1), formula="et * dPhi"
     )
 
 
@@ -95,9 +96,10 @@ class Windows(FromSeeds):
             summaries[f"{name}Min"] = np.minimum.reduceat(members[name], members.offsets[:-1])
             summaries[f"{name}Max"] = np.maximum.reduceat(members[name], members.offsets[:-1])
             summaries[f"{name}Mean"] = members.sums(members[name]) / count
-        lossy = (members.sums((faulty | (counts > MOST_HITS))[rows]) > 0) | (np.diff(whole.offsets) > count)
+        suspect = faulty | (counts > MOST_HITS) | faults.near_invalid_clusters(clusters, events)
+        lossy = (members.sums(suspect[rows]) > 0) | (np.diff(whole.offsets) > count)
         return {
-            sr.OBJECTS: published(seeds.with_columns(**summaries, flags=lossy * np.uint8(sr.Flag.BAD_PARTICLES))),
+            sr.OBJECTS: published(seeds.with_columns(**summaries, flags=faults.as_flag(lossy))),
             "members": published(members, parent=sr.OBJECTS),
             "crystals": crystals.of_parents(rows),
             **dict(zip(BASELINES.values(), map(_claimed, baselines), strict=True)),
@@ -119,4 +121,5 @@ class Mustaches(FromSeeds):
         clusters = clustering.ranked(events)
         seeds = self.seeds(clusters)
         (members,) = clustering.round_seeds(clusters, seeds["cluster"], mustache(self.tuning))
-        return {sr.OBJECTS: published(seeds), "members": _claimed(members)}
+        lossy = members.sums(faults.near_invalid_clusters(clusters, events)[members["cluster"]]) > 0
+        return {sr.OBJECTS: published(seeds.with_columns(flags=faults.as_flag(lossy))), "members": _claimed(members)}
