@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import scouting_sr as sr
-from scouting_sr.plugins.lepton_id.electrons import ElectronFeatures, ElectronTrack
+from scouting_sr.plugins.lepton_id.electrons import CrossedCellsLieOnTheTrack, ElectronFeatures, ElectronTrack
 from scouting_sr.plugins.lepton_id.muons import MuonFeatures, MuonTrack
 from scouting_sr.plugins.lepton_id.simulators import ElectronSimulator, MuonSimulator
 
@@ -42,6 +42,7 @@ ELECTRON_ID = MUON_ID.replace(
     description="Electrons among tracks, from their cells in the calorimeter",
     fields=ElectronTrack,
     build=ElectronFeatures(),
+    rules=(CrossedCellsLieOnTheTrack(),),
     selection="eOverP3x3 > 0.4 and eOverP < 2",
     task=sr.Classification(
         labels=Truth,

@@ -9,6 +9,8 @@ import scouting_sr as sr
 from scouting_sr.plugins.lepton_id.tracks import Track, TrackFeatures, millimetres, track_index
 
 _LOG = sr.LogAbs()
+_FARTHEST = 500.0
+"""mm. A track crosses no cell that is farther than this, and the cell's width, from its place at the shower maximum."""
 
 
 class ElectronTrack(Track):
@@ -37,6 +39,26 @@ class Cell(sr.Fields):
         "", "Whether it is, or touches, the crossed cell with most energy", ge=0, le=1, dtype="int32", required=True
     )
     track: int = track_index()
+
+
+class CrossedCellsLieOnTheTrack(sr.Part):
+    """It notices when only one of the two tables is in cm, which no range of a single field can."""
+
+    def about(self) -> tuple[str, str]:
+        return "cells.x", "are, with their y, crossed cells that lie far from their track"
+
+    def broken(self, events: sr.Events) -> sr.Array:
+        cells, impact = events["cells"], events["impact"]
+        rows = np.flatnonzero((cells["crossed"] > 0) & sr.usable(cells))
+        event = np.searchsorted(cells.offsets, rows, side="right") - 1
+        tracks = np.diff(impact.offsets)[event]
+        index = cells["track"][rows] if "track" in cells else np.where(tracks == 1, 0, np.nan)
+        known = index < tracks
+        rows, track = rows[known], impact.offsets[event[known]] + index[known].astype(int)
+        distance = np.maximum(*(np.abs(cells[axis][rows] - impact[axis][track]) for axis in "xy"))
+        found = np.zeros(cells.size, bool)
+        found[rows] = (distance > _FARTHEST + cells["width"][rows]) & sr.usable(impact)[track]
+        return found
 
 
 class ElectronFeatures(TrackFeatures):

@@ -29,14 +29,14 @@ class MuonTrack(Track):
     dtySciFi: float = sr.field("", "The same in y", input=_NATURAL, required=True)
     dtyVelo: float = sr.field("", "The hits' slope in y less the track's at the vertex", input=_NATURAL, required=True)
     isMuon: int = sr.field(
-        "", "Whether it has hits in the stations that its momentum reaches", ge=0, le=1, dtype="int32"
+        "", "Whether it has hits in the stations that its momentum reaches", ge=0, le=1, dtype="int32", required=True
     )
 
 
 class State(sr.Fields):
     x: float = millimetres("Position after the magnet")
     y: float = millimetres("Position after the magnet")
-    z: float = millimetres("Position after the magnet")
+    z: float = millimetres("Position after the magnet. Below this range it would be in cm", ge=2000)
     tx: float = sr.field("", "dx/dz there", ge=-10, le=10, required=True)
     ty: float = sr.field("", "dy/dz there", ge=-10, le=10, required=True)
     tyVelo: float = sr.field("", "dy/dz at the vertex", ge=-10, le=10, required=True)
@@ -54,6 +54,7 @@ class MuonHit(sr.Fields):
 
 class MuonFeatures(TrackFeatures):
     NAMES: ClassVar[tuple[str, ...]] = ("chi2corr", "d2", "dtxSciFi", "dtySciFi", "dtyVelo")
+    DECISIONS: ClassVar[tuple[str, ...]] = ("isMuon",)
     TABLES: ClassVar[Mapping[str, type[sr.Fields]]] = {"online": MuonTrack, "state": State, "muon_hits": MuonHit}
 
     def compute(self, track: sr.Columns, deposits: sr.Table) -> sr.Columns:

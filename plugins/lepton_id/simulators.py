@@ -36,6 +36,13 @@ def _tracks(rng: np.random.Generator, events: int, species: list[int]) -> sr.Col
     }
 
 
+def _refuse_settings(settings: toy.Settings) -> None:
+    """The tracks have one fixed spectrum and occupancy."""
+    if given := list(settings.model_dump(exclude_defaults=True, exclude={"events"})):
+        cause = f"The track simulator takes only a number of events, and not {', '.join(given)}."
+        raise sr.UsageError(cause, "Leave the other settings out of [simulation].")
+
+
 def _at(track: sr.Columns, z: sr.Array) -> sr.Array:
     """(x and y, tracks, planes)"""
     return np.stack([track[axis][:, None] + track[f"t{axis}"][:, None] * (z - _TRACKER) for axis in "xy"])
@@ -56,6 +63,7 @@ class MuonSimulator(_Spectrometer):
     """A hadron's hits are mostly other particles'. Some hadrons punch through, and a sixth of the pions decay."""
 
     def simulate(self, rng: np.random.Generator, events: int, settings: toy.Settings) -> dict[str, sr.Table]:
+        _refuse_settings(settings)
         track = _tracks(rng, events, [13, 211, 2212])
         species, p, aimed = np.abs(track["pdgId"]), track["p"][:, None], _at(track, _STATIONS)
         kicks = rng.normal(0, SCATTERING / p * np.sqrt(THICKNESSES), (2, events, len(ABSORBERS)))
@@ -78,6 +86,7 @@ class ElectronSimulator(_Spectrometer):
     """An electron leaves its energy in a narrow shower. A hadron leaves a part, in a wider and less regular one."""
 
     def simulate(self, rng: np.random.Generator, events: int, settings: toy.Settings) -> dict[str, sr.Table]:
+        _refuse_settings(settings)
         track = _tracks(rng, events, [11, 11, 211, 211, 321])
         electron, p = np.abs(track["pdgId"])[:, None] == 11, track["p"][:, None]
         impact = _at(track, np.array([_SHOWER_MAXIMUM]))

@@ -66,7 +66,9 @@ class Classifier(Learner):
         beyond = (values - values.clamp(self.ends[2], self.ends[3])).abs().sum(0)
         sound = (logit + beyond).isfinite()
         score = torch.where(sound, logit.sigmoid(), 0.0)
-        flags = (beyond > 0).int() * Flag.OUTSIDE_RANGE.value + (~sound).int() * Flag.BAD_INPUT.value
+        # A score of 0 that stands for "not scored" must not pass for a measurement.
+        not_scored = (~sound).int() * (Flag.BAD_INPUT | Flag.INVALID).value
+        flags = (beyond > 0).int() * Flag.OUTSIDE_RANGE.value + not_scored
         return {"score": score, "passed": score > self.fitted.threshold, "flags": flags}
 
     def encode(self, batch: Batch) -> Batch:
