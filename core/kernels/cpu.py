@@ -1,4 +1,8 @@
-"""The compiled loops as torch operations, with their gradients."""
+"""The compiled loops as torch operations, with their gradients. `operations` has checked the arguments.
+
+Gradients are enabled inside `backward` only if the gradient is itself to be differentiated (`create_graph=True`).
+autograd cannot follow a compiled loop, so the gradient is then made of torch's operations.
+"""
 
 import threading
 from collections.abc import Callable
@@ -10,8 +14,9 @@ import torch
 from torch import Tensor
 
 from scouting_sr.core.interfaces.tables import Array
-from scouting_sr.core.kernels import graphs, pairs, products, rows
+from scouting_sr.core.kernels import graphs, pairs, plain, products, rows
 from scouting_sr.core.kernels.lanes import NARROWEST
+from scouting_sr.core.kernels.packing import Packing
 
 _WIDE = torch.backends.cpu.get_cpu_capability() == "AVX512"
 _NO_ROWS, _NO_BIAS = np.empty((0, 0), np.float32), np.empty(0, np.float32)
@@ -39,7 +44,7 @@ def _view(tensor: Tensor) -> Array:
 
 def _new(*shape: int) -> tuple[Tensor, Array]:
     """torch aligns its memory with the cache's lines, and numpy does not."""
-    tensor = torch.empty(shape)
+    tensor = torch.empty(shape, dtype=torch.float32, device="cpu")
     return tensor, tensor.numpy()
 
 
@@ -66,6 +71,15 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight, out), (needs_x, _, needs_bias, needs_add, _) = ctx.saved_tensors, ctx.needs_input_grad
+        if torch.is_grad_enabled():
+            passed = grad if out is None else grad * (out > 0)
+            return (
+                passed @ weight,
+                passed.T @ x,
+                passed.sum(0) if needs_bias else None,
+                passed if needs_add else None,
+                None,
+            )
         fits = x.shape[1] % NARROWEST == 0
         d_x, x_array = _new(*x.shape) if needs_x and fits else (None, _NO_ROWS)
         d_add, add_array = (
@@ -105,6 +119,9 @@ class _EdgeMean(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            centre, neighbour, ends, _ = ctx.saved_tensors
+            return *plain.edge_mean_gradients(centre, neighbour, ends, grad), None, None
         (d_centre, first), (d_neighbour, second) = _new(*grad.shape), _new(*grad.shape)
         arguments: list[Any] = [*map(_view, (*ctx.saved_tensors, grad)), first, second, _threads(len(first))]
         graphs.edge_mean_backward(*arguments)
@@ -113,25 +130,30 @@ class _EdgeMean(torch.autograd.Function):
 
 class _CloudSum(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, values: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
-        out, array = _new(offsets.shape[0] - 1, weights.shape[1], values.shape[1])
-        rows.cloud_sum(_view(values), _view(weights), _view(offsets), array)
+    def forward(ctx: Any, values: Tensor, weights: Tensor, packing: Packing) -> Tensor:
+        out, array = _new(packing.clouds, weights.shape[1], values.shape[1])
+        rows.cloud_sum(_view(values), _view(weights), _view(packing.host), array)
         if ctx:
-            ctx.save_for_backward(weights, offsets)
+            ctx.save_for_backward(values if ctx.needs_input_grad[1] else None, weights)
+            ctx.packing = packing
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        weights, offsets = ctx.saved_tensors
+        values, weights = ctx.saved_tensors
+        packing = ctx.packing
+        d_weights = None if values is None else torch.einsum("rsc,rc->rs", grad[packing.owners], values)
+        if torch.is_grad_enabled():
+            return torch.einsum("rsc,rs->rc", grad[packing.owners], weights), d_weights, None
         d_values, array = _new(weights.shape[0], grad.shape[2])
-        rows.cloud_sum_backward(_view(grad), _view(weights), _view(offsets), array)
-        return d_values, None, None
+        rows.cloud_sum_backward(_view(grad), _view(weights), _view(packing.host), array)
+        return d_values, d_weights, None
 
 
 class _AddRows(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, size: int, targets: Tensor, values: Tensor) -> Tensor:
-        out = torch.zeros(size, values.shape[1])
+        out = values.new_zeros(size, values.shape[1])
         rows.add_rows(_view(targets), _view(values), out.numpy())
         if ctx:
             ctx.save_for_backward(targets)
@@ -166,7 +188,11 @@ class _TellEnds(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        _, message, strength, _ = saved = ctx.saved_tensors
+        ends, message, strength, out = saved = ctx.saved_tensors
+        if torch.is_grad_enabled():
+            passed = grad * (out > 0)
+            both_ends = passed[ends].sum(1)
+            return passed, None, both_ends * strength[:, None], (both_ends * message).sum(1)
         (d_x, first), (d_message, second), (d_strength, third) = (_new(*t.shape) for t in (grad, message, strength))
         arguments: list[Any] = [*map(_view, (*saved, grad)), first, second, third]
         rows.tell_ends_backward(*arguments)
@@ -175,17 +201,23 @@ class _TellEnds(torch.autograd.Function):
 
 class _CloudMax(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, values: Tensor, offsets: Tensor) -> Tensor:
-        out, array = _new(offsets.shape[0] - 1, values.shape[1])
-        where = torch.from_numpy(pairs.cloud_max(_view(values), _view(offsets), array))
+    def forward(ctx: Any, values: Tensor, packing: Packing) -> Tensor:
+        out, array = _new(packing.clouds, values.shape[1])
+        pairs.cloud_max(_view(values), _view(packing.host), array)
         if ctx:
-            ctx.save_for_backward(where)
-            ctx.size = values.shape[0]
+            ctx.save_for_backward(values, out)
+            ctx.packing = packing
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return grad.new_zeros(ctx.size + 1, grad.shape[1]).scatter_(0, ctx.saved_tensors[0], grad)[:-1], None
+        values, out = ctx.saved_tensors
+        # The loop multiplies each row's share of the maximum by a factor. With ones, it gives the shares alone.
+        differentiable = torch.is_grad_enabled()
+        factor = torch.ones_like(grad) if differentiable else grad
+        d_values, array = _new(*values.shape)
+        pairs.cloud_max_backward(_view(values), _view(ctx.packing.host), _view(out), _view(factor), array)
+        return d_values * grad[ctx.packing.owners] if differentiable else d_values, None
 
 
 class _PairDots(torch.autograd.Function):
@@ -200,13 +232,15 @@ class _PairDots(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         a, b, first, second = ctx.saved_tensors
-        return pair_sum(grad, b, first, second), pair_sum(grad, a, second, first), None, None
+        d_a = pair_sum(a.shape[0], grad, b, first, second)
+        d_b = pair_sum(b.shape[0], grad, a, second, first)
+        return d_a, d_b, None, None
 
 
 class _PairSum(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, weights: Tensor, values: Tensor, first: Tensor, second: Tensor) -> Tensor:
-        out = torch.zeros(values.shape)
+    def forward(ctx: Any, size: int, weights: Tensor, values: Tensor, first: Tensor, second: Tensor) -> Tensor:
+        out = values.new_zeros(size, values.shape[1])
         pairs.pair_sum(_view(weights), _view(values), _view(first), _view(second), out.numpy())
         if ctx:
             ctx.save_for_backward(weights, values, first, second)
@@ -215,8 +249,8 @@ class _PairSum(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         weights, values, first, second = ctx.saved_tensors
-        d_weights = pair_dots(grad, values, first, second) if ctx.needs_input_grad[0] else None
-        return d_weights, pair_sum(weights, grad, second, first), None, None
+        d_weights = pair_dots(grad, values, first, second) if ctx.needs_input_grad[1] else None
+        return None, d_weights, pair_sum(values.shape[0], weights, grad, second, first), None, None
 
 
 def both_ways(ends: Tensor, widest: int) -> Tensor:

@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from scouting_sr.core.kernels import plain
 from scouting_sr.core.kernels.packing import Packing
 
 _POINTS, _ROWS = 16, 32
@@ -14,9 +15,9 @@ _POINTS, _ROWS = 16, 32
 
 
 def _search(
-    points: Any,
-    offsets: Any,
-    rows: Any,
+    points: tl.tensor,
+    offsets: tl.tensor,
+    rows: tl.tensor,
     channels: tl.constexpr,
     k: tl.constexpr,
     angular: tl.constexpr,
@@ -42,13 +43,13 @@ def _search(
 
 
 def _edges(
-    centre: Any,
-    neighbour: Any,
-    rows: Any,
-    out: Any,
-    grad: Any,
-    d_neighbour: Any,
-    size: Any,
+    centre: tl.tensor,
+    neighbour: tl.tensor,
+    rows: tl.tensor,
+    out: tl.tensor,
+    grad: tl.tensor,
+    d_neighbour: tl.tensor,
+    size: tl.tensor,
     channels: tl.constexpr,
     k: tl.constexpr,
     backward: tl.constexpr,
@@ -103,10 +104,10 @@ def neighbours(points: Tensor, packing: Packing, k: int, *, angular: bool) -> Te
 def _launch(centre: Tensor, neighbour: Tensor, rows: Tensor, grad: Tensor | None) -> tuple[Tensor, Tensor]:
     out, (size, channels) = torch.empty_like(centre), centre.shape
     d_neighbour = out if grad is None else torch.zeros_like(neighbour, dtype=torch.float32)
-    if size:
+    if size and channels:
         tensors = (centre, neighbour, rows, out, out if grad is None else grad, d_neighbour)
         shape = (size, channels, rows.shape[1], grad is not None, _ROWS, triton.next_power_of_2(channels))
-        _edges_kernel[(triton.cdiv(size, _ROWS),)](*tensors, *shape)
+        _edges_kernel[(triton.cdiv(size, _ROWS),)](*tensors, *shape, enable_fp_fusion=True)
     return out, d_neighbour
 
 
@@ -119,6 +120,9 @@ class _EdgeMean(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
         centre, neighbour, rows = ctx.saved_tensors
+        if torch.is_grad_enabled():  # The gradient is to be differentiated again, and autograd cannot follow a kernel.
+            d_centre, d_neighbour = plain.edge_mean_gradients(centre, neighbour, rows, grad)
+            return d_centre, d_neighbour, None
         d_centre, d_neighbour = _launch(centre, neighbour, rows, grad.contiguous())
         return d_centre, d_neighbour.to(neighbour.dtype), None
 

@@ -2,10 +2,13 @@
 
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from scouting_sr.core.interfaces.tables import Table
+
+INDEX_TYPES = (torch.int32, torch.int64)
 
 
 class Packing:
@@ -15,6 +18,8 @@ class Packing:
     """
 
     def __init__(self, offsets: Tensor, rows: int, device: torch.device) -> None:
+        if not torch.compiler.is_exporting():
+            offsets = _checked_offsets(offsets, rows)
         self.host, self.rows = offsets, rows
         self.offsets = offsets.to(device, non_blocking=True)
         self.clouds = offsets.shape[0] - 1
@@ -55,3 +60,20 @@ class Packing:
         width: int = sizes.max().item()  # type: ignore[assignment]
         torch._check(width >= least)
         return width
+
+
+def _checked_offsets(offsets: Tensor, rows: int) -> Tensor:
+    """Return a copy, which the compiled loops can trust whatever becomes of the original."""
+    if not isinstance(offsets, Tensor) or offsets.dtype not in INDEX_TYPES:
+        found = offsets.dtype if isinstance(offsets, Tensor) else type(offsets).__name__
+        raise TypeError(f"The offsets must be a tensor of int32 or int64, not {found}.")
+    if not offsets.is_cpu:
+        raise ValueError(f"The offsets must be on the CPU, not on {offsets.device}.")
+    values = offsets.numpy().astype(np.int64)
+    if values.ndim != 1 or values.size == 0:
+        raise ValueError(f"The offsets must have the shape (clouds + 1,), not {values.shape}.")
+    if values[0] != 0 or values[-1] != rows:
+        raise ValueError(f"The offsets run from {values[0]} to {values[-1]}, but the rows run from 0 to {rows}.")
+    if (values[1:] < values[:-1]).any():
+        raise ValueError("The offsets decrease, so a cloud would have a negative number of rows.")
+    return torch.from_numpy(values)

@@ -27,18 +27,36 @@ def pair_sum(weights: Array, values: Array, first: Array, second: Array, out: Ar
 
 
 @compiled()
-def cloud_max(values: Array, offsets: Array, out: Array) -> Array:
-    """Returns the row that each maximum came from, or one past the last."""
-    where = np.empty(out.shape, np.int64)
+def cloud_max(values: Array, offsets: Array, out: Array) -> None:
     for cloud in range(len(out)):
-        best, at = out[cloud], where[cloud]
+        best = out[cloud]
         for c in range(len(best)):
-            best[c], at[c] = 0, len(values)
+            best[c] = 0
         for i in range(offsets[cloud], offsets[cloud + 1]):
             row = values[i]
             for c in range(len(best)):
-                at[c], best[c] = i if row[c] > best[c] else at[c], max(row[c], best[c])
-    return where
+                is_nan = row[c] != row[c]
+                best[c] = row[c] if (row[c] > best[c]) | is_nan else best[c]
+
+
+@compiled()
+def cloud_max_backward(values: Array, offsets: Array, out: Array, grad: Array, d_values: Array) -> None:
+    """As in torch, all that tie for a maximum share its gradient equally. The floor of zero counts as one of them."""
+    share = np.empty(values.shape[1], np.float32)
+    for cloud in range(len(out)):
+        best = out[cloud]
+        for c in range(len(best)):
+            share[c] = np.float32(best[c] == 0)
+        for i in range(offsets[cloud], offsets[cloud + 1]):
+            row = values[i]
+            for c in range(len(best)):
+                share[c] += np.float32(row[c] == best[c])
+        for c in range(len(best)):
+            share[c] = grad[cloud, c] / share[c]
+        for i in range(offsets[cloud], offsets[cloud + 1]):
+            row, d_row = values[i], d_values[i]
+            for c in range(len(best)):
+                d_row[c] = share[c] * np.float32(row[c] == best[c])
 
 
 @compiled()
@@ -53,7 +71,7 @@ def both_ways(rows: Array, widest: int) -> Array:
             out[i, slot] = -1
     for i in range(size):
         for j in rows[i]:
-            if j >= 0:
+            if j >= 0 and not (counts[j] and pointing[j, counts[j] - 1] == i):  # A repeated neighbour counts once.
                 pointing[j, counts[j]] = i
                 counts[j] += 1
     for i in range(size):

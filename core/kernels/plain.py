@@ -73,6 +73,12 @@ def edge_mean(centre: Tensor, neighbour: Tensor, rows: Tensor) -> Tensor:
     return torch.relu(centre[:, None, :] + edges).sum(1) / present.sum(1, keepdim=True).clamp(min=1)
 
 
+def edge_mean_gradients(centre: Tensor, neighbour: Tensor, rows: Tensor, grad: Tensor) -> tuple[Tensor, ...]:
+    """The gradients of `edge_mean`, in a form that can be differentiated again. Only their slope in `grad` is not 0."""
+    terms = [term.detach().requires_grad_() for term in (centre, neighbour)]
+    return torch.autograd.grad(edge_mean(terms[0], terms[1], rows), terms, grad, create_graph=True)
+
+
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None, add: Tensor | None, relu: bool) -> Tensor:
     """x weight^T + bias + add, rectified or not."""
     out = torch.nn.functional.linear(x, weight, bias)
@@ -111,9 +117,10 @@ def both_ways(rows: Tensor, packing: Packing) -> Tensor:
     """The neighbours of each point, and the points that have it as one, by rising row and then -1."""
     slots = torch.arange(packing.widest(1), device=rows.device)
     starts, own = packing.offsets[packing.owners, None], torch.arange(rows.shape[0], device=rows.device)[:, None]
-    others = torch.where(slots < packing.counts[packing.owners, None], starts + slots, own)
+    filled = slots < packing.counts[packing.owners, None]
+    others = torch.where(filled, starts + slots, own)
     linked = (rows[:, None, :] == others[:, :, None]).any(2)
-    linked = linked | linked[others, own - starts]
+    linked = filled & (linked | linked[others, own - starts])
     ordered = torch.where(linked, others, rows.shape[0]).sort(1).values
     return torch.where(ordered < rows.shape[0], ordered, -1)
 

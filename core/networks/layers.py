@@ -11,18 +11,26 @@ _SMOOTH: dict[str, Callable[[Tensor], Tensor]] = {"silu": nn.functional.silu, "e
 
 
 class Layer(nn.Linear):
-    """A linear layer with its activation: "relu", "silu", "elu" or none."""
+    """A linear layer with its activation: "relu", "silu", "elu", or "" for none."""
 
     def __init__(self, inputs: int, outputs: int, activation: str = "", *, bias: bool = True) -> None:
+        if activation and activation not in ("relu", *_SMOOTH):
+            raise ValueError(
+                f"A Layer has no activation {activation!r}. Choose from: relu, {', '.join(_SMOOTH)}. "
+                "For any other, give the Layer none and put torch's own module after it."
+            )
         super().__init__(inputs, outputs, bias=bias)
         self.activation = activation
 
     def forward(self, input: Tensor, add: Tensor | None = None) -> Tensor:
-        out = linear(input, self.weight, self.bias, add=add, relu=self.activation == "relu")
-        return _SMOOTH[self.activation](out) if self.activation in _SMOOTH else out
+        """`add` is added before the activation."""
+        relu = self.activation == "relu"
+        out = linear(input, self.weight, self.bias, add=add, relu=relu)
+        return out if relu or not self.activation else _SMOOTH[self.activation](out)
 
 
 def layers(widths: Sequence[int], activation: str = "relu") -> nn.Sequential:
+    """A `Layer` from each of the `widths` to the next, all with the same activation."""
     return nn.Sequential(*(Layer(*sizes, activation) for sizes in itertools.pairwise(widths)))
 
 
