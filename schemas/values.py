@@ -1,11 +1,13 @@
 """The two bases of everything declarative: `Value`, and `Part` for what a plugin may swap."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, GetPydanticSchema, ValidationError, model_validator
 from pydantic_core import core_schema
 
+from scouting_sr.schemas.definitions import Definition
 from scouting_sr.schemas.errors import PluginError, suggest
 
 
@@ -43,36 +45,68 @@ class Part(Value):
     already defined, so a model file can never make Python import or run anything.
     """
 
-    _kinds: ClassVar[dict[str, type["Part"]]] = {}
+    _classes: ClassVar[dict[str, list[type["Part"]]]] = {}
+    """The classes of each kind, in the order in which they were made."""
+    _definition: ClassVar[Definition | None] = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        Part._kinds[cls.kind()] = cls
+        cls._definition = Definition.of(cls)
+        Part._classes.setdefault(cls.kind(), []).append(cls)
 
     @classmethod
     def kind(cls) -> str:
         """The top-level package and the class name, which stay the same when a class moves between modules."""
         return f"{cls.__module__.partition('.')[0]}.{cls.__name__}"
 
+    @staticmethod
+    def _classes_of(kind: str) -> dict[str, type["Part"]]:
+        """The classes of this kind by their full names. Of one that was defined again, the last version counts."""
+        # An empty class that cloudpickle has made and dropped has no definition.
+        return {known._definition.name: known for known in Part._classes.get(kind, []) if known._definition}
+
     def stored(self) -> dict[str, Any]:
-        return {"kind": self.kind(), **self.model_dump(mode="json")}
+        """The kind and the fields. If the package has two parts of this name, the kind is the class's full name."""
+        definition = self._definition
+        assert definition is not None
+        namesakes = Part._classes_of(self.kind())
+        latest = namesakes.get(definition.name, type(self))._definition
+        if latest != definition:
+            raise PluginError(
+                f"Two different parts are called {type(self).__name__}: {definition} and {latest}. "
+                "A model could not tell them apart.",
+                "Rename one of them. If you have edited the class, make the part again from the new one.",
+            )
+        kind = definition.name if len(namesakes) > 1 else self.kind()
+        return {"kind": kind, **self.model_dump(mode="json")}
 
     @staticmethod
     def from_stored(stored: Mapping[str, Any]) -> "Part":
         fields = dict(stored)
         kind = str(fields.pop("kind", ""))
-        package, _, name = kind.rpartition(".")
-        # One file is a module, a --plugin or __main__, by how it is loaded. A model checks its reference values anyway.
-        namesakes = [
-            known for known in Part._kinds if known.endswith(f".{name}") and not known.startswith("scouting_sr.")
-        ]
-        if kind not in Part._kinds and len(namesakes) != 1:
+        words = re.split("[.:]", kind)
+        package, name = words[0], words[-1]
+        found = Part._classes_of(f"{package}.{name}")
+        if not found:
+            # One file is a module, a --plugin or __main__, by how it is loaded. A model checks its reference values.
+            for other_kind in list(Part._classes):
+                if other_kind.endswith(f".{name}") and not other_kind.startswith("scouting_sr."):
+                    found |= Part._classes_of(other_kind)
+        if ":" in kind:  # A full name must match as well, apart from its package.
+            found = {full: known for full, known in found.items() if re.split("[.:]", full)[1:] == words[1:]}
+        if not found:
             raise PluginError(
-                f"The part {name} of the plugin '{package}' is needed, and {len(namesakes) or 'no'} loaded "
-                "plugins define it.",
+                f"The part {name} of the plugin '{package}' is needed, and no loaded plugins define it.",
                 "Install that plugin, or give the file that defines the class with --plugin.",
             )
-        return Part._kinds[kind if kind in Part._kinds else namesakes[0]](**fields)
+        if len(found) > 1:
+            places = " and ".join(str(known._definition) for known in found.values())
+            raise PluginError(
+                f"The part {name} of the plugin '{package}' is needed, and {len(found)} classes could be it: {places}.",
+                "Rename the class that was not stored, or do not load its plugin.",
+            )
+        (part_class,) = found.values()
+        return part_class(**fields)
 
 
 def slot(protocol: Any, *others: Any) -> GetPydanticSchema:
