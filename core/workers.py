@@ -3,8 +3,9 @@
 import functools
 import logging
 import os
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -19,6 +20,7 @@ Tick = Callable[[int], None]
 """A job calls this with each amount of work that it has done."""
 
 LOOPBACK = "127.0.0.1"
+_INSTALL_DASK = "pip install 'scouting-sr[dask]'"
 
 
 class Workers:
@@ -85,10 +87,9 @@ class Workers:
     @functools.cached_property
     def _client(self) -> Any:
         try:
-            import dask.config
             import distributed
         except ImportError:
-            raise UsageError("--workers and --scheduler need Dask.", "pip install 'scouting-sr[dask]'") from None
+            raise UsageError("--workers and --scheduler need Dask.", _INSTALL_DASK) from None
         if self._scheduler is not None:
             try:
                 return self._stack.enter_context(distributed.Client(self._scheduler, timeout=10, set_as_default=False))
@@ -97,21 +98,45 @@ class Workers:
                     f"The scheduler at {self._scheduler} cannot be reached: {error}.", "Check the address."
                 ) from None
         assert self._count is not None
-        threads = str(max(1, _cores() // self._count))
-        pools = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-        self._stack.enter_context(dask.config.set({f"distributed.nanny.environ.{name}": threads for name in pools}))
-        cluster = distributed.LocalCluster(
-            n_workers=self._count,
+        cluster = self._stack.enter_context(_local_cluster(self._count))
+        return self._stack.enter_context(distributed.Client(cluster, set_as_default=False))
+
+
+@contextmanager
+def _local_cluster(count: int) -> Iterator[Any]:
+    """Start a cluster that only this process can use. Every user of a login node can connect to its loopback."""
+    import dask.config
+    import distributed
+
+    try:
+        # A new key and certificate, which the scheduler, the nannies and the workers all demand of whoever connects.
+        credentials = distributed.Security.temporary()
+    except ImportError:
+        raise UsageError("--workers needs the package cryptography.", _INSTALL_DASK) from None
+    threads = str(max(1, _cores() // count))
+    pools = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+    settings: dict[str, Any] = {f"distributed.nanny.environ.{name}": threads for name in pools}
+    # Dask always starts HTTP servers, which ask for no credentials. With no routes they have nothing to offer.
+    settings["distributed.scheduler.http.routes"] = []
+    settings["distributed.worker.http.routes"] = []
+    # Workers import from their scratch folder. Dask's own choice is a folder in /tmp that another user may have made.
+    with (
+        tempfile.TemporaryDirectory(prefix="sr-workers-") as scratch,
+        dask.config.set({**settings, "temporary-directory": scratch}),
+        distributed.LocalCluster(
+            n_workers=count,
             threads_per_worker=1,
             host=LOOPBACK,
-            # Dask serves health pages even with no dashboard, and by default on every interface.
+            security=credentials,
+            # The scheduler's HTTP server would listen on every interface. A worker's follows `host`, and giving it an
+            # address would switch its dashboard on.
             dashboard_address=f"{LOOPBACK}:0",
-            worker_dashboard_address=f"{LOOPBACK}:0",
             scheduler_kwargs={"dashboard": False},
             memory_limit=0,
             silence_logs=logging.CRITICAL,
-        )
-        return self._stack.enter_context(distributed.Client(self._stack.enter_context(cluster), set_as_default=False))
+        ) as cluster,
+    ):
+        yield cluster
 
 
 def _cores() -> int:
