@@ -68,8 +68,61 @@ def to_onnx(model: Model) -> bytes:
     proto = program.model_proto
     for item in [*proto.graph.node, *proto.graph.value_info, *proto.graph.input, *proto.graph.output, proto.graph]:
         del item.metadata_props[:]  # Stack traces, with this machine's paths.
+    _give_top_k_spare_rows(proto.graph)
     proto.metadata_props.add(key="model_hash", value=model.hash)
     return bytes(proto.SerializeToString())
+
+
+def _give_top_k_spare_rows(graph: Any) -> None:
+    """Add a row to the input of each TopK, which is also how ONNX sorts, and take it off the results.
+
+    The TopK of onnxruntime 1.20 and 1.22 kills the process if it gets no rows, as for a jet with no tracks. Mending
+    the graph covers a plugin's own network too.
+    """
+    from onnx import helper, numpy_helper
+
+    def constant(name: str, values: list[int]) -> str:
+        graph.initializer.append(numpy_helper.from_array(np.array(values, np.int64), name))
+        return name
+
+    ranks = {value.name: len(value.type.tensor_type.shape.dim) for value in (*graph.input, *graph.value_info)}
+    nodes = []
+    for node in graph.node:
+        rank = max(ranks.get(name, 0) for name in (*node.input[:1], *node.output)) if node.op_type == "TopK" else 0
+        if rank < 2:
+            nodes.append(node)
+            continue
+        sorted_axis = next((item.i for item in node.attribute if item.name == "axis"), -1) % rank
+        row_axes = [axis for axis in range(rank) if axis != sorted_axis]
+        prefix = f"{node.output[0]}.spare_row"
+        pads = constant(f"{prefix}.pads", [0] * rank + [int(axis in row_axes) for axis in range(rank)])
+        starts = constant(f"{prefix}.starts", [0] * len(row_axes))
+        ends = constant(f"{prefix}.ends", [-1] * len(row_axes))
+        axes = constant(f"{prefix}.axes", row_axes)
+
+        nodes += [helper.make_node("Pad", [node.input[0], pads], [prefix]), node]
+        node.input[0] = prefix
+        for position, result in enumerate(list(node.output)):
+            node.output[position] = f"{prefix}.result{position}"
+            nodes.append(helper.make_node("Slice", [node.output[position], starts, ends, axes], [result]))
+    del graph.node[:]
+    graph.node.extend(nodes)
+
+
+def empty_batches(model: Model) -> Iterator[Batch]:
+    """The reference objects with each table empty in turn, beginning with the objects themselves."""
+    reference, _ = model.reference()
+    yield reference.take(np.arange(0))
+    for emptied in [name for name in reference.inputs if name != OBJECTS]:
+        tables: dict[str, Table] = {}
+        without_rows = {emptied}
+        for name, table in reference.inputs.items():
+            if name == emptied or table.parent in without_rows:
+                without_rows.add(name)
+                offsets = np.zeros(tables[table.parent or OBJECTS].size + 1, np.int64)
+                table = Table({field: column[:0] for field, column in table.columns.items()}, offsets, table.parent)
+            tables[name] = table
+        yield Batch(tables)
 
 
 def trial_batches(model: Model) -> Iterator[Batch]:
