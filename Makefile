@@ -1,14 +1,19 @@
 PYTHON ?= python3
 VENV ?= .venv
+OLDEST ?= .venv-oldest
 BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 EDITABLE := --config-settings editable_mode=strict --editable
 
 # A strict editable install links files one by one, so it is redone whenever the list of files changes.
 SOURCES := $(sort $(shell find core plugins schemas -type f -not -path '*/__pycache__/*'))
-LINKED := $(VENV)/.linked-$(firstword $(shell echo $(SOURCES) | cksum))
+STAMP := .linked-$(firstword $(shell echo $(SOURCES) | cksum))
+LINKED := $(VENV)/$(STAMP)
 
-.PHONY: install demo lint compiled test test-gpu gpu bench docs clean
+# The quick tests reach every library that the package requires.
+QUICK := $(shell grep -v '^\#' tests/quick.txt)
+
+.PHONY: install demo lint compiled test test-quick test-oldest test-gpu gpu bench docs clean
 
 install: $(LINKED)
 
@@ -40,6 +45,26 @@ test: install
 	$(MAKE) --jobs 2 lint compiled
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
+test-quick: install
+	$(BIN)/pytest $(QUICK)
+
+# uv works out the lowest version of each requirement from pyproject.toml itself, among those that have a wheel.
+$(OLDEST)/.installed: pyproject.toml
+	test -x $(OLDEST)/bin/pip || $(PYTHON) -m venv $(OLDEST)
+	$(OLDEST)/bin/pip install --quiet uv
+	$(OLDEST)/bin/uv pip compile --python $(OLDEST)/bin/python --resolution lowest-direct --only-binary :all: \
+		--extra dask --extra onnx --extra test --extra xrootd pyproject.toml > $(OLDEST)/requirements.txt
+	$(OLDEST)/bin/uv pip install --python $(OLDEST)/bin/python --requirements $(OLDEST)/requirements.txt
+	touch $@
+
+$(OLDEST)/$(STAMP): $(OLDEST)/.installed
+	rm -f $(OLDEST)/.linked-*
+	$(OLDEST)/bin/pip install --quiet --no-deps $(EDITABLE) .
+	touch $@
+
+test-oldest: $(OLDEST)/$(STAMP)
+	$(OLDEST)/bin/pytest $(QUICK)
+
 test-gpu: install
 	$(BIN)/pytest -m gpu
 
@@ -57,4 +82,4 @@ docs: install
 	$(BIN)/python tests/support/generated.py
 
 clean:
-	rm -rf $(VENV) build runs *.egg-info
+	rm -rf $(VENV) $(OLDEST) build runs *.egg-info
