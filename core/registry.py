@@ -13,7 +13,9 @@ import pluggy
 from pydantic import PydanticUserError, ValidationError
 
 from scouting_sr.core.declaration import ALL, ObjectType
+from scouting_sr.core.unused import check_declaration
 from scouting_sr.schemas.errors import PluginError, SRError, UsageError, unknown
+from scouting_sr.schemas.locations import local_path
 from scouting_sr.schemas.values import explain
 
 GROUP = "scouting_sr"
@@ -52,7 +54,7 @@ class Registry:
             _load(point.name, f"{point.dist.name} {point.dist.version}" if point.dist else point.value, point.load)
             for point in sorted(importlib.metadata.entry_points(group=GROUP), key=lambda point: point.name)
         ]
-        for file in dict.fromkeys(Path(file).resolve() for file in files):
+        for file in dict.fromkeys(local_path(file, "--plugin").resolve() for file in files):
             plugin = _load(file.stem, str(file), lambda file=file: _import_file(file))  # type: ignore[misc]
             if plugin.problem:
                 raise PluginError(f"The plugin {file} is broken: {plugin.problem}")
@@ -91,6 +93,7 @@ class Registry:
 
     def get(self, wanted: str | ObjectType) -> ObjectType:
         if isinstance(wanted, ObjectType):
+            check_declaration(wanted)
             return wanted
         name = wanted.strip().lower()
         providers = self.providers(name)
@@ -117,6 +120,8 @@ def _load(name: str, origin: str, load: Callable[[], object]) -> Plugin:
                 "It gives no list of object types.",
                 "Define sr_object_types(), marked @sr.hookimpl, to return such a list.",
             )
+        for declaration in types:
+            check_declaration(declaration)
     except SRError as error:
         return Plugin(name, origin, problem=str(error))
     except PydanticUserError as error:

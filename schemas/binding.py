@@ -28,6 +28,8 @@ class Binding(Value):
     """The fields of the table "online" that come from the layout's `extra` section."""
     constants: dict[str, float] = Field(default_factory=dict)
     geometry: Geometry = Field(default_factory=Geometry)
+    trusted_units: tuple[str, ...] = ()
+    """Fields whose unit the layout vouches for."""
 
     @property
     def identified(self) -> bool:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, JsonValue, PositiveFloat, ValidationError, model_validator
 
 from scouting_sr.schemas.errors import UsageError, suggest
+from scouting_sr.schemas.locations import local_path
 from scouting_sr.schemas.text import read_toml
 from scouting_sr.schemas.values import Value, explain
 
@@ -106,7 +107,7 @@ class Config(Value):
 
     @property
     def changes_network(self) -> bool:
-        return self.network != NetworkConfig(**_NAMED[self.base].get("network", {}))
+        return self.network != NetworkConfig(**NAMED_CONFIGURATIONS[self.base].get("network", {}))
 
     def overridden(self, **options: Any) -> "Config":
         """A copy with the given settings, each found by its bare name. None leaves a setting as it is."""
@@ -123,7 +124,7 @@ class Config(Value):
             raise UsageError(f"Bad option: {explain(error)}.", "See --help for what it takes.") from None
 
 
-_NAMED: dict[str, dict[str, dict[str, Any]]] = {
+NAMED_CONFIGURATIONS: dict[str, dict[str, dict[str, Any]]] = {
     "default": {},
     "paper": {
         "network": {
@@ -154,20 +155,20 @@ def load_config(config: ConfigLike) -> Config:
     if isinstance(config, Config):
         return config
     name = str(config or "default")
-    if name.lower() in _NAMED:
+    if name.lower() in NAMED_CONFIGURATIONS:
         written: dict[str, Any] = {"base": name.lower()}
-    elif Path(name).exists():
+    elif local_path(name, "--config").exists():
         written = read_toml(Path(name))
     else:
         raise UsageError(
-            f"'{name}' is neither a named configuration nor a file.{suggest(name, _NAMED)}",
-            f"Give {', '.join(_NAMED)} or the path of a TOML file.",
+            f"'{name}' is neither a named configuration nor a file.{suggest(name, NAMED_CONFIGURATIONS)}",
+            f"Give {', '.join(NAMED_CONFIGURATIONS)} or the path of a TOML file.",
         )
     try:
         own = Config.model_validate(written)
     except ValidationError as error:
         raise UsageError(f"{name}: {explain(error)}.", "Correct the key or its value.") from None
     settings = own.model_dump(exclude_unset=True)
-    for section, values in _NAMED[own.base].items():
+    for section, values in NAMED_CONFIGURATIONS[own.base].items():
         settings[section] = {**values, **settings.get(section, {})}
     return Config(**settings)

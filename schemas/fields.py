@@ -10,6 +10,9 @@ from scouting_sr.schemas.values import Value, slot
 LARGEST = 1e30
 """No measurement is this large. Files use 3.4e38 for "none", which is finite."""
 
+_SMALLEST_ENERGY = {"GeV": 1e-6, "MeV": 1e-3}
+"""A momentum that must be positive is a placeholder if it is below 1 keV. Files use 1e-38 for "none" too."""
+
 _AZIMUTH = (-3.2, 6.4)
 
 
@@ -39,7 +42,10 @@ class FieldSpec(Value):
 
     def accepts(self, x: Any) -> Any:
         """Whether a number, or each number of an array, is finite and in range."""
-        above = x > self.gt if self.gt is not None else x >= (-LARGEST if self.ge is None else self.ge)
+        if self.gt is not None:
+            above = x > (self.gt or _SMALLEST_ENERGY.get(self.unit, 1 / LARGEST))
+        else:
+            above = x >= (-LARGEST if self.ge is None else self.ge)
         return above & (x <= (LARGEST if self.le is None else self.le))
 
     @property

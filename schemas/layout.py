@@ -8,6 +8,10 @@ from pydantic import Field, ValidationError
 from scouting_sr.schemas.errors import UsageError, suggest
 from scouting_sr.schemas.values import Value, explain
 
+_SHARED_SECTIONS = ("event", "offline_event", "candidates", "tracks", "triggers")
+_SWITCHES = ("candidates", "tracks", "constituents")
+"""Sections that `SECTION = false` under [NAME] switches off for one object type."""
+
 
 class Entry(Value):
     """How to read one field: the first of `alternatives` whose branches a file has."""
@@ -41,6 +45,7 @@ class Header(Value):
     cloud_advice: str = ""
     offline_branches: tuple[str, ...] = ()
     online_branches: tuple[str, ...] = ()
+    trusted_units: tuple[str, ...] = ()
     constants: dict[str, float] = Field(default_factory=dict)
 
 
@@ -98,20 +103,41 @@ def parse_layout(name: str, written: Mapping[str, Any], *, built_in: bool) -> La
                 sections[key] = ()
             elif key in Header.model_fields or not _is_table(value):
                 header[key] = value
-            elif isinstance(value, dict) and any(
-                _is_table(v) or k.lower().endswith("radius") for k, v in value.items()
-            ):
+            elif _is_object_type(key, value):
                 inner = _folded(value)
-                geometry[key] = _validated(key, {k: v for k, v in inner.items() if not _is_table(v)})
+                tables = {name: table for name, table in inner.items() if _is_table(table)}
+                if key in _SHARED_SECTIONS and tables:
+                    raise ValueError(_no_subsections(key, next(iter(tables))))
+                switched_off = [name for name, setting in inner.items() if setting is False]
+                radii = {name: radius for name, radius in inner.items() if name not in (*tables, *switched_off)}
+                geometry[key] = _validated(key, radii)
                 sections |= {
-                    f"{key}.{k}": _sections(f"{key}.{k}", v, built_in) for k, v in inner.items() if _is_table(v)
+                    f"{key}.{name}": _sections(f"{key}.{name}", table, built_in) for name, table in tables.items()
                 }
+                sections |= {f"{key}.{name}": () for name in switched_off}
             else:
                 sections[key] = _sections(key, value, built_in)
         return Layout(name=name, header=Header.model_validate(header), sections=sections, geometry=geometry)
     except ValueError as error:
         problem = explain(error) if isinstance(error, ValidationError) else str(error)
         raise UsageError(f"Layout {name}: {problem}.", "docs/layouts.md describes the format.") from None
+
+
+def _is_object_type(key: str, value: Any) -> bool:
+    """Whether a top-level table is [NAME], with radii and sections, and not a section of fields itself."""
+    if not isinstance(value, dict):
+        return False
+    if any(_is_table(inner) for inner in value.values()):
+        return True
+    about_a_type = any(name.lower().endswith("radius") or name.lower() in _SWITCHES for name in value)
+    return about_a_type and key not in _SHARED_SECTIONS
+
+
+def _no_subsections(key: str, name: str) -> str:
+    problem = f"[{key}.{name}] is no section: [{key}] holds fields, and no other sections"
+    if key in ("candidates", "tracks"):
+        return f"{problem}. A particle has just the fields that `sr schema` lists, so remove it"
+    return f"{problem}. More inputs go under [NAME.extra], where NAME is the object type"
 
 
 def _validated(key: str, radii: dict[str, Any]) -> Geometry:

@@ -4,6 +4,7 @@ import hashlib
 import json
 from pathlib import Path
 from typing import Any, ClassVar, Self
+from urllib.parse import urlsplit
 
 from pydantic import Field, ValidationError
 
@@ -11,7 +12,9 @@ from scouting_sr.schemas.binding import Binding
 from scouting_sr.schemas.config import Config
 from scouting_sr.schemas.errors import DataError
 from scouting_sr.schemas.layout import Layout
+from scouting_sr.schemas.locations import is_url
 from scouting_sr.schemas.tally import Tallies
+from scouting_sr.schemas.units import Magnitudes
 from scouting_sr.schemas.values import Value, explain
 
 SPLITS = ("train", "validation", "test")
@@ -22,7 +25,8 @@ UNPAIRED = "unpaired"
 class Manifest(Value):
     """A versioned document that carries the checksum of its own content."""
 
-    FORMAT: ClassVar[int] = 1
+    FORMAT: ClassVar[int] = 2
+    """Version 2 only adds entries, each with a default, so a document of version 1 is read as it is."""
 
     def document(self) -> dict[str, Any]:
         content = {"format_version": self.FORMAT, **self.model_dump(mode="json")}
@@ -85,6 +89,23 @@ class Origin(Value):
         """Whether identifiers tell its events from all others. Simulated samples reuse theirs."""
         return self.online.identified and not self.simulation
 
+    def without_folders(self) -> "Origin":
+        """A copy with bare file names, for a model: its folders, servers and access tokens must not be published."""
+        layout = _file_name(self.layout.name)
+        return self.replace(
+            layout=self.layout.replace(name=layout),
+            online=self.online.replace(layout=layout),
+            truth=self.truth.replace(layout=layout),
+            files=[file.replace(name=_file_name(file.name)) for file in self.files],
+            offline_files=[file.replace(name=_file_name(file.name)) for file in self.offline_files],
+            lumi_mask=self.lumi_mask and _file_name(self.lumi_mask),
+            stages={name: stage.replace(folder=name) for name, stage in self.stages.items()},
+        )
+
+
+def _file_name(location: str) -> str:
+    return Path(urlsplit(location).path if is_url(location) else location).name
+
 
 class Shard(Value):
     name: str
@@ -141,3 +162,5 @@ class ModelManifest(Manifest):
     """The parent of each table that the network reads."""
     checksums: dict[str, str] = Field(default_factory=dict)
     """SHA-256 of each other file of the model."""
+    magnitudes: dict[str, Magnitudes] = Field(default_factory=dict)
+    """How large each online "table.field" was in the training files. Format version 1 does not record it."""

@@ -3,8 +3,8 @@
 from pydantic import BaseModel, Field
 
 from scouting_sr.schemas.fields import FieldSpec
+from scouting_sr.schemas.units import Magnitudes, WrongUnit, added, usual_mistake
 
-_WRONG_UNITS = {"GeV": ("MeV", "/ 1000"), "cm": ("mm", "/ 10"), "rad": ("degrees", "* pi / 180")}
 EXAMPLES = 5
 
 
@@ -20,6 +20,8 @@ class FieldTally(BaseModel):
     """Finite, and larger than the field usually is."""
     first_entries: list[int] = Field(default_factory=list)
     """The first entries with an invalid value."""
+    magnitudes: Magnitudes = Field(default_factory=dict)
+    """How large the values are, from which another file's unit can be checked."""
 
     @property
     def invalid(self) -> int:
@@ -29,13 +31,13 @@ class FieldTally(BaseModel):
         for name in ("values", "missing", "non_finite", "out_of_range", "inconsistent", "unusual"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
         self.first_entries = (self.first_entries + other.first_entries)[:EXAMPLES]
+        if other.magnitudes:
+            self.magnitudes = added(self.magnitudes, other.magnitudes)
 
-    def suspect_unit(self, spec: FieldSpec) -> str | None:
-        """A likely mistake of unit, with its remedy."""
-        if spec.unit not in _WRONG_UNITS or self.unusual < max(0.1 * (self.values - self.missing), 3):
-            return None
-        unit, factor = _WRONG_UNITS[spec.unit]
-        return f"The values look like {unit}, not {spec.unit}: write '{factor}' after the branch in the layout."
+    def suspect_unit(self, spec: FieldSpec) -> WrongUnit | None:
+        """The likely unit, if over a tenth of the values are larger than the field usually is."""
+        many = max(0.1 * (self.values - self.missing), 3)
+        return usual_mistake(spec) if self.unusual >= many else None
 
 
 Tallies = dict[str, FieldTally]

@@ -3,6 +3,7 @@
 from pydantic import BaseModel, Field, computed_field
 
 from scouting_sr.schemas.tally import FieldTally
+from scouting_sr.schemas.units import Magnitudes
 
 
 class FieldReport(FieldTally):
@@ -15,6 +16,7 @@ class FieldReport(FieldTally):
     """The expression that gives it, or why there is none."""
     type: str | None = None
     suspicion: str | None = None
+    magnitudes: Magnitudes = Field(default_factory=dict, exclude=True)
 
 
 class FileReport(BaseModel):

@@ -37,8 +37,8 @@ DAMAGE = {
     ),
     "manifest edited": ("has been edited", lambda m: replace_in(m / "model.json", b'"radius": 0.5', b'"radius": 0.4')),
     "newer": (
-        "format version 2.*\nUpgrade",
-        lambda m: replace_in(m / "model.json", b'"format_version": 1', b'"format_version": 2'),
+        "format version 3.*\nUpgrade",
+        lambda m: replace_in(m / "model.json", b'"format_version": 2', b'"format_version": 3'),
     ),
     "absent": ("holds no trained model", shutil.rmtree),
 }

@@ -6,7 +6,7 @@ import pytest
 
 import scouting_sr as sr
 from support import nano
-from support.files import IDS, cut_flow, flat, manifest, model_json, pairs, read, take, text, without, write
+from support.files import IDS, cut_flow, flat, manifest, model_json, only, pairs, read, take, text, without, write
 
 CLOUD = ("ScoutingPFCandidate_*", "ScoutingTrack_*")
 
@@ -177,3 +177,17 @@ def test_copies_of_a_trigger_jet_are_no_pairs_but_are_corrected(events):
     assert ak.array_equal(friend["SRJet_pt"][~is_jet], branches["TrigObj_pt"][~is_jet])
     assert ak.sum(friend["SRJet_flags"] & int(sr.Flag.COPY) > 0) == jets
     assert np.median(flat((friend["SRJet_pt"] / branches["TrigObj_pt"])[is_jet])) > 1.2
+
+
+def test_a_scouting_muons_isolation_is_read_in_gev_and_minus_one_is_absent():
+    events = read(sr.simulate("muon", "toy.root", events=400))
+    absent = ak.local_index(events["HLTMuon_pt"]) == 1
+    branches = only(events, *IDS, "Muon_*")
+    branches |= {f"ScoutingMuonVtx_{field}": events[f"HLTMuon_{field}"] for field in ("pt", "eta", "phi")}
+    for field, stored in {"trackIso": 0.1, "ecalIso": 2.0, "hcalIso": -0.5}.items():
+        branches[f"ScoutingMuonVtx_{field}"] = ak.where(absent, -1.0, stored)
+    found = pairs(sr.prepare("muon", write("monitor.root", branches)))
+    measured = found["meta.row"] != 1
+    assert 100 < measured.sum() < len(measured) - 100
+    for field, expected in {"trackIso": 0.1 * found["pt"], "ecalIso": 2.0, "hcalIso": -0.5}.items():
+        np.testing.assert_allclose(found[field], np.where(measured, expected, np.nan), rtol=1e-6)

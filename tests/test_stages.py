@@ -108,8 +108,8 @@ def test_apply_takes_the_parent_folder_and_orders_the_stages(sample, everything,
 def test_another_first_stage_is_refused(sample, everything):
     folder = everything[0].folder
     other = sr.train(folder / "jet", out="other", epochs=0)
-    with pytest.raises(sr.DataError, match=r"was trained on the jet model .* is another"):
-        sr.apply(sample, [folder / "met", other], "out")
+    with pytest.raises(sr.UsageError, match="was not trained on the model in other"):
+        sr.load(folder / "met", models=other)
     with pytest.raises(sr.UsageError, match="holds no model that jet builds on"):
         sr.prepare("jet", sample, models=other)
 

@@ -9,6 +9,7 @@ from scouting_sr.core.declaration import API_VERSION, check_type_name
 from scouting_sr.core.io.atomic import atomic
 from scouting_sr.core.registry import Registry
 from scouting_sr.schemas.errors import UsageError
+from scouting_sr.schemas.locations import local_path
 
 _FILES = {
     "pyproject": "pyproject.toml",
@@ -31,7 +32,7 @@ def new_plugin(name: str, out: str | Path | None = None) -> Path:
         ) from None
     if keyword.iskeyword(name.title()) or Registry().providers(name):
         raise UsageError(f"The name '{name}' is taken.", "Choose another; sr plugin list shows the installed types.")
-    folder = Path(out or name).absolute()
+    folder = local_path(out or name, "--out").absolute()
     if folder.exists():
         raise UsageError(f"{folder} already exists.", "Name a new folder with --out.")
     words = {

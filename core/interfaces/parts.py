@@ -70,6 +70,22 @@ class CloudBuilder(Reader, Protocol):
 
 
 @runtime_checkable
+class SelfChecking(Protocol):
+    """A cloud builder or a feature with expressions of its own."""
+
+    def check(self, fields: Schema) -> None:
+        """Raise ValueError if it reads something that an object with these fields cannot have."""
+
+
+@runtime_checkable
+class CheckedCloud(Protocol):
+    """A cloud builder whose tables must fit the objects. A file in which over 1% of the rows do not is refused."""
+
+    def rules(self, radius: float | None) -> Sequence[Rule]:
+        """`radius` is the layout's, if it sets one."""
+
+
+@runtime_checkable
 class Matcher(Protocol):
     """Finds the offline partner of each online object."""
 

@@ -11,7 +11,7 @@ from scouting_sr.schemas import limits
 from scouting_sr.schemas.binding import Binding, TableBinding
 from scouting_sr.schemas.errors import DataError, UsageError, suggest
 from scouting_sr.schemas.fields import Schema
-from scouting_sr.schemas.layout import Entry, Geometry, Layout, Section
+from scouting_sr.schemas.layout import Entry, Geometry, Header, Layout, Section
 
 TRIGGERS = "triggers"
 ROW_INDEX = "row_index"
@@ -33,6 +33,18 @@ def branches_of(text: str, constants: Collection[str]) -> list[str]:
 def branches_read(binding: Binding) -> set[str]:
     texts = [text for table in binding.tables.values() for text in (table.where, *table.read.values()) if text]
     return {name for text in texts for name in branches_of(text, binding.constants)}
+
+
+def unknown_field(layout: Layout, section: str, name: str, fields: list[str], extras_of: str | None) -> UsageError:
+    """The error for a key that a section cannot have. `extras_of` is the type whose extra input it could be."""
+    remedy = f"Its fields are: {', '.join(fields)}."
+    if name.lower() in Header.model_fields:
+        remedy += f" `{name}` is a top-level key: it goes above the first section, and holds for all files."
+    elif extras_of:
+        remedy += f" Other inputs, with one value for each object or event, go under [{extras_of}.extra]."
+    else:
+        remedy += " This section takes no others, so remove the line."
+    return UsageError(f"Layout {layout.name}: [{section}] has no field '{name}'.{suggest(name, fields)}", remedy)
 
 
 @dataclass(frozen=True)
@@ -70,6 +82,9 @@ class Binder:
     def truth(self, *, separate: bool = False) -> Binding:
         """The offline view, with the event's identifiers."""
         schemas = self.declaration.truth_tables()
+        if self.collections.get("offline") and "offline" not in schemas:
+            cause = f"{self.declaration.name} has no offline collection to choose with --target."
+            raise UsageError(cause, "Leave the option out.")
         used = {"where", *self.declaration.task.truth_read(self.declaration.fields)}
         bound = {name: self._table(name, s, needed=True, skipped=s.keys() - used) for name, s in schemas.items()}
         # A separate offline file may call its identifiers differently.
@@ -107,8 +122,13 @@ class Binder:
 
     def _binding(self, tables: dict[str, TableBinding]) -> Binding:
         geometry = self.layout.geometry.get(self.declaration.name, Geometry())
+        header = self.layout.header
         return Binding(
-            layout=self.layout.name, tables=tables, constants=self.layout.header.constants, geometry=geometry
+            layout=self.layout.name,
+            tables=tables,
+            constants=header.constants,
+            geometry=geometry,
+            trusted_units=header.trusted_units,
         )
 
     def _sections(self, table: str) -> tuple[Section, ...]:
@@ -202,10 +222,8 @@ class Binder:
         for name, entry in section.entries.items():
             # A shared built-in section serves several types, and each reads only some of it.
             if name.lower() not in known and not (entry.optional and "." not in label):
-                raise UsageError(
-                    f"Layout {self.layout.name}: [{label}] has no field '{name}'.{suggest(name, names)}",
-                    f"Its fields are: {', '.join(names)}. Other inputs go under [{self.declaration.name}.extra].",
-                )
+                takes_extras = label.rpartition(".")[2] in ("event", self.declaration.anchor)
+                raise unknown_field(self.layout, label, name, names, self.declaration.name if takes_extras else None)
         return {known[name.lower()]: entry for name, entry in section.entries.items() if name.lower() in known}
 
     def _choose(self, entry: Entry) -> str | None:

@@ -5,11 +5,11 @@ from importlib.resources import files
 from pathlib import Path
 
 from scouting_sr.core.declaration import ObjectType
-from scouting_sr.core.expressions import parse
-from scouting_sr.core.layouts.binder import TRIGGERS
+from scouting_sr.core.layouts.checks import check_layout
 from scouting_sr.core.layouts.inventory import Choice
 from scouting_sr.schemas.errors import UsageError, suggest, unknown
 from scouting_sr.schemas.layout import Layout, parse_layout
+from scouting_sr.schemas.locations import local_path
 from scouting_sr.schemas.text import read_toml
 
 
@@ -39,46 +39,22 @@ class Catalogue:
         name = str(wanted)
         if name.lower() in self.built_in:
             return self._guarded(self.built_in[name.lower()])
-        if not Path(name).exists():
+        if not local_path(name, "--layout").exists():
             raise UsageError(
                 f"'{name}' is neither a built-in layout nor a file.{suggest(name, self.built_in)}",
                 f"Give {', '.join(self.built_in)} or the path of a TOML file.",
             )
-        layout = parse_layout(name, read_toml(Path(name)), built_in=False)
-        self._check(layout)
+        written = layout = parse_layout(name, read_toml(Path(name)), built_in=False)
         if parent := layout.header.extends:
             if parent.lower() not in self.built_in:
                 error = unknown("built-in layout", parent, self.built_in)
                 raise UsageError(f"Layout {name}: extends: {error.cause}", error.remedy)
             layout = self.built_in[parent.lower()].merged(layout)
+        constants = {name for known in self.built_in.values() for name in known.header.constants}
+        check_layout(written, layout, self._declarations, constants)
         return self._guarded(layout)
 
     def _guarded(self, layout: Layout) -> Layout:
         """What any built-in layout knows to be offline is offline under every layout."""
         patterns = [pattern for known in [*self.built_in.values(), layout] for pattern in known.header.offline_branches]
         return layout.replace(header=layout.header.replace(offline_branches=tuple(dict.fromkeys(patterns))))
-
-    def _check(self, layout: Layout) -> None:
-        """Refuse misspelt sections and malformed expressions, before any file is opened."""
-        tables = {d.name: [*d.online_tables(), *d.truth_tables(), "extra", "offline_event"] for d in self._declarations}
-        shared = {table for names in tables.values() for table in names} - {"online", "offline", "extra"} | {TRIGGERS}
-        for key, sections in layout.sections.items():
-            owner, _, table = key.rpartition(".")
-            known = [f"{owner}.{name}" for name in tables.get(owner, [table])] if owner else sorted(shared)
-            if owner not in tables and owner and (hint := suggest(owner, tables)):
-                raise UsageError(
-                    f"Layout {layout.name}: [{key}] names no known object type.{hint}", "Correct the name."
-                )
-            if key not in [name.lower() for name in known]:
-                choices = [f"{key}.online"] if key in tables else known
-                remedy = f"The sections are: {', '.join(f'[{name}]' for name in choices)}."
-                raise UsageError(f"Layout {layout.name}: [{key}] is no section.{suggest(key, choices)}", remedy)
-            for section in sections:
-                for field, entry in section.entries.items():
-                    try:
-                        for text in entry.alternatives:
-                            parse(text)
-                    except UsageError as error:
-                        raise UsageError(
-                            f"Layout {layout.name}, [{key}] {field}: {error.cause}", error.remedy
-                        ) from None

@@ -1,6 +1,7 @@
 """Refusing inputs that read an offline branch."""
 
 import os
+import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from glob import escape
@@ -11,6 +12,15 @@ from scouting_sr.core.layouts.binder import branches_of
 from scouting_sr.schemas.binding import Binding
 from scouting_sr.schemas.errors import UsageError
 from scouting_sr.schemas.layout import Layout
+
+_LEVEL_1, _TRIGGER, _OFFLINE, _GENERATOR = range(4)
+_LEVELS = {
+    r"(?<![a-z])(gen(?!eric|eral)|truth|true(?![a-z])|mc_?particle)": _GENERATOR,
+    r"offline|(?<![a-z])(off|reco|ref)(?![a-z])|matched": _OFFLINE,
+    r"(?<![a-z])l1": _LEVEL_1,
+    r"hlt|scout|trig|online|(?<![a-z])tla(?![a-z])": _TRIGGER,
+}
+"""Words in a branch's name, and what each says of it. The first that is found counts: `hltjet_gen_pt` is true."""
 
 
 def refuse_offline_inputs(declaration: ObjectType, layout: Layout, online: Binding, *, same_file: bool) -> None:
@@ -29,6 +39,7 @@ def refuse_offline_inputs(declaration: ObjectType, layout: Layout, online: Bindi
         if name in schema and schema[name].required
         for branch in branches_of(anchor[name], constants)
     ]
+    _refuse_swapped_sections(declaration, layout, own)
     mapped, patterns = _offline(layout, {"offline", *declaration.truth_tables()})
     # An offline expression may use online context, such as the run number or a shared selection flag.
     identity = online.tables["event"].read
@@ -54,6 +65,37 @@ def refuse_offline_inputs(declaration: ObjectType, layout: Layout, online: Bindi
                             else f' If it is online, add online_branches = ["{branch}"] at the top.'
                         ),
                     )
+
+
+def _refuse_swapped_sections(declaration: ObjectType, layout: Layout, online: list[str]) -> None:
+    """Raise if the names say that the online objects are a later reconstruction than the offline ones.
+
+    The other checks cannot see this, since they take the online collection's own names to be online.
+    """
+    if not online or declaration.anchor != "online" or _matches(online[0], layout.header.online_branches):
+        return
+    branch = online[0]
+    override = f'If {branch} is what the trigger wrote, add online_branches = ["{branch}"] at the top.'
+    if _reconstruction_level(branch) == _GENERATOR:
+        cause = f"Layout {layout.name}: [{declaration.name}.online] reads {branch}, a generator branch."
+        raise UsageError(cause, f"Only online quantities may be inputs: a scouting stream has no others. {override}")
+    for section in layout.find(declaration.name, "offline"):
+        texts = [
+            text for name, entry in section.entries.items() if name.lower() != "where" for text in entry.alternatives
+        ]
+        targets = [name for text in texts for name in branches_of(text, layout.header.constants)]
+        if targets and _reconstruction_level(targets[0]) < min(_reconstruction_level(branch), _OFFLINE):
+            raise UsageError(
+                f"Layout {layout.name}: [{declaration.name}.online] reads {branch}, and [{declaration.name}.offline] "
+                f"reads {targets[0]}, a trigger's branch. The online and offline sections look swapped.",
+                f"The trigger's objects go under online, and what they are corrected towards under offline. {override}",
+            )
+
+
+def _reconstruction_level(branch: str) -> int:
+    """Guess from a branch's name how late in the chain it is made. A name that says nothing counts as offline."""
+    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", branch).lower()
+    return next((level for pattern, level in _LEVELS.items() if re.search(pattern, words)), _OFFLINE)
 
 
 def _offline(layout: Layout, tables: set[str]) -> tuple[set[str], set[str]]:

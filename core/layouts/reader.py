@@ -1,6 +1,6 @@
 """Evaluating a binding on a chunk, and validating each column against its field."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,13 +8,17 @@ import numpy as np
 from scouting_sr.core.declaration import EXTRA, ObjectType
 from scouting_sr.core.event import TRIGGER
 from scouting_sr.core.expressions import Expression, parse
+from scouting_sr.core.interfaces.parts import CheckedCloud, Rule
 from scouting_sr.core.interfaces.tables import Array, Events, Flag, Table, usable
 from scouting_sr.core.io.columns import Chunk
 from scouting_sr.core.layouts.binder import ROW_INDEX, branches_read
+from scouting_sr.core.layouts.units import ExpectedSizes, unit_problems
+from scouting_sr.schemas import limits
 from scouting_sr.schemas.binding import Binding
 from scouting_sr.schemas.errors import DataError
 from scouting_sr.schemas.fields import LARGEST, FieldSpec, Schema
 from scouting_sr.schemas.tally import EXAMPLES, FieldTally, Tallies
+from scouting_sr.schemas.units import added, magnitudes_of
 
 _PATH = FieldSpec(description="Whether the trigger path fired")
 
@@ -26,8 +30,11 @@ class EventReader:
     INVALID. A row that fails `where`, or whose required value is marked as missing, gets NOT_SELECTED.
     """
 
-    def __init__(self, declaration: ObjectType, binding: Binding) -> None:
+    def __init__(self, declaration: ObjectType, binding: Binding, *, measure_units: bool = True) -> None:
+        """`measure_units` histograms the size of each field, which is wasted on a few events."""
         self.binding = binding
+        self._declaration = declaration
+        self._measure_units = measure_units
         self.schemas: dict[str, Schema] = declaration.online_tables() | declaration.truth_tables()
         self.schemas[declaration.anchor] = {**self.schemas[declaration.anchor], **dict.fromkeys(binding.extras, EXTRA)}
         paths = [name for name in binding.tables["event"].read if name.startswith(TRIGGER)]
@@ -45,6 +52,11 @@ class EventReader:
         judged = [(rule, rule.about()[0]) for rule in declaration.rules]
         truth = tuple(f"{name}." for name in declaration.truth_tables())
         self._rules = [rule for rule, key in judged if key in read and (whole or key.startswith(truth))]
+        self._cloud_rules: Sequence[Rule] = ()
+        if isinstance(declaration.cloud, CheckedCloud):
+            offered = declaration.cloud.rules(binding.geometry.cloud_radius)
+            self._cloud_rules = [rule for rule in offered if rule.about()[0] in read]
+        self._rules += self._cloud_rules
 
     def read(self, chunk: Chunk) -> Events:
         events: Events = {}
@@ -64,52 +76,53 @@ class EventReader:
         return self.schemas[table][name]
 
     def inconsistencies(self, fraction: float = 0.0, least: int = 1) -> list[str]:
-        """The rules that more than this share of the rows break."""
-        return [
-            f"{tally.inconsistent:,} of {tally.values:,} values of {key} {wrong}. "
-            f"First entries: {', '.join(map(str, tally.first_entries))}."
-            for key, wrong in (rule.about() for rule in self._rules)
-            if (tally := self.tallies.get(key)) and tally.inconsistent >= max(least, fraction * tally.values + 1e-9)
-        ]
+        """Describe the rules that more than this share of the rows break, and at least `least` rows.
 
-    def problems(self, file: str, fraction: float, least: int = 1) -> list[DataError]:
-        """The required fields with more than this share of invalid values, and at least `least` of them.
-
-        Also any field that is plainly in another unit.
+        A wrong cloud cannot be put down to a few bad rows, so for its rules the share is never above the usual limit.
         """
-        problems = []
+        found = []
+        for rule in self._rules:
+            key, wrong = rule.about()
+            allowed = min(fraction, limits.INVALID_FRACTION) if rule in self._cloud_rules else fraction
+            tally = self.tallies.get(key)
+            if tally and tally.inconsistent >= least and tally.inconsistent > allowed * tally.values:
+                entries = ", ".join(map(str, tally.first_entries))
+                found.append(
+                    f"{tally.inconsistent:,} of {tally.values:,} values of {key} {wrong}. First entries: {entries}."
+                )
+        return found
+
+    def problems(
+        self, file: str, fraction: float, least: int = 1, expected: ExpectedSizes | None = None
+    ) -> list[DataError]:
+        """Return the reasons to refuse the file, from all that has been read of it.
+
+        Args:
+            fraction: the share of a required field's values that may be invalid.
+            least: fewer invalid values than this are no reason.
+            expected: the sizes that the fields had in a model's training sample.
+        """
+        in_wrong_unit = dict(unit_problems(file, self._declaration, self.binding, self.tallies, expected))
+        problems = list(in_wrong_unit.values())
         for key, tally in self.tallies.items():
-            table, _, name = key.partition(".")
             spec = self.spec(key)
-            suspicion = tally.suspect_unit(spec)
-            # Large values alone could be real. Together with impossible ones, they are a wrong unit.
-            if suspicion and tally.out_of_range > max(2, 1e-3 * tally.values):
-                where = f"{key} ({self.binding.tables[table].read[name]})"
-                cause = (
-                    f"{file}: {tally.out_of_range:,} of {tally.values:,} values of {where} are outside {spec.range}."
-                )
-                problems.append(DataError(cause, suspicion))
-            elif (
-                (spec.required or spec.row_of or name == "weight")
-                and tally.invalid >= least
-                and tally.invalid > fraction * tally.values
-            ):
-                valid = (
-                    f"a row of '{spec.row_of}' in the same event"
-                    if spec.row_of
-                    else f"{spec.range} {spec.unit}".strip()
-                )
-                cause = (
-                    f"{file}: {tally.invalid:,} of {tally.values:,} values of {key} "
-                    f"({self.binding.tables[table].read[name]}) "
-                    f"are invalid, over {fraction:.0%}: {tally.non_finite:,} are not finite and "
-                    f"{tally.out_of_range:,} are "
-                    f"outside the valid range, {valid}. First entries: {', '.join(map(str, tally.first_entries))}."
-                )
-                remedy = "Correct the layout, or leave placeholder rows out with its `where`."
-                problems.append(DataError(cause, suspicion or remedy))
+            essential = spec.required or spec.row_of or key == "event.weight"
+            too_many = tally.invalid >= least and tally.invalid > fraction * tally.values
+            if essential and too_many and key not in in_wrong_unit:
+                problems.append(self._too_many_invalid(file, key, fraction))
         remedy = "Check the layout's branches, indices and units, or leave other kinds of rows out with `where`."
         return problems + [DataError(f"{file}: {text}", remedy) for text in self.inconsistencies(fraction, least)]
+
+    def _too_many_invalid(self, file: str, key: str, fraction: float) -> DataError:
+        table, _, name = key.partition(".")
+        spec, tally = self.spec(key), self.tallies[key]
+        valid = f"a row of '{spec.row_of}' in the same event" if spec.row_of else f"{spec.range} {spec.unit}".strip()
+        cause = (
+            f"{file}: {tally.invalid:,} of {tally.values:,} values of {key} ({self.binding.tables[table].read[name]}) "
+            f"are invalid, over {fraction:.0%}: {tally.non_finite:,} are not finite and {tally.out_of_range:,} are "
+            f"outside the valid range, {valid}. First entries: {', '.join(map(str, tally.first_entries))}."
+        )
+        return DataError(cause, "Correct the layout, or leave placeholder rows out with its `where`.")
 
     def _table(self, table: str, chunk: Chunk, events: Events) -> Table:
         bound, schema = self.binding.tables[table], self.schemas[table]
@@ -132,7 +145,11 @@ class EventReader:
                     )
                     tally.values += rows.size
                 else:
-                    columns[name] = _Check(rows, spec, tally, flags, selected).column(expression, events)
+                    values = _held(rows.evaluate(expression), spec)
+                    if self._measure_units and "int" not in spec.dtype:
+                        sizes = magnitudes_of(values if selected is None else values[selected])
+                        tally.magnitudes = added(tally.magnitudes, sizes)
+                    columns[name] = _Check(rows, spec, tally, flags, selected).column(values, expression, events)
             elif name in bound.computed and spec.formula:
                 columns[name] = _computed(spec, parse(spec.formula), columns, flags)
         return Table(columns | {"flags": flags}, rows.offsets)
@@ -214,9 +231,8 @@ class _Check:
     def __init__(self, rows: _Rows, spec: FieldSpec, tally: FieldTally, flags: Array, selected: Array | None) -> None:
         self.rows, self.spec, self.tally, self.flags, self.selected = rows, spec, tally, flags, selected
 
-    def column(self, expression: Expression, events: Events) -> Array:
+    def column(self, values: Array, expression: Expression, events: Events) -> Array:
         spec, tally = self.spec, self.tally
-        values = _held(self.rows.evaluate(expression), spec)
         counted = values if self.selected is None else values[self.selected]
         tally.values += len(counted)
         if not len(counted):

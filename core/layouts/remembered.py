@@ -81,6 +81,13 @@ def same_fields(binder: Binder, trained: Binding, found: Binding, main: str, opt
             f"Train a model on {ours}. If they are one collection under two names, say so in the layout: "
             f'collection = "{theirs}".',
         )
+    for setting, radius in found.geometry.model_dump(exclude_none=True).items():
+        if radius != (own := getattr(trained.geometry, setting)):
+            raise UsageError(
+                f"The layout {found.layout} sets {setting} = {radius:g}, and the model was trained with "
+                f"{own or 'the radius of its plugin'}.",
+                "A model keeps its radii. Remove the setting, or train a model with this layout.",
+            )
     tables, lacking = {}, []
     schemas = binder.declaration.online_tables() | binder.declaration.truth_tables()
     for name, table in trained.tables.items():

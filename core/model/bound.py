@@ -1,7 +1,7 @@
 """A model bound to one source, together with its earlier stages."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,7 @@ from scouting_sr.core.io.sources import Source
 from scouting_sr.core.layouts.reader import EventReader
 from scouting_sr.core.layouts.remembered import rebind
 from scouting_sr.schemas.layout import Layout
+from scouting_sr.schemas.units import LEAST_EVENTS
 
 if TYPE_CHECKING:
     from scouting_sr.core.model.model import Gathered, Model
@@ -22,8 +23,16 @@ if TYPE_CHECKING:
 class ModelBinder:
     """Binds models to a source, each once, so that one which is also a later one's stage runs once."""
 
-    def __init__(self, source: Source, layout: Layout | None = None, *, allow_other_kind: bool = False) -> None:
+    def __init__(
+        self,
+        source: Source,
+        layout: Layout | None = None,
+        *,
+        allow_other_kind: bool = False,
+        trusted_units: Sequence[str] = (),
+    ) -> None:
         self.source, self.layout, self.allow_other_kind = source, layout, allow_other_kind
+        self._trusted_units = trusted_units
         self._bound: dict[str, Bound] = {}
 
     def bind(self, model: "Model") -> "Bound":
@@ -34,7 +43,9 @@ class ModelBinder:
                 model.declaration, origin, self.source, self.layout, allow_other_kind=self.allow_other_kind
             )
             stages = BoundStages({name: self.bind(model.stages[name]) for name in origin.stages})
-            self._bound[model.hash] = Bound(model, EventReader(model.declaration, binding), stages)
+            binding = binding.replace(trusted_units=(*binding.trusted_units, *self._trusted_units))
+            reader = EventReader(model.declaration, binding, measure_units=self.source.entries >= LEAST_EVENTS)
+            self._bound[model.hash] = Bound(model, reader, stages)
         return self._bound[model.hash]
 
     @property
@@ -42,17 +53,12 @@ class ModelBinder:
         return {branch for bound in self._bound.values() for branch in bound.reader.branches}
 
     def suspicions(self) -> list[str]:
-        readers = [bound.reader for bound in self._bound.values()]
-        hints = {
-            key: tally.suspect_unit(reader.spec(key)) for reader in readers for key, tally in reader.tallies.items()
-        }
-        return [f"{key}: {hint}" for key, hint in hints.items() if hint]
+        return []
 
     def refuse_misread(self) -> None:
-        """Invalid rows are flagged. But if they are the majority, the file is not what the layout thinks."""
+        """Raise if what has been read shows that the source is not what the models take it for."""
         for bound in self._bound.values():
-            for problem in bound.reader.problems(self.source.name, 0.5, least=20):
-                raise problem
+            bound.refuse_misread(self.source.name)
 
 
 @dataclass
@@ -81,6 +87,14 @@ class Bound:
         work = self._work(chunk)
         work.corrected = work.corrected or self.model.correct_gathered(self.gathered(chunk))
         return work.corrected
+
+    def refuse_misread(self, file: str) -> None:
+        """Raise for a field in another unit than in training, or for links that point at the wrong particles.
+
+        Invalid rows are only flagged, unless they are the majority.
+        """
+        for problem in self.reader.problems(file, 0.5, least=20, expected=self.model.expected_sizes):
+            raise problem
 
     def _work(self, chunk: Chunk) -> _Work:
         for work in self._recent.copy():
@@ -115,6 +129,11 @@ class BoundStages:
                 table["corrected"] & (table["flags"] & Flag.COPY.value == 0)
             )
         return tables
+
+    def refuse_misread(self, file: str) -> None:
+        for bound in self._stages.values():
+            bound.refuse_misread(file)
+            bound.stages.refuse_misread(file)
 
     def seen(self, chunk: Chunk) -> Array:
         """Whether any stage was trained or validated on each event."""

@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, E
 from scouting_sr.core.interfaces.task import ERROR, with_outputs
 from scouting_sr.core.io.sources import ArraySource
 from scouting_sr.core.io.writers import to_awkward
+from scouting_sr.core.layouts.units import ExpectedSizes
 from scouting_sr.core.model import storage
 from scouting_sr.core.model.bound import ModelBinder
 from scouting_sr.core.model.inference import agree, predict
@@ -25,6 +26,7 @@ from scouting_sr.core.networks.tensors import choose_device
 from scouting_sr.core.objects.selection import select, source_rows, with_built, with_clouds
 from scouting_sr.schemas.errors import DataError, unknown
 from scouting_sr.schemas.manifest import ModelManifest
+from scouting_sr.schemas.units import is_length, magnitudes_of
 from scouting_sr.schemas.values import explain
 
 __all__ = ["Gathered", "Model", "Pointer"]
@@ -76,7 +78,14 @@ class Model:
         specs = {name: schema.get(name) or schema.get(name.removesuffix(ERROR)) for name in self.predictor.outputs}
         return {name: spec.unit if spec else "" for name, spec in specs.items()}
 
-    def correct(self, events: Any, *, allow_other_kind: bool = False, collection: str = OBJECTS) -> Any:
+    def correct(
+        self,
+        events: Any,
+        *,
+        allow_other_kind: bool = False,
+        collection: str = OBJECTS,
+        trusted_units: Sequence[str] = (),
+    ) -> Any:
         """Correct events in memory.
 
         Args:
@@ -84,6 +93,7 @@ class Model:
                 as in coffea's NanoEvents.
             allow_other_kind: correct simulation with a model trained on data, or the reverse.
             collection: another collection that the type writes beside its own, by its name without "SR".
+            trusted_units: names of fields whose values are right, although they look like another unit.
 
         Returns:
             For each event, a list with one record per row of the online collection: the outputs, `corrected` and
@@ -92,7 +102,7 @@ class Model:
         if collection not in self.no_rows():
             raise unknown("collection", collection, self.no_rows())
         source = ArraySource(events)
-        binder = ModelBinder(source, allow_other_kind=allow_other_kind)
+        binder = ModelBinder(source, allow_other_kind=allow_other_kind, trusted_units=trusted_units)
         bound = binder.bind(self)
         tables = [
             bound.corrected(chunk) for chunk in source.chunks(binder.branches, self.manifest.config.data.chunk_events)
@@ -132,16 +142,22 @@ class Model:
             for name, blank in self._blanks.items()
         }
         unexplained = ~chosen & (rows["flags"] & Flag.INVALID.value == 0)
-        columns |= {"corrected": chosen, "flags": rows["flags"] | unexplained * np.uint8(Flag.NOT_SELECTED)}
-        for name in columns.keys() & predicted.keys():
-            columns[name][chosen] = predicted[name]
-        if finaliser is None:
-            return {OBJECTS: Table(columns, rows.offsets)}
-        final = finaliser.finalise(rows.with_columns(**columns), with_outputs(batch, predicted), events)
-        return {
-            name: Table({key: final[name][key].astype(dtype) for key, dtype in types.items()}, final[name].offsets)
-            for name, types in self._types.items()
-        }
+        columns |= {"corrected": chosen.copy(), "flags": rows["flags"] | unexplained * np.uint8(Flag.NOT_SELECTED)}
+        failed = _failed(predicted)
+        scored = np.flatnonzero(chosen)
+        for name in self._blanks:
+            columns[name][scored[~failed]] = predicted[name][~failed]
+        columns["flags"][scored] = predicted["flags"] | failed * np.uint8(Flag.INVALID)
+        tables = {OBJECTS: Table(columns, rows.offsets)}
+        if finaliser is not None:
+            final = finaliser.finalise(rows.with_columns(**columns), with_outputs(batch, predicted), events)
+            tables = {
+                name: Table({key: final[name][key].astype(dtype) for key, dtype in types.items()}, final[name].offsets)
+                for name, types in self._types.items()
+            }
+        # This comes last, since a finaliser takes `corrected` to mark the rows of the batch.
+        tables[OBJECTS].columns["corrected"] &= tables[OBJECTS]["flags"] & Flag.INVALID.value == 0
+        return tables
 
     def no_rows(self) -> Events:
         return {
@@ -176,6 +192,21 @@ class Model:
     def trained_on(self) -> Mapping[str, Array]:
         return storage.read_arrays(self.folder, self.manifest, storage.TRAINED_ON)
 
+    @functools.cached_property
+    def expected_sizes(self) -> ExpectedSizes:
+        """How large the inputs were in training."""
+        if self.manifest.magnitudes or not self.declaration.learns:
+            return self.manifest.magnitudes
+        # Format version 1 has no histograms. Its reference particles are enough to tell one length from another.
+        lengths = {
+            name: magnitudes_of(values)
+            for table_name, table in self.reference()[0].inputs.items()
+            for name, values in table.columns.items()
+            if is_length(self.setup.schemas[table_name][name])
+        }
+        read = self.manifest.origin.online.tables
+        return {f"{table}.{name}": lengths[name] for table in read for name in read[table].read if name in lengths}
+
     def reference(self) -> tuple[Batch, Columns]:
         """A few inputs, with the outputs that they gave when the model was saved."""
         return storage.read_reference(self.folder, self.manifest, self.predictor)
@@ -189,3 +220,12 @@ class Model:
                 "library, has changed what it computes.",
                 f"Use the versions that it was trained with ({versions}), or train it again.",
             )
+
+
+def _failed(predicted: Columns) -> Array:
+    """Which objects the predictor could not correct: it flags them, or gives an infinite value, or only NaN."""
+    failed = predicted["flags"] & Flag.INVALID.value != 0
+    numbers = [values for name, values in predicted.items() if "." not in name and values.dtype.kind == "f"]
+    if numbers:
+        failed |= np.isinf(numbers).any(axis=0) | np.isnan(numbers).all(axis=0)
+    return np.asarray(failed)

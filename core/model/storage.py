@@ -1,4 +1,4 @@
-"""The model folder: a manifest, the weights, reference values, and the events that training used."""
+"""The model folder: a manifest, the weights, reference values, hashes of its events, and its earlier stages."""
 
 import hashlib
 import shutil
@@ -34,7 +34,13 @@ class Pointer(NamedTuple):
 
 
 def save_model(
-    folder: Path, manifest: ModelManifest, predictor: Predictor, reference: Batch, outputs: Columns, trained_on: Columns
+    folder: Path,
+    manifest: ModelManifest,
+    predictor: Predictor,
+    reference: Batch,
+    outputs: Columns,
+    trained_on: Columns,
+    stages: Mapping[str, Pointer],
 ) -> None:
     weights = {name: tensor.cpu().numpy() for name, tensor in predictor.module.state_dict().items()}
     examples = flatten(model_inputs(predictor, reference)) | {
@@ -50,6 +56,7 @@ def save_model(
         partial.mkdir()
         for name, content in files.items():
             (partial / name).write_bytes(content)
+        copy_stages(stages, partial)
         write_json(partial / MANIFEST, manifest.replace(checksums=checksums, parents=parents).document())
 
 

@@ -17,6 +17,8 @@ from scouting_sr.core.objects.clouds import PARTICLES
 from scouting_sr.schemas.fields import Schema
 
 _PER_STRETCH = 40
+_NEXT_TO_NOTHING = 1e-5
+"""Relative to the upper edge of the scale."""
 _THIN_SHARE, _THIN_MOST = 0.005, 1000
 """An edge leaves this share of the objects outside, up to this number. The very last ones are too few to learn from,
 and got there by fluctuating."""
@@ -95,6 +97,9 @@ def _standardised(setup: Setup, scaling: Scaling, train: Blocks) -> Scaling:
     encoder = Encoder(setup.schemas, scaling)
     moments = {name: _Moments() for name in scaling.tables}
     for block in train():
+        if scaling.scale and scaling.edges:
+            # One object with next to no momentum has ratios to it so large that they would flatten those features.
+            block = block.take(np.flatnonzero(block.objects[scaling.scale] > _NEXT_TO_NOTHING * scaling.edges[1]))
         for piece in to_tensors(block).pieces(2048):
             for name, found in encoder.transformed(piece.inputs).items():
                 moments[name].add(found.stacked)

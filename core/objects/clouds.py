@@ -1,14 +1,15 @@
 """Stock cloud builders: the hardest candidates and unpromoted tracks of each object, as one packed table."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from pydantic import Field
 
-from scouting_sr.core.interfaces.parts import Cloud
-from scouting_sr.core.interfaces.tables import Batch, Events, Table
+from scouting_sr.core.declaration import check_names
+from scouting_sr.core.interfaces.parts import Cloud, Rule
+from scouting_sr.core.interfaces.tables import Array, Batch, Events, Table
 from scouting_sr.core.transforms.inputs import Linear, Log, Log1p, OneHot, SinCos
 from scouting_sr.schemas import limits
 from scouting_sr.schemas.fields import Fields, FieldSpec, Schema, angle, field
@@ -73,13 +74,23 @@ class Cone(Part):
     relative: bool = True
     """Particles know their distance from the object and their share of it, and not their own azimuth."""
     extra: dict[str, FieldSpec] = Field(default_factory=dict)
-    """More inputs of each particle, as formulas. One that reads a field which the files lack is left out."""
+    """More inputs of each particle, as formulas. One that reads a field which the files lack is left out, and
+    the model says so."""
 
     def tables(self) -> Mapping[str, Schema]:
         return {"candidates": Candidate.specs()} | ({"tracks": Track.specs()} if self.tracks else {})
 
     def schemas(self) -> Mapping[str, Schema]:
         return {PARTICLES: (RelativeParticle if self.relative else Particle).specs() | self.extra}
+
+    def check(self, fields: Schema) -> None:
+        stock = (RelativeParticle if self.relative else Particle).specs()
+        known = [*stock, *(f"object.{name}" for name in fields)]
+        for name, spec in self.extra.items():
+            if name not in stock and not (spec.formula and spec.input):
+                raise ValueError(f"the cloud's extra '{name}' needs both a formula and an input transform")
+            check_names(f"the formula of the cloud's extra '{name}'", spec.formula, known)
+            known.append(name)
 
     def describe(self, tables: Mapping[str, Any]) -> str | None:
         if "candidates" not in tables:
@@ -110,8 +121,31 @@ def _without_tracks(batch: Batch) -> Batch:
     return replace(batch, inputs=batch.inputs | {PARTICLES: particles.where(particles["kind"] != TRACK)})
 
 
+class LinksPointAtTheirObjects(Part):
+    """The rule that an object's constituents lie where the object does."""
+
+    radius: float
+
+    def about(self) -> tuple[str, str]:
+        return "constituents.object", (
+            f"link an object of radius {self.radius:g} to particles that lie elsewhere. Either the objects or the "
+            "candidates were cut or re-sorted after the links were made, or the objects are wider than that. Make the "
+            "links again, use a cone with `constituents = false` under [NAME], or set `cloud_radius` there"
+        )
+
+    def broken(self, events: Events) -> Array:
+        if "candidates" not in events:
+            return np.zeros(events["constituents"].size, bool)
+        from scouting_sr.core.objects.links import misdirected_links
+
+        return misdirected_links(events, self.radius)
+
+
 class Constituents(Cone):
     """The candidates that a link table assigns to the object, with the cone's tracks. Without that table, a `Cone`."""
 
     def tables(self) -> Mapping[str, Schema]:
         return {**super().tables(), "constituents": Link.specs()}
+
+    def rules(self, radius: float | None) -> Sequence[Rule]:
+        return [LinksPointAtTheirObjects(radius=radius or self.radius)]

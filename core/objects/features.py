@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from pydantic import Field
 
+from scouting_sr.core.declaration import check_names
 from scouting_sr.core.expressions import parse
 from scouting_sr.core.interfaces.tables import Array, Events, Table, usable
 from scouting_sr.core.objects.clouds import PARTICLES, Candidate, Cone, Track
@@ -13,6 +14,8 @@ from scouting_sr.core.transforms.inputs import Linear, Log1p
 from scouting_sr.schemas import limits
 from scouting_sr.schemas.fields import Fields, FieldSpec, Schema, angle, field
 from scouting_sr.schemas.values import Part
+
+_PARTICLE_COLUMNS = [*Track.specs(), "kind"]
 
 
 class Direction(Fields):
@@ -60,6 +63,9 @@ class ParticleSum(Part):
         description = f"Sum of {self.value} over {'unpromoted tracks' if self.lost else 'candidates'}"
         return FieldSpec(unit=self.unit, description=description, input=Linear())
 
+    def check(self, fields: Schema) -> None:
+        check_names("a ParticleSum", self.value, _PARTICLE_COLUMNS)
+
     def compute(self, objects: Table, events: Events) -> Array | None:
         if not self.tables().keys() <= events.keys():
             return None
@@ -89,6 +95,9 @@ class RingSum(Part):
     def spec(self) -> FieldSpec:
         description = f"Sum of {self.value} over candidates {self.inner:g} to {self.outer:g} away"
         return FieldSpec(unit=self.unit, description=description, input=Log1p())
+
+    def check(self, fields: Schema) -> None:
+        check_names("a RingSum", self.value, [*_PARTICLE_COLUMNS, "member", *(f"object.{name}" for name in fields)])
 
     def compute(self, objects: Table, events: Events) -> Array | None:
         value = parse(self.value)

@@ -198,6 +198,14 @@ def _on_its_own(values: Array, found: Array, count: int, distance: Array, rivals
 
 
 @compiled()
+def _has_misdirected_link(links: Links, event: int) -> bool:
+    flags = 0
+    for link in range(links.offsets[event], links.offsets[event + 1]):
+        flags |= links.flags[link]
+    return flags & _REPAIRED != 0
+
+
+@compiled()
 def collect(
     axes: Axes, particles: Particles, links: Links, rivals: Rivals, shape: Shape
 ) -> tuple[Array, Array, Array, Array]:
@@ -220,6 +228,10 @@ def collect(
         for kind in range(2):
             first, last = (tracks[event], tracks[event + 1]) if kind else (candidates[event], candidates[event + 1])
             by_link = linked and kind == 0
+            if by_link and _has_misdirected_link(links, event):
+                # The event's other links cannot be trusted either. The cone is the nearest thing to them.
+                by_link = False
+                trouble |= _REPAIRED
             for p in range(np.uint64(first), np.uint64(last)):
                 distance[p] = separation2(eta, phi, values[1, p], values[2, p])
                 # A direction that is NaN could be anywhere.

@@ -18,6 +18,7 @@ from scouting_sr.core.pipeline import folder as run_folder
 from scouting_sr.core.registry import Registry
 from scouting_sr.core.report.page import REPORT, write_report
 from scouting_sr.schemas.errors import DataError, UsageError
+from scouting_sr.schemas.locations import local_path
 from scouting_sr.schemas.manifest import ModelManifest
 
 
@@ -43,7 +44,8 @@ def compare(
     One run on data and one on simulation are twins, and get their ratios of scale and resolution.
     """
     Registry(plugins)
-    found = {name: _open(Path(name)) for name in as_list(runs)}
+    out = None if out is None else local_path(out, "--out")
+    found = {name: _open(local_path(name, "A run folder")) for name in as_list(runs)}
     if len(found) < 2:
         raise UsageError("There is nothing to compare.", "Give two or more different run folders.")
     if len(types := {run.model.object: name for name, run in found.items()}) > 1:

@@ -21,6 +21,7 @@ from scouting_sr.core.io.paths import RUN_RECORD, Files, as_list, expand
 from scouting_sr.core.layouts.catalogue import Catalogue
 from scouting_sr.core.layouts.inventory import Choice
 from scouting_sr.core.layouts.remembered import check_kind
+from scouting_sr.core.layouts.units import refuse_other_units
 from scouting_sr.core.model.inference import predict
 from scouting_sr.core.model.model import Model
 from scouting_sr.core.pipeline import folder as run_folder
@@ -36,7 +37,9 @@ from scouting_sr.core.report.page import REPORT, write_report
 from scouting_sr.core.training.learn import learn, samples_of
 from scouting_sr.core.workers import Workers
 from scouting_sr.schemas.errors import DataError, UsageError
+from scouting_sr.schemas.locations import local_path
 
+_NOT_REPORTED: dict[str, Any] = {"profiles": True, "fields": {"__all__": {"magnitudes"}}}
 _COORDINATES = {
     "run": "run",
     "lumi": "luminosityBlock",
@@ -96,12 +99,15 @@ def evaluate(
         raise UsageError(f"--stale-above {stale_above} cannot be used.", "Give new files, and a shift above 0.")
     registry, pool = Registry(plugins), Workers(workers, scheduler, plugins)
     inputs = Inputs(files := as_list(files), as_list(offline), layout, lumi_mask, pool)
+    if not files and (as_list(models) or allow_other_kind or workers or scheduler):
+        cause = "--model, --allow-other-kind, --workers and --scheduler are for new files, and none was given."
+        raise UsageError(cause, "Name the files, or leave the option out.")
     model = (
         load(run, models=models, device=device, plugins=plugins) if files else load_model(Path(run), device, registry)
     )
     require_learning(model.declaration)
     request = hashlib.sha256(repr((model.hash, sorted(expand(files)))).encode()).hexdigest()
-    folder = Path(out or (Path(run, f"evaluation-{request[:8]}") if files else run))
+    folder = local_path(out or (Path(run, f"evaluation-{request[:8]}") if files else run), "--out")
     own = folder.resolve() == Path(run).resolve()
     if own and files:
         raise UsageError(
@@ -176,7 +182,9 @@ def _new_pairs(work: Path, model: Model, inputs: Inputs, registry: Registry, all
     if not allow_other_kind:
         check_kind(found.online.files[0].name, plan.simulation, origin.simulation)
     plan = replace(plan, stages=stages_for(declaration, model.stages, str(model.device)), all_tested=True)
-    return build_one(work, plan, found, model.manifest.config.overridden(min_pairs=1, split="event"))
+    dataset = build_one(work, plan, found, model.manifest.config.overridden(min_pairs=1, split="event"))
+    refuse_other_units(dataset.manifest, model.expected_sizes)
+    return dataset
 
 
 def evaluate_in(work: Path, model: Model, dataset: Dataset) -> Result:
@@ -216,7 +224,7 @@ def _evaluate(
     if contest and isinstance(task, Benchmarked):
         findings = task.baselines(contest)
         metrics, tables = metrics | findings.metrics, [*tables, *findings.sections]
-    metrics |= {"cut_flow": manifest.cut_flow.model_dump(mode="json", exclude={"profiles"}), "notes": notes}
+    metrics |= {"cut_flow": manifest.cut_flow.model_dump(mode="json", exclude=_NOT_REPORTED), "notes": notes}
     metrics |= {"simulation": manifest.origin.simulation, "model_hash": model.hash, "verdict": verdict}
 
     _write_arrays(work, assessment, meta, model, [file.name for file in manifest.origin.files])

@@ -1,6 +1,6 @@
 """Loading models for use, with the earlier stages that they were trained on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,25 +11,40 @@ from scouting_sr.core.layouts.catalogue import Catalogue
 from scouting_sr.core.model.fixed import FixedModel
 from scouting_sr.core.model.model import Model
 from scouting_sr.core.model.stages import Stages
+from scouting_sr.core.model.storage import STAGES
 from scouting_sr.core.pipeline.folder import read_record
 from scouting_sr.core.progress import log
 from scouting_sr.core.registry import Registry
 from scouting_sr.schemas.errors import DataError, UsageError
+from scouting_sr.schemas.locations import local_path
+from scouting_sr.schemas.manifest import Origin
 
 
 def load(run: str | Path, *, models: Files = (), device: str = "cpu", plugins: Sequence[str | Path] = ()) -> Model:
     """The model of a run folder, checked against its checksums and its reference values. Or a fixed algorithm.
 
     Args:
-        models: its earlier stages, if they are neither beside it nor where they were during training.
+        models: the earlier stages of a model of format version 1, if they are neither beside it nor where they were
+            during training. Later models carry their own.
     """
     registry = Registry(plugins)
-    given = [model for folder in as_list(models) for model in load_all(Path(folder), registry)]
-    return fixed_algorithm(Path(run), registry) or link_stages(load_model(Path(run), device, registry), given)
+    folder = local_path(run, "The run folder")
+    given = {name: load_all(Path(name), registry) for name in as_list(models)}
+    offered = [model for found in given.values() for model in found]
+    model = fixed_algorithm(folder, registry) or link_stages(load_model(folder, device, registry), offered)
+    used = {stage.hash for stage in _every_stage(model)}
+    for name, found in given.items():
+        if not any(other.hash in used for other in found):
+            raise UsageError(
+                f"The model in {model.folder} was not trained on the model in {name}, so it cannot use it.",
+                f"Leave --model out, or train {model.declaration.name} again on that model.",
+            )
+    return model
 
 
 def load_model(run: Path, device: str, registry: Registry) -> Model:
     """A model carries its own declaration, so it outlives changes to its plugin. The user is told of them."""
+    local_path(run, "The run folder")
     if types := read_record(run).get("objects"):
         raise UsageError(f"{run} holds several models.", f"Give one of its folders, such as {run / types[0]}.")
     if fixed := fixed_algorithm(run, registry):
@@ -63,29 +78,48 @@ def fixed_algorithm(name: Path, registry: Registry, layout: str | Path | None = 
 
 def load_all(folder: Path, registry: Registry, layout: str | Path | None = None) -> list[Model]:
     """The model of a run folder, or each model of a run of several object types."""
+    local_path(folder, "--model")
     if fixed := fixed_algorithm(folder, registry, layout):
         return [fixed]
     return [load_model(folder / name, "cpu", registry) for name in read_record(folder).get("objects", [""])]
 
 
 def link_stages(model: Model, given: Sequence[Model]) -> Model:
-    """Attach the very models that `model` was trained on. Another model of the same type is refused."""
-    for name, stage in model.manifest.origin.stages.items():
-        offered = [other for other in given if other.declaration.name == name]
-        places = [] if offered else [model.folder.resolve().parent.parent / name, Path(stage.folder)]
-        for place in places:
-            with suppress(DataError):
-                offered.append(Model(place, str(model.device)))
-        found = next((other for other in offered if other.hash == stage.hash), None)
-        if found is None:
-            problem = f"{offered[0].folder} is another" if offered else "it cannot be found"
-            raise DataError(
-                f"The model in {model.folder} was trained on the {name} model {stage.hash[:12]} from "
-                f"{stage.folder}, and {problem}.",
-                f"Give that model with --model, or train {model.declaration.name} again on the one that you want.",
-            )
-        model.stages[name] = link_stages(found, given)
+    """Attach the very models that `model` was trained on."""
+    model.stages = find_stages(model.manifest.origin, model.folder, given, str(model.device))
     return model
+
+
+def find_stages(origin: Origin, folder: Path, given: Sequence[Model], device: str) -> dict[str, Model]:
+    """Return the earlier stages of the model or dataset in `folder`, by object type.
+
+    It carries copies of them. One of format version 1 does not, so its stages are also looked for among the `given`
+    models, beside its run folder, and where they were when it was made.
+    """
+    stages = {}
+    for name, record in origin.stages.items():
+        found = next((model for model in given if model.hash == record.hash), None)
+        copy = folder / STAGES / name
+        if found is None and copy.exists():
+            found = Model(copy, device)
+        for place in (folder.resolve().parent.parent / name, Path(record.folder)):
+            if found is None or found.hash != record.hash:
+                with suppress(DataError):
+                    found = Model(place, device)
+        if found is None or found.hash != record.hash:
+            problem = f"{found.folder} is another" if found else "it cannot be found"
+            raise DataError(
+                f"{folder} builds on the {name} model {record.hash[:12]} from {record.folder}, and {problem}.",
+                f"Copy that model's `model` folder to {copy}, or prepare and train this stage again.",
+            )
+        stages[name] = link_stages(found, given)
+    return stages
+
+
+def _every_stage(model: Model) -> Iterator[Model]:
+    for stage in model.stages.values():
+        yield stage
+        yield from _every_stage(stage)
 
 
 def given_models(folders: Sequence[str], users: Sequence[ObjectType], registry: Registry) -> dict[str, Model]:

@@ -11,6 +11,7 @@ from scouting_sr.core.pipeline.inputs import Inputs, surveyed
 from scouting_sr.core.registry import Registry
 from scouting_sr.core.workers import Workers
 from scouting_sr.schemas.config import ConfigLike, load_config
+from scouting_sr.schemas.locations import local_path
 
 
 def prepare(
@@ -43,7 +44,7 @@ def prepare(
         from scouting_sr.core.pipeline.load import given_models, stages_for
 
         stages = stages_for(declaration, given_models(as_list(models), [declaration], registry), "cpu")
-    folder, pool = Path(out or Path("runs", declaration.name)), Workers(workers, scheduler, plugins)
+    folder, pool = local_path(out or Path("runs", declaration.name), "--out"), Workers(workers, scheduler, plugins)
     inputs = Inputs(as_list(files), as_list(offline), layout, lumi_mask, pool)
     with (
         pool,

@@ -149,7 +149,8 @@ def _fields(binder: Binder, reader: EventReader, source: Source) -> Iterator[Fie
             if name in bound.read:
                 tally, text = reader.tallies[key], bound.read[name]
                 types = ", ".join(dict.fromkeys(map(source.typename, branches_of(text, reader.binding.constants))))
-                found = tally.model_dump() | {"source": text, "type": types, "suspicion": tally.suspect_unit(spec)}
+                unit = None if name in reader.binding.trusted_units else tally.suspect_unit(spec)
+                found = tally.model_dump() | {"source": text, "type": types, "suspicion": unit and unit.advice(spec)}
             else:
                 found = {
                     "source": f"computed as {spec.formula}"

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Table
+from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Flag, Table
 from scouting_sr.core.interfaces.task import ERROR, Phase, Samples, Setup
 from scouting_sr.core.networks.crossings import CONSTANTS, CROSSINGS
 from scouting_sr.core.networks.encoder import Encoder
@@ -81,7 +81,24 @@ class Corrector(nn.Module):
         errors = {
             name + ERROR: sizes[:, q] * self.unit(name, found.values) for q, name in enumerate(self.fitted.judged)
         }
-        return found.values | errors | {"flags": flags}
+        return self._only_what_was_corrected(tables[OBJECTS], found, errors, flags)
+
+    def _only_what_was_corrected(self, online: Table, found: Pass, errors: Columns, flags: Tensor) -> Columns:
+        """Keep a value that could not be corrected from looking as if it had been.
+
+        Such a value has no uncertainty. If it is the scale, or if the arithmetic has overflowed, the whole object keeps
+        its online values and is flagged INVALID.
+        """
+        uncorrected = self.targets.left_uncorrected(online.columns, found.unbounded, found.values, torch)
+        failed = torch.zeros_like(flags, dtype=torch.bool)
+        for name, values in found.values.items():
+            failed = failed | (~values.isfinite() & ~online[name].isnan())
+        if self.fitted.scaling.scale in uncorrected:
+            failed = failed | uncorrected[self.fitted.scaling.scale]
+        outputs = {name: torch.where(failed, online[name], values) for name, values in found.values.items()}
+        for name in self.fitted.judged:
+            outputs[name + ERROR] = torch.where(failed | uncorrected[name], torch.nan, errors[name + ERROR])
+        return outputs | {"flags": flags + failed.int() * Flag.INVALID.value}
 
     def run(self, objects: Table, encoded: dict[str, Table]) -> Pass:
         regression, own = self.network(encoded), encoded[OBJECTS]
@@ -160,4 +177,10 @@ class Corrector(nn.Module):
                 "Tracks are not followed to the calorimeter: the layout's [constants] lack one of "
                 f"{', '.join(CONSTANTS)}."
             )
+        for table, fitted in scaling.tables.items():
+            if table in (OBJECTS, CROSSINGS):
+                continue
+            declared = [name for name, spec in self.setup.schemas[table].items() if spec.formula and spec.input]
+            if absent := [name for name in declared if name not in fitted.inputs]:
+                notes.append(f"The {table} go without the inputs {', '.join(absent)}: the files lack what they need.")
         return notes

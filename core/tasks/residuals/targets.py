@@ -70,6 +70,23 @@ class Targets(Part):
             values[name] = known[name]
         return values
 
+    def left_uncorrected(self, online: Columns, corrected: Collection[str], values: Columns, xp: Any) -> Columns:
+        """For each output of `finish`, the objects in which it is missing, or a corrected ingredient of it is."""
+        lacking = {name: xp.isnan(column) for name, column in values.items()}
+        changed = set(corrected)
+        for name in (name for name in self.derived if name in values):
+            ingredients = parse(self.derived[name]).names
+            if not changed.intersection(ingredients):
+                continue
+            changed.add(name)
+            for ingredient in ingredients:
+                field = ingredient.removeprefix(ONLINE)
+                if ingredient in lacking:
+                    lacking[name] = lacking[name] | lacking[ingredient]
+                elif field in online:
+                    lacking[name] = lacking[name] | xp.isnan(online[field])
+        return lacking
+
 
 def finite(values: Array) -> Array:
     return values[np.isfinite(values)]

@@ -1,0 +1,62 @@
+"""Invented inputs, whose outputs a model stores and checks at every load.
+
+Models get published, and a collaboration's data may not be. So no real object is stored. Each column is drawn by
+itself from a coarse outline of its distribution, which keeps the inputs in the range where the network is sensitive.
+"""
+
+import numpy as np
+
+from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Table, offsets_of
+
+REFERENCE_OBJECTS = 7
+_QUANTILES = np.linspace(0.02, 0.98, 13)
+
+
+def synthetic_reference(sample: Batch) -> Batch:
+    """Return a few invented objects with the tables, columns and types of `sample`."""
+    rng = np.random.default_rng(0)
+    invented: dict[str, Table] = {}
+    for name, table in sample.inputs.items():
+        if name == OBJECTS:
+            columns = {field: _draw(rng, values, REFERENCE_OBJECTS) for field, values in table.columns.items()}
+            invented[name] = Table(columns)
+        else:
+            parent = table.parent or OBJECTS
+            invented[name] = _draw_children(rng, table, sample.inputs[parent], invented[parent])
+    return Batch(invented)
+
+
+def _draw_children(rng: np.random.Generator, children: Table, parents: Table, invented_parents: Table) -> Table:
+    """Invent the rows, such as particles, that belong to each invented parent."""
+    counts = _draw(rng, np.diff(children.offsets), invented_parents.size)
+    owners = np.repeat(np.arange(invented_parents.size), counts)
+    real_owners = children.owners
+    columns = {}
+    for field, values in children.columns.items():
+        columns[field] = _draw(rng, values, len(owners))
+        if field not in parents or values.dtype.kind != "f" or not len(owners):
+            continue
+        # A particle's eta and phi lie close to its object's. The network reads the difference, so that is drawn.
+        difference = values - parents[field][real_owners]
+        if np.isfinite(difference).all() and _width(difference) < 0.5 * _width(values):
+            near_parent = invented_parents[field][owners] + _draw(rng, difference, len(owners))
+            columns[field] = near_parent.astype(values.dtype)
+    return Table(columns, offsets_of(counts), children.parent)
+
+
+def _draw(rng: np.random.Generator, values: Array, size: int) -> Array:
+    """Draw numbers between the quantiles of `values`. Whole numbers stay whole, and missing ones stay as common."""
+    known = values[np.isfinite(values)].astype(np.float64)
+    if not len(known):
+        return np.full(size, np.nan, values.dtype) if size else values[:0]
+    levels = rng.uniform(_QUANTILES[0], _QUANTILES[-1], size)
+    drawn = np.interp(levels, _QUANTILES, np.quantile(known, _QUANTILES))
+    if np.array_equal(known, np.rint(known)):
+        drawn = np.rint(drawn)
+    drawn[rng.random(size) >= len(known) / len(values)] = np.nan
+    return np.asarray(drawn.astype(values.dtype))
+
+
+def _width(values: Array) -> float:
+    lower, upper = np.quantile(values, [0.25, 0.75])
+    return float(upper - lower)

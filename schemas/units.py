@@ -1,0 +1,143 @@
+"""Recognising a field that a file holds in the wrong unit.
+
+A change of unit multiplies every value by one known factor, so it shifts the histogram of log10|value| and keeps its
+shape. Other pile-up, or a displaced signal, changes the shape. That is how the two are told apart.
+"""
+
+import math
+from collections import Counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from scouting_sr.schemas.fields import LARGEST, FieldSpec
+
+Magnitudes = dict[int, int]
+"""A histogram of log10|value| without the zeros. Bin n starts at n / BINS_PER_DECADE."""
+
+BINS_PER_DECADE = 10
+LEAST_EVENTS = 10
+"""The particles of one event share a few vertices, so fewer events than this say nothing about a unit."""
+
+_LEAST_VALUES = 20
+_VALUES_PER_CHUNK = 4096
+_CLEAR_MISMATCH = 0.3
+"""The Kolmogorov distance from which two histograms count as different."""
+_DECADES_BEYOND_ANY_SPECTRUM = 2.4
+"""No spectrum of momenta is 250 times as hard, or as soft, as another."""
+
+_ENERGIES = {"eV": 1e-9, "keV": 1e-6, "MeV": 1e-3, "GeV": 1.0, "TeV": 1e3}
+_LENGTHS = {"micrometres": 1e-4, "mm": 0.1, "cm": 1.0, "m": 100.0}
+_ANGLES = {"mrad": 1e-3, "degrees": math.pi / 180, "rad": 1.0}
+_TIMES = {"ps": 1e-3, "ns": 1.0, "s": 1e9}
+_USUAL_MISTAKES = {"GeV": "MeV", "cm": "mm", "rad": "degrees"}
+
+
+class WrongUnit(NamedTuple):
+    """A unit that values might be in by mistake."""
+
+    factor: float
+    """How many times too large the values then are."""
+    name: str = ""
+    """Empty if it has no usual name."""
+
+    def advice(self, spec: FieldSpec) -> str:
+        if self.name == "degrees":
+            conversion = "* pi / 180"
+        elif self.factor > 1:
+            conversion = f"/ {self.factor:.10g}"
+        else:
+            conversion = f"* {1 / self.factor:.10g}"
+        finding = f"look like {self.name}, not {spec.unit}" if self.name else "look like another unit"
+        return f"The values {finding}: write '{conversion}' after the branch in the layout."
+
+
+def usual_mistake(spec: FieldSpec) -> WrongUnit | None:
+    """Return the unit that most often makes this field's values too large."""
+    return next((unit for unit in _other_units(spec) if unit.name == _USUAL_MISTAKES.get(spec.unit)), None)
+
+
+def magnitudes_of(values: Any) -> Magnitudes:
+    """Histogram an evenly spaced sample of a column."""
+    sample = np.abs(values[:: len(values) // _VALUES_PER_CHUNK + 1])
+    sample = sample[(sample > 0) & (sample < LARGEST)]
+    bins, counts = np.unique(np.floor(BINS_PER_DECADE * np.log10(sample)).astype(int), return_counts=True)
+    return dict(zip(bins.tolist(), counts.tolist(), strict=True))
+
+
+def added(first: Magnitudes, second: Magnitudes) -> Magnitudes:
+    return dict(sorted((Counter(first) + Counter(second)).items()))
+
+
+def share_above(histogram: Magnitudes, size: float) -> float:
+    """Return the share of the values that are larger than `size`, not counting the zeros."""
+    if not histogram:
+        return 0.0
+    edges, shares = _cumulative(histogram)
+    return 1 - float(np.interp(math.log10(size), edges, shares))
+
+
+def is_length(spec: FieldSpec) -> bool:
+    return spec.unit in _LENGTHS
+
+
+def wrong_unit(found: Magnitudes, expected: Magnitudes, spec: FieldSpec) -> WrongUnit | None:
+    """Return the unit that would explain why `found` differs from `expected`, if there is one."""
+    n_values = min(sum(found.values()), sum(expected.values()))
+    candidates = _other_units(spec)
+    if n_values < _LEAST_VALUES or not candidates:
+        return None
+    as_given = _distance(found, expected, 1.0)
+    if as_given < max(_CLEAR_MISMATCH, 2.5 / math.sqrt(n_values)):
+        return None
+    if _family(spec) is _ENERGIES:
+        # Spectra have any shape, so only their distance counts.
+        decades = _median(found) - _median(expected)
+        nearest = min(candidates, key=lambda unit: abs(math.log10(unit.factor) - decades))
+        return nearest if abs(decades) > _DECADES_BEYOND_ANY_SPECTRUM else None
+    best = min(candidates, key=lambda unit: _distance(found, expected, unit.factor))
+    # Without a declared unit the field could be anything, so the shapes must agree more closely.
+    improvement = 3 if _family(spec) else 6
+    return best if improvement * _distance(found, expected, best.factor) < as_given else None
+
+
+def _family(spec: FieldSpec) -> dict[str, float] | None:
+    """The units of the same dimension. A density such as GeV/area counts as an energy."""
+    leading = spec.unit.partition("/")[0]
+    return next((family for family in (_ENERGIES, _LENGTHS, _ANGLES, _TIMES) if leading in family), None)
+
+
+def _other_units(spec: FieldSpec) -> list[WrongUnit]:
+    if "int" in spec.dtype:
+        return []
+    family = _family(spec)
+    if family is None:
+        return [WrongUnit(10.0 ** (sign * power)) for power in (1, 2, 3, 4, 6, 9) for sign in (1, -1)]
+    own = spec.unit.partition("/")[0]
+    others = [WrongUnit(family[own] / size, name) for name, size in family.items() if name != own]
+    # The sample that the values are compared with may itself be the one in another unit.
+    inverses = [1 / unit.factor for unit in others]
+    unnamed = [factor for factor in inverses if not any(math.isclose(factor, unit.factor) for unit in others)]
+    return others + [WrongUnit(factor) for factor in unnamed]
+
+
+def _cumulative(histogram: Magnitudes) -> tuple[Any, Any]:
+    """The bin edges in decades, and the share of the values below each."""
+    bins = np.arange(min(histogram), max(histogram) + 1)
+    counts = np.array([0, *(histogram.get(number, 0) for number in bins.tolist())])
+    return np.append(bins, bins[-1] + 1) / BINS_PER_DECADE, np.cumsum(counts) / counts.sum()
+
+
+def _median(histogram: Magnitudes) -> float:
+    edges, shares = _cumulative(histogram)
+    return float(np.interp(0.5, shares, edges))
+
+
+def _distance(found: Magnitudes, expected: Magnitudes, factor: float) -> float:
+    """The Kolmogorov distance between `expected` and the values of `found` divided by `factor`."""
+    found_edges, found_shares = _cumulative(found)
+    found_edges = found_edges - math.log10(factor)
+    expected_edges, expected_shares = _cumulative(expected)
+    edges = np.concatenate([found_edges, expected_edges])
+    difference = np.interp(edges, found_edges, found_shares) - np.interp(edges, expected_edges, expected_shares)
+    return float(np.abs(difference).max())
