@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import io
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -12,7 +11,11 @@ from typing import Any
 import uproot
 import xxhash
 
-from scouting_sr.core.io.sources import NTupleSource, ParquetSource, Source, TreeSource, damaged
+from scouting_sr.core.io.failures import DamagedFileError, damaged
+from scouting_sr.core.io.ntuples import NTupleSource
+from scouting_sr.core.io.sources import Source
+from scouting_sr.core.io.storage import LocalStorage, Storage, StorageStream, local_failures
+from scouting_sr.core.io.trees import TreeSource
 from scouting_sr.schemas.errors import DataError, SRError, suggest
 from scouting_sr.schemas.locations import is_url
 
@@ -34,25 +37,24 @@ class DataFile:
 
     def __init__(self, name: str, stack: ExitStack) -> None:
         self.name = name
-        stream = stack.enter_context(_open_remote(name) if is_url(name) else Path(name).open("rb"))  # noqa: SIM115
-        head = stream.read(_SAMPLE)
-        self.size = stream.seek(0, io.SEEK_END)
-        stream.seek(max(self.size - _SAMPLE, 0))
-        tail = stream.read(_SAMPLE)
+        self._storage = _open_storage(name, stack)
+        self._is_closed = False
+        stack.callback(setattr, self, "_is_closed", True)
+        self.size = self._storage.size
+        head, tail = self._storage.read_ranges([(0, _SAMPLE), (max(self.size - _SAMPLE, 0), self.size)])
         self.signature = hashlib.sha256(b"%d" % self.size + head + tail).hexdigest()[:32]
         self.root: Any = None
         self.parquet: Any = None
         if head.startswith(b"root"):
-            # Local files go to uproot as open streams, since it would parse colons and brackets in their names.
-            ranged = is_url(name) and not isinstance(stream, io.BytesIO)
             self._check_length(head)
-            self.root = stack.enter_context(uproot.open({name: None} if ranged else stream, array_cache=None))
+            self.root = stack.enter_context(uproot.open(StorageStream(self._storage), array_cache=None))
         elif head.startswith(b"PAR1"):
-            import pyarrow.parquet
+            # pyarrow is slow to import, and many jobs have no use for it.
+            from scouting_sr.core.io.parquet import open_parquet
 
-            self.parquet = pyarrow.parquet.ParquetFile(stream, pre_buffer=False)
+            self.parquet = open_parquet(self._storage)
         elif not head:
-            raise DataError(f"{name} is empty (0 bytes).", "Copy or produce the file again.")
+            raise DamagedFileError(f"{name} is empty (0 bytes).", "Copy or produce the file again.")
         else:
             remedy = "Check that it is the file meant. A list of files is given as @list.txt."
             raise DataError(f"{name} is neither a ROOT nor a Parquet file.", remedy)
@@ -67,16 +69,18 @@ class DataFile:
         if is_url(self.name) and self.root is not None:
             return None
         digest = xxhash.xxh3_128()
-        with _open_remote(self.name) if is_url(self.name) else Path(self.name).open("rb") as stream:
-            while block := stream.read(_CHECKSUM_BLOCK):
-                digest.update(block)
+        with ExitStack() as stack:
+            storage = _open_storage(self.name, stack) if self._is_closed else self._storage
+            for start in range(0, storage.size, _CHECKSUM_BLOCK):
+                digest.update(storage.read(start, start + _CHECKSUM_BLOCK))
         return digest.hexdigest()
 
     def _check_length(self, head: bytes) -> None:
         large = int.from_bytes(head[4:8]) >= 1_000_000
         end = int.from_bytes(head[12 : 20 if large else 16])
         if self.size < max(end, 100):
-            raise DataError(f"{self.name} is truncated: it has {self.size:,} of {end:,} bytes.", "Copy the file again.")
+            cause = f"{self.name} is truncated: it has {self.size:,} of {end:,} bytes."
+            raise DamagedFileError(cause, "Copy the file again.")
 
     def trees(self) -> dict[str, str]:
         classes = self.root.classnames(cycle=False) if self.root is not None else {}
@@ -86,6 +90,8 @@ class DataFile:
         """The events under this path. With None: "Events", or else the file's only tree."""
         try:
             if self.parquet is not None:
+                from scouting_sr.core.io.parquet import ParquetSource
+
                 return ParquetSource(self.name, self.parquet)
             trees = self.trees()
             path = tree.strip("/") if tree else next(iter(trees)) if len(trees) == 1 else "Events"
@@ -95,9 +101,9 @@ class DataFile:
                     f"{', '.join(trees) or 'no tree at all'}.",
                     'Name the tree at the top of a layout file: tree = "folder/name".',
                 )
-            source: Source = _TREES[trees[path]](self.name, self.root[path])
+            source: Source = _TREES[trees[path]](self.name, self.root[path], self._storage)
             source.path = path
-        except SRError:
+        except (SRError, MemoryError):
             raise
         except Exception as error:
             raise damaged(self.name, error) from None
@@ -124,25 +130,18 @@ def open_file(name: str) -> Iterator[DataFile]:
             owner, kept = stack, {}
         try:
             file = kept[name] = kept.get(name) or DataFile(name, owner)
-        except SRError:
+        except (SRError, MemoryError):
             raise
-        except ImportError as error:
-            remedy = "For root:// addresses, install the xrootd extra: pip install 'scouting-sr[xrootd]'."
-            raise DataError(f"{name} needs a library that is not installed: {error}.", remedy) from None
-        except FileNotFoundError:
-            raise DataError(f"{name} does not exist or cannot be reached.", "Check the path or the address.") from None
-        except PermissionError:
-            raise DataError(f"{name} may not be read.", "Check its permissions.") from None
         except Exception as error:
             raise damaged(name, error) from None
         yield file
 
 
-def _open_remote(url: str) -> Any:
-    import fsspec
+def _open_storage(name: str, stack: ExitStack) -> Storage:
+    if is_url(name):
+        # The network libraries are slow to import.
+        from scouting_sr.core.io.remote import open_remote
 
-    system, path = fsspec.core.url_to_fs(url)
-    system.info(path)
-    start = system.cat_file(path, 0, 4)
-    # A server that ignores byte ranges has just sent the whole file.
-    return io.BytesIO(start) if len(start) != 4 else system.open(path, "rb", cache_type="none")
+        return open_remote(name, stack)
+    with local_failures(name):
+        return LocalStorage(name, stack.enter_context(Path(name).open("rb")))

@@ -1,7 +1,9 @@
-"""TTrees, RNTuples, Parquet files and arrays in memory, behind one interface."""
+"""The one interface of all tables of events, and its form for arrays in memory.
+
+TTrees, RNTuples and Parquet files have theirs in the modules `trees`, `ntuples` and `parquet`.
+"""
 
 import abc
-import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -9,35 +11,67 @@ import awkward as ak
 import numpy as np
 
 from scouting_sr.core.ahead import ahead
-from scouting_sr.core.io.columns import Chunk, field_paths, to_column
+from scouting_sr.core.interfaces.tables import offsets_of
+from scouting_sr.core.io.chunking import CHUNK_BYTES, Part, chunked, entries_in, spans
+from scouting_sr.core.io.columns import Chunk, list_lengths, refuse_long_lists, to_column
+from scouting_sr.core.io.failures import damaged
+from scouting_sr.core.io.names import BranchNames, Stored
 from scouting_sr.schemas.errors import DataError, SRError
 from scouting_sr.schemas.locations import is_url
 
-CHUNK_BYTES = 24 << 20
-"""A chunk has fewer events than asked for if they would take more than this."""
-
 
 class Source(abc.ABC):
-    """A table of events. `branches` has a key for every name that an expression may read."""
+    """A table of events.
 
-    name: str
-    entries: int
-    branches: Mapping[str, Any]
+    `branches` has a key for every name that an expression may use. An ambiguous name is among them, and is refused when
+    it is read or its type is asked for.
+    """
+
     path: str | None = None
     """Where the tree is in its ROOT file."""
 
-    @abc.abstractmethod
-    def typename(self, branch: str) -> str: ...
+    def __init__(self, name: str, entries: int, stored: list[Stored]) -> None:
+        self.name = name
+        self.entries = entries
+        self._names = BranchNames(name, stored)
+        self.branches: Mapping[str, Any] = self._names.meanings
 
     @abc.abstractmethod
-    def _blocks(self, names: list[str], size: int) -> Iterator[Mapping[str, Any]]:
-        """Awkward arrays of consecutive entries, about `size` at a time."""
+    def _typename(self, handle: Any) -> str: ...
+
+    @abc.abstractmethod
+    def _is_list(self, handle: Any) -> bool: ...
+
+    @abc.abstractmethod
+    def _streams(self, handles: Mapping[str, Any], size: int) -> list[Iterator[Part]]:
+        """Return streams that between them give these branches, in parts of bounded bytes.
+
+        Args:
+            handles: the branches, by qualified name.
+            size: the most entries that a chunk will have.
+        """
+
+    @property
+    def qualified_names(self) -> list[str]:
+        """One unambiguous name for each stored branch."""
+        return list(self._names.stored)
+
+    @property
+    def synonyms(self) -> Mapping[str, frozenset[str]]:
+        """For each name of a branch that has several: all of them, itself included."""
+        return self._names.synonyms
+
+    def typename(self, branch: str) -> str:
+        return self._typename(self._handle(branch))
 
     def is_list(self, branch: str) -> bool:
-        return re.search(r"[\[*]|vector|RVec", self.typename(branch)) is not None
+        return self._is_list(self._handle(branch))
+
+    def _handle(self, branch: str) -> Any:
+        return self._names.stored[self._names.resolve(branch)[0]].handle
 
     def chunks(self, names: Collection[str], size: int) -> Iterator[Chunk]:
-        """These branches, at most `size` entries at a time. A thread reads ahead while the caller works."""
+        """These branches, at most `size` entries and `CHUNK_BYTES` at a time. A thread reads ahead of the caller."""
         return ahead(self._chunks(sorted(names), size), mostly_waiting=is_url(self.name))
 
     def head(self, names: Collection[str]) -> Chunk | None:
@@ -45,99 +79,85 @@ class Source(abc.ABC):
         return next(self._chunks(sorted(names), 1), None)
 
     def _chunks(self, names: list[str], size: int) -> Iterator[Chunk]:
+        meanings = {name: self._names.resolve(name) for name in names}
+        handles = {meaning: self._names.stored[meaning].handle for found in meanings.values() for meaning in found}
         first = 0
         try:
-            for block in self._blocks(names, size) if self.entries else ():
-                chunk = self._chunk(names, block, first)
-                yield from chunk.pieces(size)
-                first += chunk.size
-            if first != self.entries:
-                raise ValueError(f"{self.entries:,} entries were expected")
+            for part in self._parts(handles, size) if self.entries else ():
+                self._check(part, meanings)
+                columns = {name: part[found[0]] for name, found in meanings.items()}
+                yield Chunk(self.name, first, entries_in(part), columns)
+                first += entries_in(part)
         except (SRError, MemoryError):
             raise
         except Exception as error:  # Damage shows as whatever the decompressor or the parser raises.
             raise damaged(self.name, error, f" after entry {first:,}") from None
 
-    def _chunk(self, names: list[str], block: Mapping[str, Any], first: int) -> Chunk:
-        columns = {name: to_column(self.name, name, block[name]) for name in names}
-        return Chunk(self.name, first, len(block[names[0]]), columns)
+    def _parts(self, handles: Mapping[str, Any], size: int) -> Iterator[Part]:
+        """Yield the content of each chunk."""
+        return chunked(self._streams(handles, size), self.entries, size)
 
-
-def damaged(name: str, error: BaseException, where: str = "") -> DataError:
-    reason = " ".join(str(error).split())[:160] or type(error).__name__
-    return DataError(f"{name} is damaged or cannot be read{where} ({reason}).", "Copy or produce the file again.")
-
-
-class TreeSource(Source):
-    def __init__(self, name: str, tree: Any) -> None:
-        self.name, self.entries, self._tree = name, tree.num_entries, tree
-        self.branches = {branch.name: branch for branch in tree.itervalues() if not branch.branches}
-
-    def typename(self, branch: str) -> str:
-        return str(self.branches[branch].typename)
-
-    def _blocks(self, names: list[str], size: int) -> Iterator[Mapping[str, Any]]:
-        wanted = {id(self.branches[name]) for name in names}
-        stored = sum(self.branches[name].uncompressed_bytes for name in names)
-        step = max(1, min(max(size, 1000), CHUNK_BYTES * self.entries // max(stored, 1)))
-        for block in self._tree.iterate(filter_branch=lambda branch: id(branch) in wanted, step_size=step, how=dict):
-            yield {path.rpartition("/")[2]: array for path, array in block.items()} | block
+    def _check(self, part: Part, meanings: Mapping[str, list[str]]) -> None:
+        for name, (meaning, *copies) in meanings.items():
+            column = part[meaning]
+            if column.offsets is not None:
+                refuse_long_lists(self.name, name, column.offsets[1:] - column.offsets[:-1])
+            if not all(column.equals(part[copy]) for copy in copies):
+                raise self._names.ambiguous(name)
 
 
 class NestedSource(Source):
-    """A source whose fields may be records. `events` is the awkward type of one entry."""
+    """A source whose fields may be records. The field `pt` of `X` can be read as `X.pt` or as `X_pt`.
+
+    A branch's handle is its path: ("X", "pt"), or ("rho",) for a field that is no record.
+    """
 
     def __init__(self, name: str, entries: int, events: Any) -> None:
-        self.name, self.entries, self._types = name, entries, _fields(events)
-        self.branches = field_paths({outer: list(_fields(inner)) for outer, inner in self._types.items()})
+        """`events` is the awkward form of an entry."""
+        self._forms = dict(_fields(events))
+        stored = []
+        for outer, form in _fields(events):
+            members = [inner for inner, _ in _fields(form)]
+            for inner in members:
+                path = (outer, inner)
+                stored.append(Stored(f"{outer}.{inner}", (f"{outer}_{inner}",), path, self._data_of(path)))
+            if not members:
+                stored.append(Stored(outer, (), (outer,), self._data_of((outer,))))
+        super().__init__(name, entries, stored)
 
-    def typename(self, branch: str) -> str:
-        outer, *inner = self.branches[branch]
-        holder = self._types[outer]
-        return ("var * " if _is_list(holder) else "") + str(_fields(holder)[inner[0]]) if inner else str(holder)
+    def _data_of(self, path: tuple[str, ...]) -> tuple[str, ...] | None:
+        """Identify the stored values behind a field, in a format where two fields can share them."""
+        return None
 
-    def _select(self, array: Any, names: list[str]) -> dict[str, Any]:
-        return {name: array[self.branches[name]] for name in names}
+    def _levels(self, path: tuple[str, ...]) -> list[Any]:
+        """Return the forms that lead to a field's values, from the outermost list or option to the values' own."""
+        form = self._forms[path[0]]
+        members = list(path[1:])
+        levels = []
+        while hasattr(form, "content") and not (form.is_record and not members):
+            if form.is_record:
+                form = form.content(members.pop())
+            else:
+                levels.append(form)
+                form = form.content
+        return [*levels, form]
 
+    def _typename(self, handle: tuple[str, ...]) -> str:
+        *holders, values = self._levels(handle)
+        if any(form.parameter("__array__") in ("string", "bytestring") for form in holders):
+            return "text"
+        lists = "".join(f"{form.size if form.is_regular else 'var'} * " for form in holders if form.is_list)
+        return lists + str(values.copy(parameters=None).type)
 
-def _is_list(kind: Any) -> bool:
-    return (
-        _is_list(kind.content) if isinstance(kind, ak.types.OptionType) else not isinstance(kind, ak.types.RecordType)
-    )
-
-
-def _fields(kind: Any) -> Mapping[str, Any]:
-    """The types of the fields of a record, or of a list of records."""
-    while isinstance(kind, ak.types.OptionType | ak.types.ListType | ak.types.RegularType):
-        kind = kind.content
-    return dict(zip(kind.fields or (), kind.contents, strict=False)) if isinstance(kind, ak.types.RecordType) else {}
-
-
-class NTupleSource(NestedSource):
-    def __init__(self, name: str, ntuple: Any) -> None:
-        super().__init__(name, ntuple.num_entries, ntuple.to_akform()[0].type)
-        self._ntuple = ntuple
-
-    def _blocks(self, names: list[str], size: int) -> Iterator[Mapping[str, Any]]:
-        # uproot decompresses whole clusters, so blocks end where clusters do.
-        keys = {".".join(self.branches[name]) for name in names}
-        start = 0
-        for stop in np.cumsum([cluster.num_entries for cluster in self._ntuple.cluster_summaries]).tolist():
-            if stop - start >= size or stop == self.entries > start:
-                options = {"entry_start": start, "entry_stop": stop, "array_cache": None}
-                yield self._select(self._ntuple.arrays(filter_field=lambda field: field.path in keys, **options), names)
-                start = stop
+    def _is_list(self, handle: tuple[str, ...]) -> bool:
+        return any(form.is_list or (form.is_numpy and form.inner_shape) for form in self._levels(handle))
 
 
-class ParquetSource(NestedSource):
-    def __init__(self, name: str, file: Any) -> None:
-        super().__init__(name, file.metadata.num_rows, ak.from_arrow(file.schema_arrow.empty_table()).type.content)
-        self._file = file
-
-    def _blocks(self, names: list[str], size: int) -> Iterator[Mapping[str, Any]]:
-        columns = sorted({self.branches[name][0] for name in names})
-        for batch in self._file.iter_batches(max(size, 1000), columns=columns, use_threads=False):
-            yield self._select(ak.from_arrow(batch), names)
+def _fields(form: Any) -> list[tuple[str, Any]]:
+    """Return the names and forms of the fields of a record, or of a list of records."""
+    while hasattr(form, "content") and not form.is_record:
+        form = form.content
+    return list(zip(form.fields, form.contents, strict=True)) if form.is_record and not form.is_tuple else []
 
 
 class ArraySource(NestedSource):
@@ -150,20 +170,33 @@ class ArraySource(NestedSource):
             raise DataError(
                 "Some events of the array are None.", "Select with events[condition], not events.mask[...]."
             )
-        super().__init__("the array", len(events), events.layout.form.type)
+        super().__init__("the array", len(events), events.layout.form)
         self._events = events
-
-    def _blocks(self, names: list[str], size: int) -> Iterator[Mapping[str, Any]]:
-        layout = self._events.layout
-        if (
-            isinstance(layout, ak.contents.RecordArray)
-            and layout.is_all_materialized
-            and all(len(self.branches[n]) == 1 for n in names)
-        ):
-            # For a single event, awkward's general selection would cost more than the network.
-            yield {name: ak.Array(layout.content(name)) for name in names}
-        else:
-            yield {name: ak.materialize(array) for name, array in self._select(self._events, names).items()}
 
     def chunks(self, names: Collection[str], size: int) -> Iterator[Chunk]:
         return self._chunks(sorted(names), size)
+
+    def _streams(self, handles: Mapping[str, Any], size: int) -> list[Iterator[Part]]:
+        layout = self._events.layout
+        is_plain = isinstance(layout, ak.contents.RecordArray) and layout.is_all_materialized
+        whole = {}
+        streams = []
+        for name, path in handles.items():
+            # For a single event, awkward's general selection would cost more than the network.
+            is_direct = is_plain and len(path) == 1
+            array = ak.Array(layout.content(path[0])) if is_direct else ak.materialize(self._events[path])
+            if self.entries <= _FEW_EVENTS or array.ndim != 2:
+                whole[name] = to_column(self.name, name, array)
+            else:
+                streams.append(self._flattened(name, array))
+        return [iter([whole]), *streams] if whole else streams
+
+    def _flattened(self, name: str, lists: Any) -> Iterator[Part]:
+        """Flatten lists a part at a time, since that copies the values of events that have been selected or sorted."""
+        bytes_before = offsets_of(list_lengths(lists)) * np.float64().itemsize
+        for start, stop in spans(bytes_before, CHUNK_BYTES // 4):
+            yield {name: to_column(self.name, name, lists[start:stop])}
+
+
+_FEW_EVENTS = 100
+"""So few events are flattened at once, which is quicker than finding out how large they are."""

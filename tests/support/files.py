@@ -12,8 +12,11 @@ import pyarrow.parquet as pq
 import pytest
 import uproot
 
+from scouting_sr.core.io.files import open_file
+
 PROJECT = Path(__file__).parents[2]
 SAMPLES = PROJECT.parent / "shared" / "data"
+WRITTEN_BY_ROOT = PROJECT / "tests" / "data" / "written_by_root"
 needs_samples = pytest.mark.skipif(not SAMPLES.exists(), reason="the reference samples are not beside the checkout")
 
 OFFLINE = ("Jet_*", "Electron_*")
@@ -25,6 +28,20 @@ def read(path, stop=None, tree="Events"):
     with uproot.open({str(path): None}) as file:
         names = [name for name in file[tree].keys() if not re.match("n[A-Z]", name)]  # noqa: SIM118 (not a dict)
         return file[tree].arrays(filter_name=names, entry_stop=stop, how=dict)
+
+
+def entries_of(source, name, size=10_000):
+    """Read one branch in chunks, and return a list of values for each entry."""
+    entries = []
+    for chunk in source.chunks([name], size):
+        values, offsets = chunk.columns[name]
+        entries += [part.tolist() for part in (values[:, None] if offsets is None else np.split(values, offsets[1:-1]))]
+    return entries
+
+
+def read_entries(path, name, size=10_000):
+    with open_file(str(path)) as file:
+        return entries_of(file.source(None), name, size)
 
 
 def write(path, branches, tree="Events", basket=None):

@@ -1,0 +1,136 @@
+"""Cutting events into chunks that are bounded both in entries and in bytes.
+
+Each format delivers its branches in parts of its own: baskets, pages or batches. The cuts made here depend only on the
+events' sizes, and not on those parts.
+"""
+
+import heapq
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from scouting_sr.core.interfaces.tables import Array
+from scouting_sr.core.io.columns import Column, joined
+
+CHUNK_BYTES = 24 << 20
+"""A chunk has fewer events than asked for if they would take more than this."""
+
+PART_BYTES = 1 << 20
+"""How much of one branch is decoded at a time, when it is stored in larger parts."""
+
+Part = Mapping[str, Column]
+"""The same consecutive entries of one or more branches."""
+
+
+def spans(bytes_before: Array, most_bytes: int, most_entries: int | None = None) -> Iterator[tuple[int, int]]:
+    """Yield the start and stop of the longest runs of entries that keep to the limits. A run has at least one entry.
+
+    Args:
+        bytes_before: for each entry and for the end, the bytes that all earlier entries take.
+        most_bytes: the limit on a run's bytes.
+        most_entries: the limit on its entries, if there is one.
+    """
+    start = 0
+    while start < len(bytes_before) - 1:
+        fitting = int(np.searchsorted(bytes_before, bytes_before[start] + most_bytes, side="right")) - 1
+        stop = max(fitting, start + 1)
+        if most_entries is not None:
+            stop = min(stop, start + most_entries)
+        yield start, stop
+        start = stop
+
+
+def entries_in(part: Part) -> int:
+    return next(iter(part.values())).entries
+
+
+def chunked(streams: Sequence[Iterator[Part]], entries: int, size: int) -> Iterator[Part]:
+    """Read streams of parts side by side, and yield chunks that have the branches of all of them.
+
+    Args:
+        streams: each gives some of the branches, from the first entry on.
+        entries: how many entries to read in all.
+        size: the most entries in a chunk.
+    """
+    buffers = [_Buffer(stream) for stream in streams]
+    while entries:
+        ready = _fill(buffers, min(size, entries))
+        length = _fitting(buffers, ready)
+        yield {name: column for buffer in buffers for name, column in buffer.take(length).items()}
+        entries -= length
+
+
+class _Buffer:
+    """The parts of one stream that have been read and not yet handed on."""
+
+    def __init__(self, stream: Iterator[Part]) -> None:
+        self._stream = stream
+        self.parts: list[Part] = []
+
+    def part(self, index: int) -> Part:
+        """Return one of the parts, reading on if it is the next."""
+        while index == len(self.parts):
+            part = next(self._stream, None)
+            if part is None:
+                raise ValueError("a branch ends before the last entry")
+            if entries_in(part):
+                self.parts.append(part)
+        return self.parts[index]
+
+    def first(self, length: int) -> list[Part]:
+        """Return the parts that hold the first `length` entries, with the last of them cut to fit."""
+        leading = []
+        for part in self.parts:
+            leading.append(part if entries_in(part) <= length else _sliced(part, 0, length))
+            length -= entries_in(part)
+            if length <= 0:
+                break
+        return leading
+
+    def take(self, length: int) -> Part:
+        """Remove the first `length` entries, and return them as one part."""
+        taken = self.first(length)
+        last = self.parts[len(taken) - 1]
+        rest = [] if last is taken[-1] else [_sliced(last, entries_in(taken[-1]), entries_in(last))]
+        self.parts[: len(taken)] = rest
+        return {name: joined([part[name] for part in taken]) for name in last}
+
+
+def _sliced(part: Part, start: int, stop: int) -> Part:
+    return {name: column.sliced(start, stop) for name, column in part.items()}
+
+
+def _fill(buffers: Sequence[_Buffer], wanted: int) -> int:
+    """Read on in whichever stream is furthest behind, until all have a chunk's worth. Return the entries all have."""
+    # For each stream: the entries in the parts counted so far, its number, and how many parts those are.
+    furthest_behind = [(0, number, 0) for number in range(len(buffers))]
+    bytes_in_all = 0
+    while True:
+        reached, number, counted = furthest_behind[0]
+        if counted:
+            # No other stream is behind this one, so its latest part lies within the entries that all of them have.
+            bytes_in_all += sum(column.nbytes for column in buffers[number].part(counted - 1).values())
+        if reached >= wanted or bytes_in_all >= CHUNK_BYTES:
+            return min(reached, wanted)
+        reached += entries_in(buffers[number].part(counted))
+        heapq.heapreplace(furthest_behind, (reached, number, counted + 1))
+
+
+def _fitting(buffers: Sequence[_Buffer], ready: int) -> int:
+    """Return how many of the first `ready` entries fit into a chunk."""
+    leading = [buffer.first(ready) for buffer in buffers]
+    if sum(column.nbytes for part in itertools.chain(*leading) for column in part.values()) <= CHUNK_BYTES:
+        return ready
+    entry_bytes = np.zeros(ready, np.int64)
+    for parts in leading:
+        start = 0
+        for part in parts:
+            stop = start + entries_in(part)
+            for values, offsets in part.values():
+                if offsets is None:
+                    entry_bytes[start:stop] += values.itemsize
+                else:
+                    entry_bytes[start:stop] += (offsets[1:] - offsets[:-1]) * values.itemsize + offsets.itemsize
+            start = stop
+    return max(1, int(np.searchsorted(np.cumsum(entry_bytes), CHUNK_BYTES, side="right")))
