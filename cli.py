@@ -4,6 +4,7 @@ import atexit
 import gc
 import logging
 import sys
+import warnings
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -222,7 +223,7 @@ def apply(
     models: Annotated[
         list[str], Option("--model", metavar="[NAME=]DIR", help="A run folder, or a fixed algorithm. Repeatable.")
     ],
-    out: Annotated[str, Option("--out", metavar="DIR", help="Where the friends go.")],
+    out: Annotated[str, Option("--out", metavar="DIR|URL", help="Where the friends go: a folder, or root://.")],
     format: Annotated[str, Option("--format", metavar="NAME", help="root or parquet.")] = "root",
     layout: Layout = None,
     allow_other_kind: OtherKind = False,
@@ -233,6 +234,9 @@ def apply(
     workers: Workers = None,
     scheduler: Scheduler = None,
     plugins: Plugins = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Drop the collections that the friends have from other models.")
+    ] = False,
 ) -> None:
     """Write corrected objects as friend trees. Running it again redoes only what is unfinished.
 
@@ -387,6 +391,8 @@ def main() -> None:
     # over, and once more on the way out, would take a third of a short command's time.
     gc.set_threshold(50_000)
     atexit.register(_leave)
+    # On the way out, XRootD's client inspects every object, and so sets off a deprecation warning of torch's.
+    warnings.filterwarnings("ignore", category=FutureWarning, module="XRootD.client.finalize")
     keep_freed_memory()
     try:
         app(prog_name="sr")

@@ -253,7 +253,8 @@ def test_a_second_run_redoes_only_what_changed(events, jet_run, electron_run, ca
         "written",
     ]
     assert {o.status for o in sr.apply(paths, [jet_run, electron_run], "out")} == {"written"}
-    sr.apply(paths, electron_run, "out")
+    assert {o.status for o in sr.apply(paths, electron_run, "out")} == {"up to date"}
+    sr.apply(paths, electron_run, "out", overwrite=True)
     assert "no longer has SRJet" in caplog.text
 
 

@@ -1,24 +1,22 @@
-"""What a friend records about itself, and where a source's friend goes."""
+"""What a friend records about its source and its collections."""
 
-import hashlib
-import re
-from collections import Counter
-from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
-from urllib.parse import unquote, urlsplit
+from pathlib import Path
 
-from scouting_sr.core.io.files import open_file
-from scouting_sr.core.io.paths import FRIEND, SUFFIXES
+from scouting_sr.core.io.failures import damaged
+from scouting_sr.core.io.files import DataFile, open_file
 from scouting_sr.core.io.writers import read_provenance
-from scouting_sr.schemas.errors import DataError
-from scouting_sr.schemas.locations import is_url
+from scouting_sr.schemas.errors import DataError, SRError
 from scouting_sr.schemas.values import Value
 
 FORMAT = 1
 IDENTIFIER_BRANCHES = {"run": ("run", "u4"), "lumi": ("luminosityBlock", "u4"), "number": ("event", "u8")}
+ENTRY = "entry"
+"""The branch that stands in where the source has no identifiers."""
 
 
 class Provenance(Value):
+    """The string `sr_provenance`. Version 0.1.0 refuses a key that it does not know, so new ones go in `Contents`."""
+
     format_version: int = FORMAT
     source: str
     signature: str
@@ -27,60 +25,66 @@ class Provenance(Value):
     models: dict[str, list[str]]
     """The hashes of the models of each collection."""
     layout: str | None
-    """The hash of the layout, if it was not the models' own."""
+    """The hash of the layout, if it was not the models' own. It is "mixed" if the collections differ in this."""
     identifiers: dict[str, str]
     """For each of the friend's identifier branches, the expression that gave it."""
 
 
+class CollectionRecord(Value):
+    """How one collection of a friend was made."""
+
+    models: list[str]
+    """The hashes of its models."""
+    layout: str | None
+    """The hash of the layout, if it was not the models' own."""
+    tables: list[str]
+    """The prefixes of its branches: its own name, and those of the collections that its type writes beside it."""
+    lines_up_with: dict[str, str]
+    """The earlier stages that built its objects: the hash of each model, by the usual name of its collection."""
+    verified: bool = True
+    """False if version 0.1.0 wrote it, which took no checksum of the source or of the friend."""
+
+
+class Contents(Value):
+    """Whose friend a file is, and what it holds. This is stored in the friend's seal."""
+
+    format_version: int = FORMAT
+    source: str
+    signature: str
+    checksum: str | None
+    """Of every byte of the source, where that is known."""
+    collections: dict[str, CollectionRecord]
+
+    def were_made_from(self, file: DataFile) -> bool:
+        """Whether this file, whatever its name, has the content that the source had."""
+        if self.signature != file.signature:
+            return False
+        return self.checksum is None or file.checksum in (None, self.checksum)
+
+
 class ForeignFileError(DataError):
-    """A sound file that is no friend."""
+    """A file that `sr apply` must not replace."""
 
 
 def provenance_of(name: str | Path) -> Provenance:
     with open_file(str(name)) as file:
+        return provenance_in(file, str(name))
+
+
+def provenance_in(file: DataFile, name: str) -> Provenance:
+    """Read the provenance of an open friend, which messages call `name`."""
+    try:
         found = read_provenance(file)
-    if found is None:
-        raise ForeignFileError(f"{name} was not written by sr apply.", "Move it away, or choose another folder.")
-    if found.get("format_version", 0) > FORMAT:
+        if found is None:
+            raise ForeignFileError(f"{name} was not written by sr apply.", "Move it away, or choose another folder.")
+        refuse_newer_format(name, found.get("format_version", 0))
+        return Provenance.model_validate(found)
+    except SRError:
+        raise
+    except Exception as error:  # Damage shows as whatever the decompressor or the parser raises.
+        raise damaged(name, error) from None
+
+
+def refuse_newer_format(name: str, version: int) -> None:
+    if version > FORMAT:
         raise ForeignFileError(f"{name} has a newer format than this release reads.", "Upgrade scouting-sr.")
-    return Provenance.model_validate(found)
-
-
-def places(source: str, folder: Path, suffix: str) -> tuple[Path, Path]:
-    """The usual place of a friend, and the one that it takes when another source's friend has that."""
-    path = PurePosixPath(unquote(urlsplit(source).path)) if is_url(source) else Path(source)
-    name = (path.stem if path.suffix.lower() in SUFFIXES else path.name) + FRIEND + suffix
-    digest = hashlib.sha256(source.encode(errors="backslashreplace")).hexdigest()[:8]
-    parent = re.sub(r"^\.+", "", path.parent.name[:60])
-    return folder / name, folder / f"{parent}-{digest}" / name
-
-
-def assign(sources: Sequence[str], folder: Path, suffix: str) -> list[Path]:
-    """A distinct output for each source, which stays the same from one command to the next."""
-    both = [places(source, folder, suffix) for source in sources]
-    namesakes = Counter(usual.name.casefold() for usual, _ in both)
-    outputs: dict[Path, None] = {}
-    for source, (usual, other) in zip(sources, both, strict=True):
-        alone = namesakes[usual.name.casefold()] == 1
-        free = (
-            usual not in outputs
-            and not other.exists()
-            and (_belongs(usual, source, alone) if usual.exists() else alone)
-        )
-        outputs[usual if free else other] = None
-    return list(outputs)
-
-
-def _belongs(output: Path, source: str, alone: bool) -> bool:
-    """A friend follows its source when that is moved."""
-    try:
-        recorded = provenance_of(output)
-    except DataError:
-        return alone
-    if recorded.source == source:
-        return True
-    try:
-        with open_file(source) as file:
-            return alone and file.signature == recorded.signature
-    except DataError:
-        return False

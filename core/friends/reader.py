@@ -1,7 +1,8 @@
 """Reading a file together with its friend."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,12 @@ import awkward as ak
 import numpy as np
 
 from scouting_sr.core.expressions import parse
-from scouting_sr.core.friends.provenance import Provenance, places, provenance_of
-from scouting_sr.core.io.files import open_file
+from scouting_sr.core.friends.places import Places
+from scouting_sr.core.friends.provenance import ForeignFileError, Provenance, provenance_in
+from scouting_sr.core.friends.stored import StoredFriend, friend_at
+from scouting_sr.core.io.failures import DamagedFileError, InaccessibleFileError, MissingFileError, reason_of
+from scouting_sr.core.io.files import DataFile, open_file
+from scouting_sr.core.io.filesystems import ReadableFileSystem, locate_for_reading
 from scouting_sr.core.io.paths import SUFFIXES
 from scouting_sr.core.io.sources import Source
 from scouting_sr.schemas.errors import DataError, suggest
@@ -25,35 +30,70 @@ def read_with_friend(file: str | Path, friend: str | Path, branches: Sequence[st
 
     Args:
         file: the source.
-        friend: its friend, or the folder that `sr apply` wrote it to.
+        friend: its friend, or the folder that `sr apply` wrote it to. Either may be a URL.
         branches: names or wildcard patterns of the source's branches to read. The friend is read whole.
 
     Raises:
-        DataError: if the friend is not of this very file, or does not line up with it entry by entry.
+        DataError: if the friend is damaged, is not of this very file as it is now, or does not line up with it.
     """
     name = str(file) if is_url(str(file)) else os.path.abspath(file)  # noqa: PTH100 (as apply records it)
-    friend = _find(name, Path(friend)) if Path(friend).is_dir() else friend
-    recorded = provenance_of(friend)
-    with open_file(name) as main, open_file(str(friend)) as extra:
-        if main.signature != recorded.signature:
-            raise DataError(
-                f"{friend} is not a friend of {file} as it is now: it was made from {recorded.source}.", _REDO
-            )
+    with open_file(name) as main, _checked_friend(main, os.fspath(friend)) as stored, stored.open() as extra:
+        recorded = provenance_in(extra, str(stored.address))
         source, beside = main.source(recorded.tree), extra.source(None)
         if source.entries != beside.entries:
-            raise DataError(f"{friend} has {beside.entries:,} entries, and {file} has {source.entries:,}.", _REDO)
+            cause = f"{stored.address} has {beside.entries:,} entries, and {file} has {source.entries:,}."
+            raise DataError(cause, _REDO)
         wanted = _matching(source, [branches] if isinstance(branches, str) else branches)
         identifying = {branch for text in recorded.identifiers.values() for branch in parse(text).names}
-        ours, theirs = _read(source, {*wanted, *identifying} & source.branches.keys()), _read(beside, beside.branches)
-    _check_identifiers(recorded, ours, theirs, f"{friend} does not line up with {file}")
+        ours = _read(source, {*wanted, *identifying} & source.branches.keys())
+        theirs = _read(beside, beside.branches)
+    _check_identifiers(recorded, ours, theirs, f"{stored.address} does not line up with {file}")
     return ak.Array({branch: ours[branch] for branch in wanted} | theirs)
 
 
-def _find(source: str, folder: Path) -> Path:
-    for path in (path for suffix in SUFFIXES for path in reversed(places(source, folder, suffix))):
-        if path.exists():
-            return path
-    raise DataError(f"{folder} holds no friend of {source}.", _REDO)
+@contextmanager
+def _checked_friend(file: DataFile, location: str) -> Iterator[StoredFriend]:
+    """Give the friend at this location or in this folder, if it is whole and was made from this file."""
+    system, path = locate_for_reading(location)
+    try:
+        status = system.status(path)
+        if status is None:
+            raise MissingFileError(f"{location} does not exist.", "Check the path or the address.")
+        friend = _choose_in_folder(file, system, path) if status.is_folder else friend_at(system, path)
+        if friend is None:
+            raise DataError(f"{location} holds no friend of {file.name}.", _REDO)
+        if not friend.contents.were_made_from(file):
+            cause = f"{friend.address} is not a friend of {file.name} as it is now"
+            raise DataError(f"{cause}: it was made from {friend.contents.source}.", _REDO)
+        # A friend without a seal has no digest to check, and is about to be read anyway.
+        if friend.seal != "none" and not friend.is_intact():
+            cause = f"{friend.address} has been damaged or edited: its checksum does not match."
+            raise DamagedFileError(cause, "Run sr apply on its source again.")
+        yield friend
+    except OSError as error:
+        cause = f"{location} cannot be read: {reason_of(error)}."
+        raise InaccessibleFileError(cause, "Check the path or the address, and the permissions.") from None
+
+
+def _choose_in_folder(file: DataFile, system: ReadableFileSystem, folder: Path) -> StoredFriend | None:
+    """Return the friend that was made from this file. Failing that, return the nearest miss, for the message."""
+    misses: list[StoredFriend] = []
+    unrecognised: list[ForeignFileError] = []
+    for suffix in SUFFIXES:
+        places = Places.of(file.name, folder, suffix)
+        for path in (places.private, places.usual):
+            try:
+                friend = friend_at(system, path)
+            except ForeignFileError as error:
+                unrecognised.append(error)
+                continue
+            if friend is not None and friend.contents.were_made_from(file):
+                return friend
+            if friend is not None:
+                misses.append(friend)
+    if unrecognised:
+        raise unrecognised[0]
+    return misses[0] if misses else None
 
 
 def _matching(source: Source, patterns: Sequence[str]) -> list[str]:

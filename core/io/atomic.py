@@ -1,58 +1,54 @@
 """Writing so that nothing partial is ever visible under a final name."""
 
-import glob
 import json
 import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+from scouting_sr.core.io.drafts import Draft
+from scouting_sr.core.io.filesystems import MOUNTED, FileSystem
 from scouting_sr.schemas.errors import DataError, UsageError
+from scouting_sr.schemas.locations import local_path
 
 
 @contextmanager
 def atomic(final: Path, *, sync: bool = True) -> Iterator[Path]:
-    """A hidden name beside `final`, for a file or a folder. It becomes `final` when the block ends well.
+    """Give a hidden path near `final`, for a file or a folder. It becomes `final` when the block ends well.
 
-    What a killed process left under such a name is removed first. Without `sync`, a power cut may
-    leave damaged content, which suits only what has checksums and can be made again.
+    What killed processes left of the same output is removed, and the drafts of live ones are not. Without `sync`, a
+    power cut may leave damaged content, which suits only what has checksums and can be made again.
     """
-    stem = f".{final.name[:100]}."
-    partial = final.with_name(f"{stem}{uuid.uuid4().hex[:12]}.partial")
-    with writing(final):
-        final.parent.mkdir(parents=True, exist_ok=True)
-        for stale in final.parent.glob(f"{glob.escape(stem)}{'?' * 12}.partial"):
-            remove(stale)
-        try:
-            yield partial
-            for file in partial.rglob("*") if partial.is_dir() else [partial]:
-                if sync and file.is_file():
-                    with file.open("rb+") as written:
-                        os.fsync(written.fileno())
-            if partial.is_dir():
-                remove(final)
-            partial.replace(final)
-        finally:
-            remove(partial)
+    with writing(final), Draft(MOUNTED, final, subject=final.name) as draft:
+        with MOUNTED.creating(draft.path) if sync else nullcontext():
+            yield draft.path
+        if draft.path.is_dir() and os.path.lexists(final):
+            # A rename cannot replace a folder. The old one is removed with the draft's own folder.
+            final.rename(draft.path.with_name("replaced"))
+        draft.publish(final)
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
+def writing(path: Path | str) -> Iterator[None]:
     """Explain a failure to write."""
     try:
         yield
     except OSError as error:
+        reason = error.strerror or " ".join(str(error).split())
         remedy = "Check the folder's permissions and free space, then run the same command again."
-        raise DataError(f"{path} cannot be written: {error.strerror or error}.", remedy) from None
+        raise DataError(f"{path} cannot be written: {reason}.", remedy) from None
 
 
 @contextmanager
 def scratch(parent: Path, purpose: str) -> Iterator[Path]:
-    """An empty hidden folder beside the outputs, where workers on other machines can reach it too."""
-    folder = parent.absolute() / f".{purpose}"
+    """An empty hidden folder beside the outputs, where workers on other machines can reach it too.
+
+    The caller must have claimed `parent`. The folder's name is one that no user would give to a folder of their own.
+    """
+    folder = parent.absolute() / f".{purpose}.sr-scratch"
     try:
         with writing(parent):
             remove(folder)
@@ -62,11 +58,15 @@ def scratch(parent: Path, purpose: str) -> Iterator[Path]:
         remove(folder)
 
 
-def require_folder(path: Path) -> None:
+def require_folder(path: Path, system: FileSystem = MOUNTED) -> None:
     """Raise unless `path` is a folder, or can become one."""
-    existing = next(place for place in (path, *path.absolute().parents) if os.path.lexists(place))
-    if not existing.is_dir():
-        raise UsageError(f"{existing} is a file.", "Give a folder with --out.")
+    local_path(path, "--out")
+    with writing(system.address(path)):
+        for place in (path, *path.absolute().parents):
+            if status := system.status(place):
+                if not status.is_folder:
+                    raise UsageError(f"{system.address(place)} is a file.", "Give a folder with --out.")
+                return
 
 
 def remove(path: Path) -> None:
@@ -84,5 +84,9 @@ def write_bytes(path: Path, content: bytes | memoryview) -> None:
         partial.write_bytes(content)
 
 
+def json_bytes(value: Any) -> bytes:
+    return json.dumps(value, indent=1, allow_nan=False).encode() + b"\n"
+
+
 def write_json(path: Path, value: Any) -> None:
-    write_bytes(path, json.dumps(value, indent=1, allow_nan=False).encode() + b"\n")
+    write_bytes(path, json_bytes(value))

@@ -10,11 +10,12 @@ import numpy as np
 import uproot
 
 from scouting_sr.core.interfaces.tables import Array, Table
-from scouting_sr.core.io.columns import Column
+from scouting_sr.core.io.columns import Column, to_column
 from scouting_sr.core.io.files import DataFile
 
 TREE = "Events"
 PROVENANCE = "sr_provenance"
+SEAL = "sr_seal"
 
 
 def to_awkward(table: Table) -> Any:
@@ -25,14 +26,21 @@ def to_awkward(table: Table) -> Any:
 
 
 class TreeWriter:
-    """The first call of `write` fixes the branches, so it must be made even for no events."""
+    """The first call of `write` fixes the branches, so it must be made even for no events.
+
+    A `seal` is stored as plain text at the start of the file, and once more by `describe`. It can therefore be found
+    in a file that is too damaged to open.
+    """
 
     suffix = ".root"
+    compression = uproot.ZSTD(1)
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, seal: str = "") -> None:
         self._stream = path.open("w+b")
-        self._file = uproot.recreate(self._stream, compression=uproot.ZSTD(1))
+        self._file = uproot.recreate(self._stream, compression=self.compression)
         self._tree: Any = None
+        self._seal = seal
+        self._write_seal(SEAL)
 
     def __enter__(self) -> Self:
         return self
@@ -51,14 +59,24 @@ class TreeWriter:
 
     def describe(self, provenance: Mapping[str, Any]) -> None:
         self._file[PROVENANCE] = json.dumps(provenance)
+        self._write_seal(f"{SEAL}_copy")
+
+    def _write_seal(self, key: str) -> None:
+        if self._seal:
+            self._file.compression = None
+            self._file[key] = self._seal
+            self._file.compression = self.compression
 
 
 class ParquetWriter:
+    """It is used like a `TreeWriter`."""
+
     suffix = ".parquet"
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, seal: str = "") -> None:
         self._stream = path.open("wb")
         self._writer: Any = None
+        self._seal = seal
 
     def __enter__(self) -> Self:
         return self
@@ -88,11 +106,16 @@ class ParquetWriter:
         rows = pa.table(arrays)
         if self._writer is None:
             options = {"compression": "zstd", "use_dictionary": False, "store_schema": False}
-            self._writer = pyarrow.parquet.ParquetWriter(self._stream, rows.schema, **options)
+            sink = pa.PythonFile(self._stream, mode="w")
+            self._writer = pyarrow.parquet.ParquetWriter(sink, rows.schema, **options)
+            # Readers find each column by its offset in the footer, so they never see the bytes before the first.
+            sink.write(self._seal.encode())
         self._writer.write_table(rows)
 
     def describe(self, provenance: Mapping[str, Any]) -> None:
         self._writer.add_key_value_metadata({PROVENANCE: json.dumps(provenance)})
+        if self._seal:
+            self._writer.add_key_value_metadata({SEAL: self._seal})
 
 
 WRITERS: dict[str, type[TreeWriter] | type[ParquetWriter]] = {"root": TreeWriter, "parquet": ParquetWriter}
@@ -105,3 +128,20 @@ def read_provenance(file: DataFile) -> dict[str, Any] | None:
     else:
         text = str(file.root[PROVENANCE]) if PROVENANCE in file.root else None
     return dict(json.loads(text)) if text else None
+
+
+def was_sealed(file: DataFile) -> bool:
+    """Whether the file was written with a seal, whatever has become of that."""
+    if file.parquet is not None:
+        return SEAL.encode() in (file.parquet.metadata.metadata or {})
+    return SEAL in file.root
+
+
+def empty_columns(file: DataFile) -> dict[str, Column]:
+    """Return each branch of a file that these writers wrote, in order, with its type and no entries."""
+    if file.parquet is not None:
+        events = ak.from_arrow(file.parquet.schema_arrow.empty_table())
+        arrays = {name: events[name] for name in events.fields}
+    else:
+        arrays = file.root[TREE].arrays(entry_stop=0, how=dict)
+    return {name: to_column(file.name, name, array) for name, array in arrays.items()}

@@ -6,9 +6,12 @@ from pathlib import Path
 
 from scouting_sr.core.declaration import COLLECTION
 from scouting_sr.core.friends.collection import check_compatible, check_distinct
-from scouting_sr.core.friends.provenance import assign, provenance_of
-from scouting_sr.core.friends.writer import FriendJob, Outcome
+from scouting_sr.core.friends.job import FriendJob
+from scouting_sr.core.friends.places import Places, places_of_all
+from scouting_sr.core.friends.provenance import provenance_of
+from scouting_sr.core.friends.writer import FriendWriter, Outcome, record_of
 from scouting_sr.core.io.atomic import require_folder
+from scouting_sr.core.io.filesystems import MOUNTED, locate
 from scouting_sr.core.io.paths import FRIEND, Files, as_list, expand
 from scouting_sr.core.io.writers import WRITERS
 from scouting_sr.core.layouts.catalogue import Catalogue
@@ -19,7 +22,7 @@ from scouting_sr.core.progress import log
 from scouting_sr.core.registry import Registry
 from scouting_sr.core.workers import Workers
 from scouting_sr.schemas.errors import DataError, UsageError, unknown
-from scouting_sr.schemas.locations import is_url
+from scouting_sr.schemas.locations import is_url, local_path
 
 _FAILURES_SHOWN = 100
 
@@ -43,12 +46,17 @@ def apply(
     workers: int | None = None,
     scheduler: str | None = None,
     plugins: Sequence[str | Path] = (),
+    overwrite: bool = False,
 ) -> list[Outcome]:
     """Write the corrected objects of each file to a friend in `out`, skipping friends that are up to date.
+
+    A friend keeps the collections that other models gave it. Any number of commands may write to one folder at once.
 
     Args:
         models: run folders, or the names of fixed algorithms. "NAME=FOLDER" names the collection.
             Models of one collection share out the runs.
+        out: a folder, or the root:// URL of one.
+        overwrite: drop the collections that the friends have from other models.
 
     Raises:
         ApplyError: if any file failed, once all the others are done.
@@ -60,28 +68,33 @@ def apply(
         raise UsageError(f"--chunk-events is {chunk_events}.", "Give 1 or more.")
     if scheduler is None:
         choose_device(device)
-    require_folder(Path(out))
+    system, folder = locate(out, "--out")
+    require_folder(folder, system)
     groups = _collections(as_list(models), registry, layout)
     declarations = [model.declaration for group in groups.values() for model in group]
-    job = FriendJob(
+    chosen_layout = Catalogue([*declarations, *registry.types]).get(layout) if layout else None
+    writer = FriendWriter(
         models={name: [model.pointer() for model in group] for name, group in groups.items()},
-        layout=Catalogue([*declarations, *registry.types]).get(layout) if layout else None,
+        layout=chosen_layout,
         format=format,
         chunk_events=chunk_events,
         device=device,
         allow_other_kind=allow_other_kind,
     )
+    wanted = {name: record_of(name, group, chosen_layout) for name, group in groups.items()}
+    job = FriendJob(writer, wanted, system, overwrite)
     sources = [name for name in expand(files) if not _is_friend(name)]
     if not sources:
         raise UsageError("There is no file to correct.", "Name the files that hold the online objects.")
-    items = list(zip(sources, assign(sources, Path(out).absolute(), WRITERS[format].suffix), strict=True))
-    _refuse_overwriting_inputs(items)
+    items = places_of_all(sources, folder, WRITERS[format].suffix)
+    if system is MOUNTED:
+        _refuse_overwriting_inputs(items)
     with Workers(workers, scheduler, plugins) as pool:
         outcomes = pool.map(
             "Correcting files",
             job,
             items,
-            on_crash=lambda item: Outcome(*item, "failed", f"{item[0]} stopped every worker that tried it."),
+            on_crash=lambda places: job.failure(places, f"{places.source} stopped every worker that tried it."),
         )
     for outcome in outcomes:
         for note in outcome.notes:
@@ -106,12 +119,14 @@ def _collections(specs: Sequence[str], registry: Registry, layout: str | Path | 
         raise UsageError("No model was given.", "Give a run folder with --model.")
     groups: dict[str, list[Model]] = {}
     for spec in specs:
-        name, _, folder = spec.partition("=") if "=" in spec and not Path(spec).exists() else ("", "", spec)
+        is_named = "=" in spec and not is_url(spec) and not Path(spec).exists()
+        name, _, folder = spec.partition("=") if is_named else ("", "", spec)
+        path = local_path(folder, "--model")
         if name and not COLLECTION.fullmatch(name):
             raise UsageError(
                 f"'{name}' cannot name a collection.", "Use letters and digits: analysis tools split names at '_'."
             )
-        found = load_all(Path(folder).expanduser(), registry, layout)
+        found = load_all(path.expanduser(), registry, layout)
         if name and len(found) > 1:
             raise UsageError(
                 f"{folder} holds several models, which cannot all be called {name}.", "Name its folders one by one."
@@ -140,10 +155,9 @@ def _is_friend(name: str) -> bool:
     return False
 
 
-def _refuse_overwriting_inputs(items: Sequence[tuple[str, Path]]) -> None:
-    inputs = {Path(source).resolve() for source, _ in items if not is_url(source)}
-    for source, output in items:
-        if output.resolve() in inputs:
-            raise UsageError(
-                f"The friend of {source} would overwrite the input {output}.", "Choose another folder with --out."
-            )
+def _refuse_overwriting_inputs(items: Sequence[Places]) -> None:
+    inputs = {Path(places.source).resolve() for places in items if not is_url(places.source)}
+    for places in items:
+        if places.preferred.resolve() in inputs:
+            cause = f"The friend of {places.source} would overwrite the input {places.preferred}."
+            raise UsageError(cause, "Choose another folder with --out.")

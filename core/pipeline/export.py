@@ -1,43 +1,64 @@
 """`sr export`: an ONNX graph, its description, and reference values."""
 
 import importlib.util
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from scouting_sr.core.interfaces.abilities import Exporting
 from scouting_sr.core.interfaces.tables import OBJECTS, Columns, Flag
-from scouting_sr.core.io.atomic import remove, require_folder, write_bytes, write_json
+from scouting_sr.core.io.atomic import json_bytes, remove, write_bytes, write_json, writing
 from scouting_sr.core.model.model import Model
 from scouting_sr.core.model.onnx import EXTRAS, OPSET, check_onnx, to_onnx
-from scouting_sr.core.pipeline.folder import occupied
+from scouting_sr.core.pipeline.exported import DESCRIPTION, GRAPH, REFERENCE, checksum_of, earlier_export
+from scouting_sr.core.pipeline.folder import exclusively, occupied
 from scouting_sr.core.pipeline.load import load_model
 from scouting_sr.core.registry import Registry
 from scouting_sr.schemas.errors import UsageError
-
-GRAPH, DESCRIPTION, REFERENCE = "model.onnx", "description.json", "reference.json"
+from scouting_sr.schemas.locations import local_path
 
 
 def export(run: str | Path, out: str | Path, *, plugins: Sequence[str | Path] = (), overwrite: bool = False) -> Path:
-    """Write the model as ONNX, once it has agreed with the model in onnxruntime. Returns the graph's path."""
+    """Write the model as ONNX, once it has agreed with the model in onnxruntime. Returns the graph's path.
+
+    `overwrite` replaces an earlier export, with all its files. No other file is ever replaced.
+    """
+    run_folder = local_path(run, "The run folder")
+    folder = local_path(out, "--out")
     if not all(map(importlib.util.find_spec, EXTRAS)):
         raise UsageError("Exporting needs onnx, onnxscript and onnxruntime.", "pip install 'scouting-sr[onnx]'")
-    model, folder = load_model(Path(run), "cpu", Registry(plugins)), Path(out)
-    require_folder(folder)
-    if not overwrite and (folder / GRAPH).exists():
-        raise occupied(folder, GRAPH)
-    graph = to_onnx(model)
-    trials = check_onnx(model, graph)
-    cases = [{"inputs": _lists(inputs), "outputs": _lists(outputs)} for inputs, outputs in trials]
-    # The graph goes first and comes last, so that it never stands beside another model's description.
-    remove(folder / GRAPH)
-    write_json(folder / DESCRIPTION, _description(model, *trials[0]))
-    write_json(folder / REFERENCE, {"format_version": 1, "model_hash": model.hash, "missing": None, "cases": cases})
-    if isinstance(task := model.declaration.task, Exporting):
-        for name, content in task.exports(model.setup, model.predictor).items():
+    model = load_model(run_folder, "cpu", Registry(plugins))
+    task = model.declaration.task
+    task_files = dict(task.exports(model.setup, model.predictor)) if isinstance(task, Exporting) else {}
+    with exclusively(folder):
+        # The first check spares the user a wait, and the second sees what has appeared during it.
+        _check_folder(folder, model, task_files, overwrite)
+        graph = to_onnx(model)
+        trials = check_onnx(model, graph)
+        cases = [{"inputs": _lists(inputs), "outputs": _lists(outputs)} for inputs, outputs in trials]
+        reference = {"format_version": 1, "model_hash": model.hash, "missing": None, "cases": cases}
+        files = {REFERENCE: json_bytes(reference), **task_files, GRAPH: graph}
+        checksums = {name: checksum_of(content) for name, content in files.items()}
+        earlier = _check_folder(folder, model, task_files, overwrite)
+
+        # The graph goes first and comes last, so that it never stands beside another model's files. The description
+        # is replaced in between, so that it lists whatever a killed command leaves.
+        with writing(folder):
+            for name in sorted(earlier - {DESCRIPTION}, key=lambda name: name != GRAPH):
+                remove(folder / name)
+        write_json(folder / DESCRIPTION, _description(model, *trials[0]) | {"files": checksums})
+        for name, content in files.items():
             write_bytes(folder / name, content)
-    write_bytes(folder / GRAPH, graph)
     return folder / GRAPH
+
+
+def _check_folder(folder: Path, model: Model, task_files: Mapping[str, bytes], overwrite: bool) -> set[str]:
+    """Raise if anything is in the way. Return the names of the files of the earlier export."""
+    with writing(folder):
+        earlier = earlier_export(folder, model.declaration.name, task_files)
+    if GRAPH in earlier and not overwrite:
+        raise occupied(folder, GRAPH)
+    return earlier
 
 
 def _lists(columns: Columns) -> dict[str, list[Any]]:

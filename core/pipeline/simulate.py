@@ -1,14 +1,20 @@
 """`sr simulate`: a paired file from the plugins' simulators."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from scouting_sr.core.io.atomic import atomic
+from scouting_sr.core.io.atomic import writing
+from scouting_sr.core.io.drafts import Draft
+from scouting_sr.core.io.files import open_file
+from scouting_sr.core.io.filesystems import MOUNTED
+from scouting_sr.core.io.writers import TREE, TreeWriter
 from scouting_sr.core.layouts.catalogue import Catalogue
 from scouting_sr.core.registry import Registry, Wanted, means_all
 from scouting_sr.core.simulation.sample import to_simulate, write_sample
 from scouting_sr.schemas.config import ConfigLike, load_config
-from scouting_sr.schemas.errors import UsageError
+from scouting_sr.schemas.errors import DataError, UsageError
+from scouting_sr.schemas.locations import local_path
 
 
 def simulate(
@@ -21,13 +27,48 @@ def simulate(
     plugins: Sequence[str | Path] = (),
     overwrite: bool = False,
 ) -> Path:
-    """Write events with both views of one or more object types, in the built-in layout of their simulator."""
-    settings, registry, path = load_config(config).overridden(events=events, seed=seed), Registry(plugins), Path(out)
+    """Write events with both views of one or more object types, in the built-in layout of their simulator.
+
+    `overwrite` replaces an earlier toy simulation, and no other file.
+    """
+    path = local_path(out, "--out")
+    settings = load_config(config).overridden(events=events, seed=seed)
+    registry = Registry(plugins)
     declarations = to_simulate(registry.with_needs(registry.several(object)), every=means_all(object))
-    if path.is_dir() or (path.exists() and not overwrite):
-        raise UsageError(
-            f"{path} already exists.", "Choose another file with --out, or replace a file with --overwrite."
-        )
-    with atomic(path) as partial:
-        write_sample(partial, declarations, Catalogue([*declarations, *registry.types]), settings)
+
+    def path_if_free() -> Path:
+        if not os.path.lexists(path):
+            return path
+        if not _is_toy_simulation(path):
+            cause = f"{path} already exists, and was not written by sr simulate."
+            raise UsageError(cause, "Move it away, or choose another file with --out.")
+        if not overwrite:
+            cause = f"{path} already exists."
+            raise UsageError(cause, "Choose another file with --out, or replace it with --overwrite.")
+        return path
+
+    path_if_free()
+    with writing(path), Draft(MOUNTED, path, subject=path.name) as draft:
+        with MOUNTED.creating(draft.path):
+            write_sample(draft.path, declarations, Catalogue([*declarations, *registry.types]), settings)
+        draft.publish_in_turn(path_if_free)
     return path
+
+
+def _is_toy_simulation(path: Path) -> bool:
+    """Recognise a simulated file of any version by how it is stored, and by how its first event is numbered."""
+    try:
+        with open_file(str(path)) as file:
+            if file.root is None or file.root.classnames(cycle=False) != {TREE: "TTree"}:
+                return False
+            if file.root.file.compression != TreeWriter.compression:
+                return False
+            source = file.source(TREE)
+            numbering = source.branches.keys() & {"run", "luminosityBlock", "event"}
+            first = source.head(numbering) if numbering else None
+    except DataError:
+        return False
+    if first is None:
+        return not numbering
+    # The upper half of an event number holds the seed.
+    return all(int(value) % 2**32 == 1 for column in first.columns.values() for value in column.values)

@@ -93,5 +93,9 @@ def show_outcomes(outcomes: Sequence["Outcome"]) -> None:
     for name, counts in totals.items():
         flags = ", ".join(f"{count:,} {flag}" for flag, count in counts.items() if flag.isupper())
         say(f"{name}: {counts['corrected']:,} of {counts['rows']:,} rows corrected. Flags: {flags or 'none'}.")
+    for name, count in Counter(name for outcome in outcomes for name in outcome.kept).items():
+        say(f"{name}: kept in {count:,} of the friends.")
+    for name, count in Counter(name for outcome in outcomes for name in outcome.dropped).items():
+        say(f"{name}: dropped from {count:,} of the friends.")
     statuses = Counter(outcome.status for outcome in outcomes)
     say(f"Files: {', '.join(f'{count} {status}' for status, count in statuses.items())}.")

@@ -35,15 +35,21 @@ def _main(code, arguments, folder, environment, outputs):
     exec(code, vars(main))  # noqa: S102 (the tests' own code)
 
 
+def start(code, arguments, outputs, env=None):
+    """Start what `python -c` would run, with its output and its errors going to two files. Returns the process."""
+    for path in outputs:
+        path.write_bytes(b"")
+    process = _CONTEXT.Process(
+        target=_main, args=(code, list(map(str, arguments)), Path.cwd(), dict(env or os.environ), outputs)
+    )
+    process.start()
+    return process
+
+
 def python(code, *arguments, env=None):
     """As `python -c` would, with its output captured."""
     with tempfile.TemporaryDirectory() as scratch:
         outputs = [Path(scratch, name) for name in ("out", "err")]
-        for path in outputs:
-            path.touch()
-        process = _CONTEXT.Process(
-            target=_main, args=(code, list(map(str, arguments)), Path.cwd(), dict(env or os.environ), outputs)
-        )
-        process.start()
+        process = start(code, arguments, outputs, env)
         process.join()
         return subprocess.CompletedProcess(arguments, process.exitcode, *(path.read_text() for path in outputs))

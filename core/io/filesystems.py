@@ -1,0 +1,285 @@
+"""The few operations that writing outputs needs, on a mounted file system and on an XRootD server."""
+
+import abc
+import functools
+import importlib.util
+import io
+import os
+import shutil
+import stat
+import tempfile
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+from urllib.parse import unquote
+
+from scouting_sr.schemas.errors import UsageError
+from scouting_sr.schemas.locations import is_url, local_path
+
+BLOCK_BYTES = 4 << 20
+_XROOTD_NOT_FOUND = "[3011]"
+
+
+class Status(NamedTuple):
+    is_folder: bool
+    size: int
+    modified: float
+
+
+class ReadableFileSystem(abc.ABC):
+    """Every method raises OSError if it fails."""
+
+    @abc.abstractmethod
+    def address(self, path: Path) -> Path | str:
+        """Return the path or URL by which a user opens this file."""
+
+    @abc.abstractmethod
+    def status(self, path: Path) -> Status | None:
+        """Return None only if it is certain that nothing has this name."""
+
+    @abc.abstractmethod
+    def open(self, path: Path) -> IO[bytes]:
+        """Open a file for reading."""
+
+    @contextmanager
+    def local_copy(self, path: Path) -> Iterator[Path]:
+        """Give a path on this machine from which the file can be read during the block."""
+        with _nameless_file() as local:
+            with self.open(path) as remote, local.open("wb") as copy:
+                shutil.copyfileobj(remote, copy, BLOCK_BYTES)
+            yield local
+
+
+class FileSystem(ReadableFileSystem):
+    """One that outputs can be written to."""
+
+    @abc.abstractmethod
+    def names_in(self, folder: Path) -> list[str]:
+        """List a folder. One that does not exist is empty."""
+
+    @abc.abstractmethod
+    def make_folder(self, folder: Path, *, shared_like: Path | None = None) -> None:
+        """Make a folder and its parents, if they are missing. Whoever may write in `shared_like` may write in it."""
+
+    @abc.abstractmethod
+    def rename(self, old: Path, new: Path) -> None:
+        """Rename in one step. This replaces a file, but never a folder that holds anything."""
+
+    @abc.abstractmethod
+    def remove_empty_folder(self, folder: Path) -> None: ...
+
+    @abc.abstractmethod
+    def remove(self, path: Path) -> None:
+        """Remove a file, or a folder with all that it holds."""
+
+    @abc.abstractmethod
+    def creating(self, path: Path) -> AbstractContextManager[Path]:
+        """Give a path on this machine to write to. When the block ends, its content is safely stored as `path`."""
+
+
+class MountedFileSystem(FileSystem):
+    def address(self, path: Path) -> Path:
+        return path
+
+    def status(self, path: Path) -> Status | None:
+        try:
+            found = path.lstat()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return Status(path.is_dir(), found.st_size, found.st_mtime)
+
+    def names_in(self, folder: Path) -> list[str]:
+        try:
+            return [path.name for path in folder.iterdir()]
+        except FileNotFoundError:
+            return []
+
+    def make_folder(self, folder: Path, *, shared_like: Path | None = None) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        if shared_like is not None:
+            with suppress(OSError):  # Another user may have made it, and not every file system has permission bits.
+                folder.chmod(stat.S_IMODE(shared_like.stat().st_mode) | stat.S_IRWXU)
+
+    def rename(self, old: Path, new: Path) -> None:
+        old.replace(new)
+
+    def remove_empty_folder(self, folder: Path) -> None:
+        folder.rmdir()
+
+    def remove(self, path: Path) -> None:
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+
+    def open(self, path: Path) -> IO[bytes]:
+        return path.open("rb")
+
+    @contextmanager
+    def local_copy(self, path: Path) -> Iterator[Path]:
+        yield path
+
+    @contextmanager
+    def creating(self, path: Path) -> Iterator[Path]:
+        yield path
+        for file in path.rglob("*") if path.is_dir() else [path]:
+            if file.is_file():
+                with file.open("rb+") as written:
+                    os.fsync(written.fileno())
+
+
+MOUNTED = MountedFileSystem()
+
+
+class XRootDServer(FileSystem):
+    def __init__(self, host: str) -> None:
+        self._host = host
+
+    @property
+    def _client(self) -> Any:
+        """fsspec keeps one client per process, so this object can be sent to a worker."""
+        import fsspec
+
+        # Other jobs change the folder, so nothing about it may be remembered.
+        return fsspec.filesystem("root", hostid=self._host, use_listings_cache=False, locate_all_sources=False)
+
+    def address(self, path: Path) -> str:
+        return f"root://{self._host}/{path}"
+
+    def status(self, path: Path) -> Status | None:
+        if "?" in str(path):
+            raise OSError("XRootD takes a '?' for the end of the name")
+        try:
+            # fsspec's `exists` would also answer False for a server that is merely busy or refuses to tell.
+            found = self._client.info(str(path))
+        except OSError as error:
+            if _is_missing(error):
+                return None
+            raise
+        return Status(found["type"] == "directory", found["size"], found.get("mtime", 0))
+
+    def names_in(self, folder: Path) -> list[str]:
+        try:
+            names = self._client.ls(str(folder), detail=False)
+        except OSError as error:
+            if _is_missing(error):
+                return []
+            raise
+        # If the folder vanishes and returns during the request, fsspec lists the folder itself.
+        return [name for name in names if name != folder.name]
+
+    def make_folder(self, folder: Path, *, shared_like: Path | None = None) -> None:
+        try:
+            self._client.mkdir(str(folder), create_parents=True)
+        except OSError:
+            if self.status(folder) is None:
+                raise
+
+    def rename(self, old: Path, new: Path) -> None:
+        self._client.mv(str(old), str(new))
+
+    def remove_empty_folder(self, folder: Path) -> None:
+        self._client.rmdir(str(folder))
+
+    def remove(self, path: Path) -> None:
+        # fsspec's recursive removal would take brackets in a name for a pattern.
+        status = self.status(path)
+        if status and status.is_folder:
+            for name in self.names_in(path):
+                self.remove(path / name)
+            self.remove_empty_folder(path)
+        else:
+            self._client.rm_file(str(path))
+
+    def open(self, path: Path) -> IO[bytes]:
+        stream: IO[bytes] = self._client.open(str(path), "rb", cache_type="none")
+        return stream
+
+    @contextmanager
+    def creating(self, path: Path) -> Iterator[Path]:
+        with _nameless_file() as local:
+            yield local
+            with local.open("rb") as written, self._client.open(str(path), "wb") as remote:
+                shutil.copyfileobj(written, remote, BLOCK_BYTES)
+            stored = self.status(path)
+            if stored is None or stored.size != local.stat().st_size:
+                raise OSError("the server did not store the whole file")
+
+
+class FileAtUrl(ReadableFileSystem):
+    """A single file that is needed whole, over any protocol that fsspec reads. It is fetched once."""
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+
+    @functools.cached_property
+    def _content(self) -> bytes:
+        import fsspec
+
+        try:
+            system, name = fsspec.core.url_to_fs(self._url)
+            return bytes(system.cat_file(name))
+        except Exception as error:  # Each protocol has its own exceptions.
+            raise OSError(f"{type(error).__name__}: {error}") from None
+
+    def address(self, path: Path) -> str:
+        return self._url
+
+    def status(self, path: Path) -> Status:
+        return Status(is_folder=False, size=len(self._content), modified=0)
+
+    def open(self, path: Path) -> IO[bytes]:
+        return io.BytesIO(self._content)
+
+
+def _is_missing(error: OSError) -> bool:
+    return isinstance(error, FileNotFoundError) or _XROOTD_NOT_FOUND in str(error)
+
+
+@contextmanager
+def _nameless_file() -> Iterator[Path]:
+    """A temporary file that even a killed process does not leave behind."""
+    with tempfile.TemporaryFile() as file:
+        yield Path(f"/dev/fd/{file.fileno()}")
+
+
+def locate_for_reading(location: str) -> tuple[ReadableFileSystem, Path]:
+    """As `locate`, but a URL that could not be written to is taken for that of a file."""
+    try:
+        return locate(location, "The friend")
+    except UsageError:
+        if not is_url(location):
+            raise
+        return FileAtUrl(location), Path()
+
+
+def locate(location: str | os.PathLike[str], option: str) -> tuple[FileSystem, Path]:
+    """Split a path or a root:// URL into its file system and its absolute path there.
+
+    Raises:
+        UsageError: for any other protocol, since it cannot rename a finished file into place in one step.
+    """
+    name = os.fspath(location)
+    if name.startswith("file://"):
+        name = unquote(name.removeprefix("file://"))
+    if not is_url(name):
+        try:
+            return MOUNTED, local_path(name, option).absolute()
+        except UsageError:
+            cause = f"{option} was given {name}, which looks like a URL that has lost a slash."
+            raise UsageError(cause, "Write root://host//path, and in Python give it as a string.") from None
+    protocol, _, rest = name.partition("://")
+    host, _, path = rest.partition("/")
+    if protocol != "root":
+        raise UsageError(
+            f"{option} cannot take {name}: files cannot be written whole or not at all over {protocol}://.",
+            "Give a root:// URL, or a path on this machine or on a mounted file system.",
+        )
+    if not host or not path.startswith("/") or "?" in path:
+        raise UsageError(
+            f"{option} cannot take {name}.", "Write root://host//path, with two slashes after the host and no '?'."
+        )
+    if not all(map(importlib.util.find_spec, ("XRootD", "fsspec_xrootd"))):
+        raise UsageError(f"{name} needs XRootD's client.", "pip install 'scouting-sr[xrootd]'")
+    return XRootDServer(host), Path("/", path.lstrip("/"))
