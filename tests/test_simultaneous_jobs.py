@@ -132,6 +132,13 @@ def test_a_copy_gets_its_own_friend_and_a_moved_source_keeps_its_one():
     assert [(o.output, o.status) for o in sr.apply("moved/a.root", JET, "out")] == [(usual, "up to date")]
 
 
+def test_the_friends_of_namesakes_are_found_after_their_sources_have_moved():
+    sr.apply([source(f"old/{number}/a.root", range(number, number + 5)) for number in range(3)], JET, "out")
+    Path("old").rename("new")
+    for number in range(3):
+        assert_right(sr.read_with_friend(f"new/{number}/a.root", "out"), range(number, number + 5), "SRJet")
+
+
 @pytest.mark.parametrize("kind", ["root", "parquet"])
 def test_a_namesake_does_not_take_over_a_damaged_friend(kind):
     first, second = source("0000/a.root"), source("0001/a.root", range(12, 24))

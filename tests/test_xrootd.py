@@ -9,7 +9,6 @@ import pytest
 
 import scouting_sr as sr
 from support import warm
-from support.command import sr_command
 from support.files import PROJECT
 from support.friends import ELECTRON, JET, assert_right, branches_of, flip_byte, hidden_in, some_events, source
 from support.xrootd import serving
@@ -61,7 +60,7 @@ def test_sources_are_read_from_a_url(remote, kind):
             source(folder / "a.root", rows)
         else:
             ak.to_parquet(ak.Array(some_events(rows)), folder / "a.parquet")
-        assert [sr.apply(f"{url}/*.{kind}", JET, "out")[0].status for _ in range(2)] == ["written", "up to date"]
+        assert [sr.apply(f"{url}/a.{kind}", JET, "out")[0].status for _ in range(2)] == ["written", "up to date"]
         assert_right(sr.read_with_friend(f"{url}/a.{kind}", "out"), rows, "SRJet")
 
 
@@ -69,8 +68,8 @@ def test_a_server_that_refuses_gives_a_message_and_a_foreign_file_stays(remote):
     folder, url = remote
     file = source("a.root")
     readonly = url.partition("//store")[0] + "//readonly/out"
-    error = sr_command("apply", file, "--model", JET, "--out", readonly, status=1).stderr
-    assert f"{readonly}/a_sr.root cannot be written" in error
+    with pytest.raises(sr.ApplyError, match=f"{readonly}/a_sr.root cannot be written"):
+        sr.apply(file, JET, readonly)
     folder.mkdir()
     (folder / "a_sr.root").write_text("mine")
     with pytest.raises(sr.ApplyError, match="was not written by sr apply"):

@@ -11,9 +11,11 @@ from urllib.parse import unquote, urlsplit
 from scouting_sr.core.friends.provenance import ForeignFileError
 from scouting_sr.core.friends.stored import StoredFriend, friend_at
 from scouting_sr.core.io.files import DataFile
-from scouting_sr.core.io.filesystems import FileSystem
+from scouting_sr.core.io.filesystems import FileSystem, ReadableFileSystem
 from scouting_sr.core.io.paths import FRIEND, SUFFIXES
 from scouting_sr.schemas.locations import is_url
+
+_PRIVATE_FOLDER = re.compile(r".*-[0-9a-f]{8}")
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,11 @@ class Places:
     @property
     def preferred(self) -> Path:
         return self.private if self.has_namesake else self.usual
+
+
+def private_places_in(system: ReadableFileSystem, folder: Path, name: str) -> list[Path]:
+    """Return where a friend of this name would be in each source's subfolder. This lists the whole folder."""
+    return [folder / entry / name for entry in sorted(system.names_in(folder)) if _PRIVATE_FOLDER.fullmatch(entry)]
 
 
 def places_of_all(sources: Sequence[str], folder: Path, suffix: str) -> list[Places]:

@@ -11,7 +11,7 @@ import awkward as ak
 import numpy as np
 
 from scouting_sr.core.expressions import parse
-from scouting_sr.core.friends.places import Places
+from scouting_sr.core.friends.places import Places, private_places_in
 from scouting_sr.core.friends.provenance import ForeignFileError, Provenance, provenance_in
 from scouting_sr.core.friends.stored import StoredFriend, friend_at
 from scouting_sr.core.io.failures import DamagedFileError, InaccessibleFileError, MissingFileError, reason_of
@@ -79,21 +79,29 @@ def _choose_in_folder(file: DataFile, system: ReadableFileSystem, folder: Path) 
     """Return the friend that was made from this file. Failing that, return the nearest miss, for the message."""
     misses: list[StoredFriend] = []
     unrecognised: list[ForeignFileError] = []
-    for suffix in SUFFIXES:
-        places = Places.of(file.name, folder, suffix)
-        for path in (places.private, places.usual):
-            try:
-                friend = friend_at(system, path)
-            except ForeignFileError as error:
-                unrecognised.append(error)
-                continue
-            if friend is not None and friend.contents.were_made_from(file):
-                return friend
-            if friend is not None:
-                misses.append(friend)
+    for path in _candidates(file.name, system, folder):
+        try:
+            friend = friend_at(system, path)
+        except ForeignFileError as error:
+            unrecognised.append(error)
+            continue
+        if friend is not None and friend.contents.were_made_from(file):
+            return friend
+        if friend is not None:
+            misses.append(friend)
     if unrecognised:
         raise unrecognised[0]
     return misses[0] if misses else None
+
+
+def _candidates(source: str, system: ReadableFileSystem, folder: Path) -> Iterator[Path]:
+    by_format = [Places.of(source, folder, suffix) for suffix in SUFFIXES]
+    for places in by_format:
+        yield places.private
+        yield places.usual
+    # A subfolder is named after the path by which apply knew the source. It may have moved, or have another path.
+    for places in by_format:
+        yield from private_places_in(system, folder, places.usual.name)
 
 
 def _matching(source: Source, patterns: Sequence[str]) -> list[str]:

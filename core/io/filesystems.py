@@ -39,6 +39,10 @@ class ReadableFileSystem(abc.ABC):
         """Return None only if it is certain that nothing has this name."""
 
     @abc.abstractmethod
+    def names_in(self, folder: Path) -> list[str]:
+        """List a folder. One that does not exist is empty."""
+
+    @abc.abstractmethod
     def open(self, path: Path) -> IO[bytes]:
         """Open a file for reading."""
 
@@ -53,10 +57,6 @@ class ReadableFileSystem(abc.ABC):
 
 class FileSystem(ReadableFileSystem):
     """One that outputs can be written to."""
-
-    @abc.abstractmethod
-    def names_in(self, folder: Path) -> list[str]:
-        """List a folder. One that does not exist is empty."""
 
     @abc.abstractmethod
     def make_folder(self, folder: Path, *, shared_like: Path | None = None) -> None:
@@ -228,6 +228,9 @@ class FileAtUrl(ReadableFileSystem):
 
     def status(self, path: Path) -> Status:
         return Status(is_folder=False, size=len(self._content), modified=0)
+
+    def names_in(self, folder: Path) -> list[str]:
+        raise NotADirectoryError(self._url)
 
     def open(self, path: Path) -> IO[bytes]:
         return io.BytesIO(self._content)
