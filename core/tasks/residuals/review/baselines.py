@@ -45,7 +45,7 @@ def baselines(contest: Contest) -> Findings:
     log.info("Fitting the binned scale factor and the boosted trees.")
     corrected = {"no correction": test.online}
     corrected |= {"binned scale factor": shifted(rivals.binned(train, axes))} if axes else {}
-    corrected["boosted trees"] = shifted(rivals.trees(train, validation, inputs, contest.setup))
+    corrected["boosted trees"] = shifted(rivals.trees(train, validation, inputs, contest.setup, model.fitted.whitening))
     for name, ablation in contest.ablations.items():
         log.info("Training the baseline with %s.", name)
         corrected[name] = outputs(contest.retrain(ablation))

@@ -10,7 +10,7 @@ from scouting_sr.core.evaluation.statistics import cells_of, grid_of, quantile_w
 from scouting_sr.core.evaluation.trees import Rows, best_trees
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Columns
 from scouting_sr.core.interfaces.task import Setup
-from scouting_sr.core.objectives.whitened import huber
+from scouting_sr.core.objectives.whitened import Whitening, huber
 
 Rival = Callable[[Columns], Array]
 """From online fields to the expected residuals, as (objects, targets)."""
@@ -40,9 +40,9 @@ def binned(train: Sample, axes: Sequence[str]) -> Rival:
     return lambda online: np.nan_to_num(medians)[cells_of(online, edges)]
 
 
-def trees(train: Sample, validation: Sample, inputs: Sequence[str], setup: Setup) -> Rival:
-    """For each target, the boosted trees that do best on the validation split, by the loss that the network learns."""
-    schema, config = setup.schemas[OBJECTS], setup.config
+def trees(train: Sample, validation: Sample, inputs: Sequence[str], setup: Setup, whitening: Whitening) -> Rival:
+    """Boosted trees for each target, with the size and the objective that do best on the validation split."""
+    schema = setup.schemas[OBJECTS]
     # The network sees mirror images as one object. Without the absolute values, the trees would learn each side anew.
     mirrored = [name for name in inputs if schema[name].odd and not schema[name].is_azimuth]
 
@@ -53,15 +53,23 @@ def trees(train: Sample, validation: Sample, inputs: Sequence[str], setup: Setup
         rows = np.isfinite(sample.residuals[:, target])
         return Rows(matrix(sample.online)[rows], sample.residuals[rows, target], sample.weights[rows])
 
-    def losses(predicted: Array, residuals: Array) -> Array:
-        errors = predicted - residuals
-        return np.asarray(huber(errors, np) + config.training.median_pull * np.abs(errors))
+    def fitted(loss: str) -> Rival:
+        settings = [{"loss": loss, "max_leaf_nodes": leaves} for leaves in _LEAVES]
+        forests = [
+            best_trees(rows_of(train, target), rows_of(validation, target), settings, _huber_loss, setup.config.seed)
+            for target in range(train.residuals.shape[1])
+        ]
+        return lambda online: np.column_stack([predict(matrix(online)) for predict in forests])
 
-    settings = [
-        {"loss": loss, "max_leaf_nodes": leaves} for loss in ("squared_error", "absolute_error") for leaves in _LEAVES
-    ]
-    fitted = [
-        best_trees(rows_of(train, target), rows_of(validation, target), settings, losses, config.seed)
-        for target in range(train.residuals.shape[1])
-    ]
-    return lambda online: np.column_stack([predict(matrix(online)) for predict in fitted])
+    def validation_loss(rival: Rival) -> float:
+        remaining = validation.residuals - rival(validation.online)
+        return whitening.loss(remaining * np.array(whitening.scales), validation.weights)
+
+    # scikit-learn's histogram boosting has no Huber loss, whose best value lies between the mean and the median.
+    # All targets take the same choice, since the loss expects correlated targets to move together.
+    means, medians = fitted("squared_error"), fitted("absolute_error")
+    return min([means, medians, lambda online: (means(online) + medians(online)) / 2], key=validation_loss)
+
+
+def _huber_loss(predicted: Array, residuals: Array) -> Array:
+    return np.asarray(huber(predicted - residuals, np))

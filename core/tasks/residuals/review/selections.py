@@ -120,7 +120,9 @@ def _draw_ratios(panel: Any, pairs: Views, scale: str, edges: Array) -> None:
         variance = sum(np.histogram(side[moved], edges, weights=weights[moved] ** 2)[0] for side in (values, offline))
         ratio = counts[filled] / expected[filled]
         plotting.points(panel, centres[filled], ratio, np.sqrt(variance)[filled] / expected[filled], view)
-    panel.set(ylabel="Matched, over the offline spectrum", ylim=(0.5, 1.5))
+    # The axis widens for an uncalibrated trigger, but not for the huge ratio of a nearly empty bin.
+    bottom, top = panel.get_ylim()
+    panel.set(ylabel="Matched, over offline", ylim=(np.clip(bottom, 0, 0.5), np.clip(top, 1.5, 3)))
     plotting.guide(panel, 1)
 
 
@@ -137,4 +139,4 @@ def _draw_turn_on(panel: Any, pairs: Views, scale: str, cut: float) -> None:
         errors = np.abs(np.array(wilson(shares * sizes, sizes)) - shares)
         plotting.points(panel, centres, shares, errors, view)
     panel.axvline(cut, color="grey", linewidth=0.8)
-    panel.set(ylabel=f"Share of the matched with {scale} > {cut:g}", ylim=(-0.03, 1.03))
+    panel.set(ylabel=f"Share of matched with {scale} > {cut:g}", ylim=(-0.03, 1.03))
