@@ -267,7 +267,7 @@ def _key_file(job: _Job, tick: Tick, *, skip_empty: bool = False) -> Path:
     may be reused, nothing shows that two of them are the same event.
     """
     path = job.scratch / f"online{job.number}.keys"
-    readers = [EventReader(reading.declaration, reading.binding) for reading in job.readings]
+    readers = [EventReader(reading.declaration, reading.binding, measure_units=False) for reading in job.readings]
     with job.source() as source, writing(path), path.open("wb") as keys:
         for chunk in job.chunks(source, [reader.branches for reader in readers], tick):
             wanted, has_objects = np.zeros(chunk.size, bool), np.zeros(chunk.size, bool)
