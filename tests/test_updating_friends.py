@@ -1,7 +1,9 @@
 """What becomes of a friend when more models are applied, when its source changes, and when it is damaged."""
 
 import functools
+import http.server
 import shutil
+import threading
 from pathlib import Path
 
 import awkward as ak
@@ -204,3 +206,19 @@ def test_a_damaged_friend_is_written_again_and_what_it_lost_is_counted(kind, dam
     assert (outcome.output, outcome.status, outcome.dropped) == (friend, "written", ["SRMET"])
     assert "was damaged or edited. The new one no longer has SRMET" in caplog.text
     assert_right(branches_of(friend), range(40), "SRJet")
+
+
+def test_a_friend_is_checked_and_read_over_http():
+    file = source("a.root")
+    friend = sr.apply(file, JET, "out")[0].output
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=friend.parent)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/{friend.name}"
+        try:
+            assert_right(sr.read_with_friend(file, url), range(12), "SRJet")
+            flip_byte(friend, friend.stat().st_size // 2)
+            with pytest.raises(sr.DataError, match="checksum does not match"):
+                sr.read_with_friend(file, url)
+        finally:
+            server.shutdown()

@@ -126,8 +126,7 @@ class FriendWriter:
             writer.describe(_provenance(contents, source, identifiers).model_dump())
         seal.stamp(path)
 
-        notes = binder.suspicions()
-        notes += [note for name, own in collections.items() for note in _doubts(name, own.counts, source.entries)]
+        notes = [note for name, own in collections.items() for note in _doubts(name, own.counts, source.entries)]
         counts = {name: dict(+collection.counts) for name, collection in collections.items()}
         return Outcome(file.name, path, "written", events=source.entries, counts=counts, notes=notes, kept=kept_names)
 

@@ -8,17 +8,17 @@ import os
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 from urllib.parse import unquote
 
+from scouting_sr.core.io.failures import InaccessibleFileError, MissingFileError
 from scouting_sr.schemas.errors import UsageError
 from scouting_sr.schemas.locations import is_url, local_path
 
 BLOCK_BYTES = 4 << 20
-_XROOTD_NOT_FOUND = "[3011]"
 
 
 class Status(NamedTuple):
@@ -141,8 +141,12 @@ class XRootDServer(FileSystem):
         """fsspec keeps one client per process, so this object can be sent to a worker."""
         import fsspec
 
+        from scouting_sr.core.io.remote import TIMEOUT
+
         # Other jobs change the folder, so nothing about it may be remembered.
-        return fsspec.filesystem("root", hostid=self._host, use_listings_cache=False, locate_all_sources=False)
+        return fsspec.filesystem(
+            "root", hostid=self._host, timeout=TIMEOUT, use_listings_cache=False, locate_all_sources=False
+        )
 
     def address(self, path: Path) -> str:
         return f"root://{self._host}/{path}"
@@ -150,24 +154,27 @@ class XRootDServer(FileSystem):
     def status(self, path: Path) -> Status | None:
         if "?" in str(path):
             raise OSError("XRootD takes a '?' for the end of the name")
-        try:
-            # fsspec's `exists` would also answer False for a server that is merely busy or refuses to tell.
-            found = self._client.info(str(path))
-        except OSError as error:
-            if _is_missing(error):
-                return None
-            raise
+        # fsspec's `exists` would also answer False for a server that is merely busy or refuses to tell.
+        found = self._ask(path, self._client.info)
+        if found is None:
+            return None
         return Status(found["type"] == "directory", found["size"], found.get("mtime", 0))
 
     def names_in(self, folder: Path) -> list[str]:
-        try:
-            names = self._client.ls(str(folder), detail=False)
-        except OSError as error:
-            if _is_missing(error):
-                return []
-            raise
+        names = self._ask(folder, functools.partial(self._client.ls, detail=False)) or []
         # If the folder vanishes and returns during the request, fsspec lists the folder itself.
         return [name for name in names if name != folder.name]
+
+    def _ask(self, path: Path, question: Callable[[str], Any]) -> Any:
+        """Ask about a path until the server answers. Return None if it has nothing of that name."""
+        from scouting_sr.core.io.remote import with_retries
+
+        try:
+            return with_retries(self.address(path), lambda: question(str(path)))
+        except MissingFileError:
+            return None
+        except InaccessibleFileError as error:
+            raise OSError(error.cause.removesuffix(".")) from None
 
     def make_folder(self, folder: Path, *, shared_like: Path | None = None) -> None:
         try:
@@ -215,13 +222,11 @@ class FileAtUrl(ReadableFileSystem):
 
     @functools.cached_property
     def _content(self) -> bytes:
-        import fsspec
+        from scouting_sr.core.io.remote import open_remote
 
-        try:
-            system, name = fsspec.core.url_to_fs(self._url)
-            return bytes(system.cat_file(name))
-        except Exception as error:  # Each protocol has its own exceptions.
-            raise OSError(f"{type(error).__name__}: {error}") from None
+        with ExitStack() as stack:
+            storage = open_remote(self._url, stack)
+            return storage.read(0, storage.size)
 
     def address(self, path: Path) -> str:
         return self._url
@@ -234,10 +239,6 @@ class FileAtUrl(ReadableFileSystem):
 
     def open(self, path: Path) -> IO[bytes]:
         return io.BytesIO(self._content)
-
-
-def _is_missing(error: OSError) -> bool:
-    return isinstance(error, FileNotFoundError) or _XROOTD_NOT_FOUND in str(error)
 
 
 @contextmanager
