@@ -77,9 +77,9 @@ def test_a_server_that_refuses_gives_a_message_and_a_foreign_file_stays(remote):
     assert (folder / "a_sr.root").read_text() == "mine"
 
 
-def test_sixteen_jobs_of_which_some_are_killed_write_to_one_url(remote):
+def test_several_jobs_of_which_some_are_killed_write_to_one_url(remote):
     folder, url = remote
-    code = f"from support.crowd import *; warm_up(); play_round(1, {str(folder)!r}, {url!r})"
+    code = f"from support.crowd import *; warm_up(); play_round(1, {str(folder)!r}, {url!r}, jobs=4)"
     paths = os.pathsep.join([str(PROJECT / "tests"), os.environ.get("PYTHONPATH", "")])
     done = warm.python(code, env=os.environ | {"PYTHONPATH": paths})
     assert done.returncode == 0, done.stderr

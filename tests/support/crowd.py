@@ -81,15 +81,15 @@ def wait(process):
     return -os.WSTOPSIG(status) if os.WIFSTOPPED(status) else os.waitstatus_to_exitcode(status)
 
 
-def play_round(seed, folder, url=None, machines=1):
-    """Run sixteen jobs on files of one name, kill some and start those again, and check every friend.
+def play_round(seed, folder, url=None, machines=1, jobs=JOBS):
+    """Run jobs on files of one name, kill some and start those again, and check every friend.
 
     The jobs write to `folder`, through `url` if that is given. Returns how many were killed in each way.
     """
     rng = random.Random(seed)
-    rows = [rng.sample(range(40), 12) for _ in range(JOBS)]
-    files = [source(f"round{seed}/{number:04}/NANO_2.root", rows[number]) for number in range(JOBS)]
-    fates = ["writing"] * 3 + ["renaming"] * 3 + ["from outside"] * 2 + ["spared"] * (JOBS - 8)
+    rows = [rng.sample(range(40), 12) for _ in range(jobs)]
+    files = [source(f"round{seed}/{number:04}/NANO_2.root", rows[number]) for number in range(jobs)]
+    fates = [*(["writing", "renaming", "from outside"] * jobs)[: jobs // 2], *["spared"] * (jobs - jobs // 2)]
     rng.shuffle(fates)
 
     def start_job(number, fate):
@@ -115,13 +115,13 @@ def play_round(seed, folder, url=None, machines=1):
         else:
             statuses.append(os.waitstatus_to_exitcode(status))
 
-    assert statuses == [0] * JOBS
-    assert killed["writing"] == 3
+    assert statuses == [0] * jobs
+    assert killed["writing"] == fates.count("writing")
     assert hidden_in(folder) == []
     friends = [path for path in Path(folder).rglob("*") if path.is_file()]
     assert Path(folder, "NANO_2_sr.root") in friends
     by_events = {tuple(branches["event"].tolist()): branches for branches in map(read, friends)}
-    assert len(friends) == len(by_events) == JOBS
+    assert len(friends) == len(by_events) == jobs
     for file, own_rows in zip(files, rows, strict=True):
         assert_right(by_events[tuple(read(file)["event"].tolist())], own_rows, "SRJet")
         assert_right(sr.read_with_friend(file, folder, []), own_rows, "SRJet")
