@@ -34,6 +34,21 @@ def test_the_package_list_is_the_tree():
     assert set(listed) == {"scouting_sr", *(".".join(["scouting_sr", *f.relative_to(PROJECT).parts]) for f in folders)}
 
 
+def test_every_requirement_has_a_lower_bound_for_make_test_oldest():
+    project = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]
+    extras = {name: listed for name, listed in project["optional-dependencies"].items() if name != "dev"}
+    requirements = [*project["dependencies"], *(item for listed in extras.values() for item in listed)]
+    assert [item for item in requirements if ">=" not in item] == []
+    assert set(re.findall(r"--extra (\w+)", (PROJECT / "Makefile").read_text())) == set(extras)
+
+
+def test_the_quick_tests_exist():
+    lines = (PROJECT / "tests" / "quick.txt").read_text().splitlines()
+    for line in [line for line in lines if not line.startswith("#")]:
+        file, _, test = line.partition("::")
+        assert f"def {test.partition('[')[0]}" in (PROJECT / file).read_text(), line
+
+
 def test_nothing_installs_at_the_top_level():
     code = "import importlib.util as u; print([n for n in ('core', 'plugins', 'schemas', 'cli') if u.find_spec(n)])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

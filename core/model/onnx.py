@@ -109,22 +109,6 @@ def _give_top_k_spare_rows(graph: Any) -> None:
     graph.node.extend(nodes)
 
 
-def empty_batches(model: Model) -> Iterator[Batch]:
-    """The reference objects with each table empty in turn, beginning with the objects themselves."""
-    reference, _ = model.reference()
-    yield reference.take(np.arange(0))
-    for emptied in [name for name in reference.inputs if name != OBJECTS]:
-        tables: dict[str, Table] = {}
-        without_rows = {emptied}
-        for name, table in reference.inputs.items():
-            if name == emptied or table.parent in without_rows:
-                without_rows.add(name)
-                offsets = np.zeros(tables[table.parent or OBJECTS].size + 1, np.int64)
-                table = Table({field: column[:0] for field, column in table.columns.items()}, offsets, table.parent)
-            tables[name] = table
-        yield Batch(tables)
-
-
 def trial_batches(model: Model) -> Iterator[Batch]:
     """The reference objects with the cloud sizes that break exported graphs, alone and together."""
     reference, _ = model.reference()
