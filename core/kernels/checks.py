@@ -91,18 +91,25 @@ def _all_between(rows: Array, lowest: int, size: int) -> bool:
     return not outside
 
 
+@compiled(inline="always")
+def _resumes(rows: Array, at: int) -> bool:
+    resumes: bool = (item(rows, at - 1) < 0) & (item(rows, at) >= 0)
+    return resumes
+
+
 @compiled()
 def _is_neighbour_table(rows: Array, offsets: Array) -> bool:
     width, outside = rows.shape[1], False
     for cloud in range(len(offsets) - 1):
-        start, end = offsets[cloud], offsets[cloud + 1]
-        for at in range(start * width, end * width):
+        # In the table's own type, which is usually int32, twice as many fit a register.
+        start, end = rows.dtype.type(offsets[cloud]), rows.dtype.type(offsets[cloud + 1])
+        for at in range(offsets[cloud] * width, offsets[cloud + 1] * width):
             row = item(rows, at)
             outside |= (row != -1) & ((row < start) | (row >= end))
     # Read as one long list, the table may go from -1 to a row only where a new point starts.
-    resumed = np.int64(0)
+    resumed = np.int32(0)
     for at in range(1, rows.size):
-        resumed += (item(rows, at - 1) < 0) & (item(rows, at) >= 0)
+        resumed = np.int32(resumed + _resumes(rows, at))
     for at in range(width, rows.size, width):
-        resumed -= (item(rows, at - 1) < 0) & (item(rows, at) >= 0)
+        resumed = np.int32(resumed - _resumes(rows, at))
     return not outside and resumed == 0
