@@ -23,20 +23,20 @@ Part = Mapping[str, Column]
 """The same consecutive entries of one or more branches."""
 
 
-def spans(bytes_before: Array, most_bytes: int, most_entries: int | None = None) -> Iterator[tuple[int, int]]:
-    """Yield the start and stop of the longest runs of entries that keep to the limits. A run has at least one entry.
+def spans(bytes_before: Array, most_bytes: int) -> Iterator[tuple[int, int]]:
+    """Yield the start and stop of the longest runs of entries that keep to the limit. A run has at least one entry.
 
     Args:
         bytes_before: for each entry and for the end, the bytes that all earlier entries take.
         most_bytes: the limit on a run's bytes.
-        most_entries: the limit on its entries, if there is one.
     """
+    entries = len(bytes_before) - 1
     start = 0
-    while start < len(bytes_before) - 1:
-        fitting = int(np.searchsorted(bytes_before, bytes_before[start] + most_bytes, side="right")) - 1
-        stop = max(fitting, start + 1)
-        if most_entries is not None:
-            stop = min(stop, start + most_entries)
+    while start < entries:
+        limit = int(bytes_before[start]) + most_bytes
+        stop = entries
+        if limit < bytes_before[-1]:
+            stop = max(int(np.searchsorted(bytes_before, limit, side="right")) - 1, start + 1)
         yield start, stop
         start = stop
 
@@ -67,23 +67,25 @@ class _Buffer:
     def __init__(self, stream: Iterator[Part]) -> None:
         self._stream = stream
         self.parts: list[Part] = []
+        self.entries: list[int] = []
+        """Of each part."""
 
-    def part(self, index: int) -> Part:
-        """Return one of the parts, reading on if it is the next."""
-        while index == len(self.parts):
+    def read_to(self, index: int) -> None:
+        """Make sure that the part with this index has been read."""
+        while index >= len(self.parts):
             part = next(self._stream, None)
             if part is None:
                 raise ValueError("a branch ends before the last entry")
-            if entries_in(part):
+            if entries := entries_in(part):
                 self.parts.append(part)
-        return self.parts[index]
+                self.entries.append(entries)
 
     def first(self, length: int) -> list[Part]:
         """Return the parts that hold the first `length` entries, with the last of them cut to fit."""
         leading = []
-        for part in self.parts:
-            leading.append(part if entries_in(part) <= length else _sliced(part, 0, length))
-            length -= entries_in(part)
+        for part, entries in zip(self.parts, self.entries, strict=True):
+            leading.append(part if entries <= length else _sliced(part, 0, length))
+            length -= entries
             if length <= 0:
                 break
         return leading
@@ -94,6 +96,7 @@ class _Buffer:
         last = self.parts[len(taken) - 1]
         rest = [] if last is taken[-1] else [_sliced(last, entries_in(taken[-1]), entries_in(last))]
         self.parts[: len(taken)] = rest
+        self.entries[: len(taken)] = map(entries_in, rest)
         return {name: joined([part[name] for part in taken]) for name in last}
 
 
@@ -110,10 +113,11 @@ def _fill(buffers: Sequence[_Buffer], wanted: int) -> int:
         reached, number, counted = furthest_behind[0]
         if counted:
             # No other stream is behind this one, so its latest part lies within the entries that all of them have.
-            bytes_in_all += sum(column.nbytes for column in buffers[number].part(counted - 1).values())
+            bytes_in_all += sum(column.nbytes for column in buffers[number].parts[counted - 1].values())
         if reached >= wanted or bytes_in_all >= CHUNK_BYTES:
             return min(reached, wanted)
-        reached += entries_in(buffers[number].part(counted))
+        buffers[number].read_to(counted)
+        reached += buffers[number].entries[counted]
         heapq.heapreplace(furthest_behind, (reached, number, counted + 1))
 
 

@@ -70,6 +70,7 @@ class DataFile:
             return None
         digest = xxhash.xxh3_128()
         with ExitStack() as stack:
+            # The checksum may be asked for after the file has been closed.
             storage = _open_storage(self.name, stack) if self._is_closed else self._storage
             for start in range(0, storage.size, _CHECKSUM_BLOCK):
                 digest.update(storage.read(start, start + _CHECKSUM_BLOCK))

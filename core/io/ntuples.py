@@ -39,7 +39,7 @@ class NTupleSource(NestedSource):
             if not values.is_numpy or is_text or sum(form.is_list for form in holders) > 1:
                 raise not_numbers(self.name, name, self._typename(handles[name]))
         columns = [_column_of(form) for forms in levels.values() for form in forms if not form.is_regular]
-        pages = {column: pages_of(self._ntuple, column) for column in set(columns)}
+        pages = pages_of(self._ntuple, set(columns))
         fetcher = RecordFetcher(self._storage, [page.record for column in columns for page in pages[column]], size)
 
         def reader(form: Any) -> Take:

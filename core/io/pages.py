@@ -1,6 +1,6 @@
 """Decoding the pages of an RNTuple's column, a bounded part at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,10 +26,16 @@ class Page(NamedTuple):
     starts_cluster: bool
 
 
-def pages_of(ntuple: Any, column: int) -> list[Page]:
-    """Return the pages of a column, in order."""
-    field = ntuple.column_records[column].field_id
-    alternatives = [record.idx for record in ntuple.column_records if record.field_id == field]
+def pages_of(ntuple: Any, columns: Iterable[int]) -> dict[int, list[Page]]:
+    """Return the pages of each of these columns, in order."""
+    fields = [record.field_id for record in ntuple.column_records]
+    return {
+        column: _pages(ntuple, [index for index, field in enumerate(fields) if field == fields[column]])
+        for column in columns
+    }
+
+
+def _pages(ntuple: Any, alternatives: list[int]) -> list[Page]:
     pages = []
     for cluster, columns in zip(ntuple.cluster_summaries, ntuple.page_link_list, strict=True):
         # A cluster lacks the columns that were added after it was written.

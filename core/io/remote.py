@@ -31,6 +31,8 @@ FIRST_WAIT = 0.25
 TIMEOUT = 60
 """Seconds for which a server may be silent before an attempt counts as failed."""
 
+_PATIENCE = 120
+"""Seconds after which no third or later attempt is made. A dead server makes each last until its time-out."""
 _LONGEST_WAIT = 60
 """The most seconds that a server can ask for with Retry-After."""
 _PARALLEL_REQUESTS = 4
@@ -152,9 +154,11 @@ def matching_urls(pattern: str) -> list[str]:
     def walk(folder: str, depth: int) -> Iterator[str]:
         wanted = parts[: depth + 1]
         for entry in with_retries(system.unstrip_protocol(folder), lambda: system.ls(folder, detail=True)):
-            name = entry["name"]
-            if not name.startswith(folder) or len(name.rstrip("/")) <= len(folder):
+            # XRootD adds a second slash after the folder.
+            inside = entry["name"].removeprefix(folder).lstrip("/")
+            if not entry["name"].startswith(folder) or inside.rstrip("/") in ("", ".", ".."):
                 continue  # A web page may link to anything, itself included.
+            name = folder + inside
             if entry["type"] != "directory":
                 if matches(name, parts):
                     yield system.unstrip_protocol(name)
@@ -175,6 +179,8 @@ def _file_system(url: str) -> tuple[Any, str]:
         options["timeout"] = aiohttp.ClientTimeout(sock_connect=TIMEOUT, sock_read=TIMEOUT)
     elif url.startswith("root://"):
         options["timeout"] = TIMEOUT
+        # A remembered listing would hide new files, and give the old size of a file that has been replaced.
+        options["use_listings_cache"] = False
     try:
         system, path = fsspec.core.url_to_fs(url, **options)
     except ImportError as error:
@@ -202,9 +208,10 @@ def with_retries(url: str, request: Callable[[], Result]) -> Result:
         except Exception as error:  # Each protocol has its own exceptions.
             raise _explained(url, error) from error
 
+    too_slow = tenacity.stop_after_attempt(2) & tenacity.stop_after_delay(_PATIENCE)
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(UnreachableFileError),
-        stop=tenacity.stop_after_attempt(ATTEMPTS),
+        stop=tenacity.stop_after_attempt(ATTEMPTS) | too_slow,
         # The random part keeps the jobs of a batch from coming back all at once.
         wait=tenacity.wait_combine(
             tenacity.wait_exponential(multiplier=FIRST_WAIT), tenacity.wait_random(0, FIRST_WAIT), _RequestedWait()
@@ -248,6 +255,6 @@ def _explained(url: str, error: BaseException) -> InaccessibleFileError:
         remedy = "Check the address, and that this machine trusts the server's certificate."
         return InaccessibleFileError(f"{url} cannot be opened ({reason}).", remedy)
     return UnreachableFileError(
-        f"{url} cannot be reached, after {ATTEMPTS} attempts ({reason}).",
+        f"{url} cannot be reached, after repeated attempts ({reason}).",
         "Check the address and the network, or run the command again when the server is back.",
     )

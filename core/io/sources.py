@@ -19,6 +19,9 @@ from scouting_sr.core.io.names import BranchNames, Stored
 from scouting_sr.schemas.errors import DataError, SRError
 from scouting_sr.schemas.locations import is_url
 
+_FEW_EVENTS = 100
+"""So few events in memory are flattened at once, which is quicker than finding out how large they are."""
+
 
 class Source(abc.ABC):
     """A table of events.
@@ -196,7 +199,3 @@ class ArraySource(NestedSource):
         bytes_before = offsets_of(list_lengths(lists)) * np.float64().itemsize
         for start, stop in spans(bytes_before, CHUNK_BYTES // 4):
             yield {name: to_column(self.name, name, lists[start:stop])}
-
-
-_FEW_EVENTS = 100
-"""So few events are flattened at once, which is quicker than finding out how large they are."""

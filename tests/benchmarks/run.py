@@ -10,14 +10,38 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import torch
-from benchmarks import calorimeter, commands, interfaces, lipschitz, losses, network, results, scale, showers, spectra
+from benchmarks import (
+    calorimeter,
+    commands,
+    interfaces,
+    lipschitz,
+    losses,
+    memory,
+    network,
+    results,
+    scale,
+    showers,
+    spectra,
+)
 
 import scouting_sr as sr
 from support.files import SAMPLES
 
 PARTS = {
     part.__name__.rpartition(".")[2]: part.main
-    for part in (network, calorimeter, lipschitz, commands, interfaces, scale, results, showers, spectra, losses)
+    for part in (
+        network,
+        calorimeter,
+        lipschitz,
+        commands,
+        interfaces,
+        memory,
+        scale,
+        results,
+        showers,
+        spectra,
+        losses,
+    )
 }
 
 

@@ -1,0 +1,77 @@
+"""Every branch has a name of its own, and a name that could mean several is never read as one of them."""
+
+import awkward as ak
+import pytest
+
+import scouting_sr as sr
+from scouting_sr.core.io.files import open_file
+from scouting_sr.core.io.sources import ArraySource
+from support.dense import write_parts
+from support.files import WRITTEN_BY_ROOT, entries_of, read_entries, text
+
+SPLIT_OBJECTS = WRITTEN_BY_ROOT / "shared_names.root"
+
+
+def layout(pt):
+    online = f'[jet.online]\npt = "{pt}"\neta = "hlt.eta"\nphi = "hlt.phi"\n'
+    return text("layout.toml", online + '[jet.offline]\npt = "off.pt"\neta = "off.eta"\nphi = "off.phi"\n')
+
+
+def test_a_layout_must_qualify_a_member_that_several_objects_have():
+    sr.validate(SPLIT_OBJECTS, "jet", layout=layout("hlt.pt"))
+    with pytest.raises(sr.DataError, match=r"the name pt is ambiguous\. It could mean off\.pt or hlt\.pt"):
+        sr.prepare("jet", SPLIT_OBJECTS, layout=layout("pt"))
+
+
+def test_a_member_that_one_object_has_needs_no_qualifier():
+    assert read_entries(SPLIT_OBJECTS, "btag") == read_entries(SPLIT_OBJECTS, "off.btag")
+    assert read_entries(SPLIT_OBJECTS, "dotted.Momenta.pt") == read_entries(SPLIT_OBJECTS, "dotted.pt")
+
+
+def test_two_branches_of_one_name_are_refused_if_they_differ():
+    with pytest.raises(sr.DataError, match=r"ambiguous\. It could mean `/different` or `/different;2`"):
+        read_entries(SPLIT_OBJECTS, "different")
+    assert read_entries(SPLIT_OBJECTS, "/different") != read_entries(SPLIT_OBJECTS, "/different;2")
+
+
+def test_a_source_knows_the_names_that_read_the_same_values():
+    with open_file(str(SPLIT_OBJECTS)) as file:
+        synonyms = file.source(None).synonyms
+    assert synonyms["btag"] == {"btag", "off.btag"}
+    assert "hlt.pt" not in synonyms
+    with open_file(str(WRITTEN_BY_ROOT / "ntuple.root")) as file:
+        synonyms = file.source(None).synonyms
+    assert synonyms["alias"] == {"alias", "listed"}
+    assert synonyms["direction.phi"] == {"direction.phi", "direction_phi"}
+
+
+@pytest.fixture(params=["rntuple", "parquet", "array"])
+def read_from(request):
+    def read(events, name):
+        if request.param == "array":
+            return entries_of(ArraySource(ak.Array(events)), name)
+        return read_entries(write_parts("events", request.param, [events]), name)
+
+    return read
+
+
+ONE = ak.Array([[1.0, 2.0], []])
+OTHER = ak.Array([[3.0, 4.0], []])
+
+
+def test_a_column_and_a_field_of_one_name_are_refused_if_they_differ(read_from):
+    events = {"Jet": ak.zip({"pt": OTHER}), "Jet_pt": ONE}
+    with pytest.raises(sr.DataError, match=r"Jet_pt is ambiguous\. It could mean Jet\.pt or `/Jet_pt`"):
+        read_from(events, "Jet_pt")
+    assert read_from(events, "/Jet_pt") == ONE.tolist()
+    assert read_from(events, "Jet.pt") == OTHER.tolist()
+
+
+def test_a_record_that_repeats_the_flat_columns_is_harmless(read_from):
+    assert read_from({"Jet_pt": ONE, "Jet": ak.zip({"pt": ONE})}, "Jet_pt") == ONE.tolist()
+
+
+def test_fields_of_two_records_that_join_to_one_name_are_refused(read_from):
+    events = {"Jet": ak.zip({"raw_pt": ONE}), "Jet_raw": ak.zip({"pt": OTHER})}
+    with pytest.raises(sr.DataError, match=r"It could mean Jet\.raw_pt or Jet_raw\.pt"):
+        read_from(events, "Jet_raw_pt")
