@@ -34,6 +34,12 @@ def test_two_branches_of_one_name_are_refused_if_they_differ():
     assert read_entries(SPLIT_OBJECTS, "/different") != read_entries(SPLIT_OBJECTS, "/different;2")
 
 
+def test_each_branch_is_listed_once_under_a_name_that_can_be_read():
+    with open_file(str(SPLIT_OBJECTS)) as file:
+        names = file.source(None).usual_names
+    assert names[:8] == ["off.pt", "off.eta", "off.phi", "btag", "eta", "hlt.pt", "hlt.eta", "hlt.phi"]
+
+
 def test_a_source_knows_the_names_that_read_the_same_values():
     with open_file(str(SPLIT_OBJECTS)) as file:
         synonyms = file.source(None).synonyms

@@ -72,6 +72,14 @@ class BranchNames:
             "Write the one that you mean in the layout.",
         )
 
+    @property
+    def usual(self) -> list[str]:
+        names = []
+        for qualified, branch in self.stored.items():
+            choices = (*branch.other_names, branch.full_name, qualified)
+            names.append(next(name for name in choices if not self._is_refused(name)))
+        return list(dict.fromkeys(names))
+
     @functools.cached_property
     def synonyms(self) -> Mapping[str, frozenset[str]]:
         names_of_data: dict[Hashable, set[str]] = defaultdict(set)

@@ -55,9 +55,9 @@ class Source(abc.ABC):
         """
 
     @property
-    def qualified_names(self) -> list[str]:
-        """One unambiguous name for each stored branch."""
-        return list(self._names.stored)
+    def usual_names(self) -> list[str]:
+        """One name for each stored branch: the short or flat one, such as `pt` or `Jet_pt`, unless it is ambiguous."""
+        return self._names.usual
 
     @property
     def synonyms(self) -> Mapping[str, frozenset[str]]:
