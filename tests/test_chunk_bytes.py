@@ -85,7 +85,7 @@ def test_the_unread_fields_of_a_record_take_no_memory(container):
     assert peaks[1] < 1.25 * peaks[0]
 
 
-@pytest.mark.parametrize("compression", [None, uproot.ZLIB(1), uproot.LZ4(1)], ids=["none", "zlib", "lz4"])
+@pytest.mark.parametrize("compression", [uproot.ZLIB(0), uproot.ZLIB(1), uproot.LZ4(1)], ids=["none", "zlib", "lz4"])
 @pytest.mark.parametrize("container", ["ttree", "rntuple"])
 def test_baskets_and_pages_of_several_blocks(container, compression):
     lengths = np.arange(100_000) % 50
