@@ -20,7 +20,9 @@ class DataConfig(Value):
         "event", description="Test on a random quarter of the events, or on the latest quarter"
     )
     chunk_events: int = Field(10_000, ge=1, description="Most events read at a time")
-    memory_mb: float = Field(2048, gt=0, description="Memory for the training data; a larger set is streamed from disk")
+    memory_mb: float = Field(
+        2048, gt=0, description="Room for the encoded training data; a larger set is encoded anew each epoch"
+    )
     min_pairs: int = Field(200, ge=1, description="Fewest pairs that a run accepts")
 
 

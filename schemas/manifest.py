@@ -62,7 +62,7 @@ class FileRecord(Value):
     signature: str
     entries: int
     checksum: str | None = None
-    """A hash of every byte. Format version 1 has none, and neither has a ROOT file at a URL."""
+    """A hash of every byte. For a ROOT file at a URL it is the signature. Only format version 1 has none."""
 
 
 class StageRecord(Value):

@@ -28,6 +28,8 @@ EXTENDS = 'extends = "replay"\n'
         ("[muon]\ncloud_radius = 0.2", "cloud_radius has no effect on muon"),
         ("[met]\nmatch_radius = 0.2", "match_radius has no effect on met"),
         ("[met]\ncloud_radius = 0.2", "cloud_radius has no effect on met"),
+        ("[supercluster]\nmatch_radius = 0.2", "match_radius has no effect on supercluster"),
+        ("[muon_id]\nmatch_radius = 0.2", "match_radius has no effect on muon_id"),
         ("[constants]\nfeild = 2.0", "Did you mean 'field'"),
         ("[constants]\npi = 3.0", "already has a meaning"),
         ("priority = 3", "means nothing with --layout"),

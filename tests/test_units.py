@@ -65,6 +65,27 @@ def test_training_refuses_a_wrong_unit(events, branch, factor):
         sr.prepare("jet", path)
 
 
+def test_training_files_must_share_their_units(events):
+    first = write("a.root", take(events, slice(200)))
+    second = write("b.root", scaled(take(events, slice(200, None)), 10, "HLTCand_dxy"))
+    with pytest.raises(sr.DataError, match=r"b\.root: candidates\.dxy .* wrong unit"):
+        sr.prepare("jet", [first, second])
+
+
+def test_separate_offline_files_must_have_the_online_unit(events):
+    offline = write("off.root", scaled(events, 1e-3, "Jet_pt"))
+    with pytest.raises(sr.DataError, match=r"offline\.pt .* wrong unit"):
+        sr.prepare("jet", write("on.root", events), offline=offline)
+
+
+def test_a_first_stage_refuses_a_wrong_unit_while_a_later_stage_is_prepared():
+    events = read(PROJECT / "tests/data/format1/all_types/objects.root")
+    config = sr.Config(data={"min_pairs": 1})
+    jet = sr.train(sr.prepare("jet", write("cm.root", events), config=config), epochs=0)
+    with pytest.raises(sr.DataError, match=r"candidates\.dxy .* wrong unit"):
+        sr.prepare("met", write("mm.root", scaled(events, 10, "HLTCand_dxy")), models=jet, config=config)
+
+
 def test_the_unit_is_judged_against_the_training_sample(events):
     """A model that was knowingly trained in mm takes mm, and refuses cm."""
     in_mm = scaled(events, 10, "HLTCand_dz")

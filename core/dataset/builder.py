@@ -26,6 +26,7 @@ from scouting_sr.core.io.writers import ParquetWriter
 from scouting_sr.core.layouts.binder import branches_read
 from scouting_sr.core.layouts.inventory import Inventory
 from scouting_sr.core.layouts.reader import EventReader
+from scouting_sr.core.layouts.units import unit_problems
 from scouting_sr.core.workers import Tick, Workers
 from scouting_sr.schemas import limits
 from scouting_sr.schemas.binding import Binding
@@ -119,8 +120,10 @@ class DatasetBuilder:
             )
             for job in self._jobs(self.online)
         ]
-        for harvests in self.workers.map("Pairing events", _pair_file, jobs, self.online.sizes):
-            for total, harvest in zip(totals, harvests, strict=True):
+        by_file = self.workers.map("Pairing events", _pair_file, jobs, self.online.sizes)
+        for job, harvests in zip(jobs, by_file, strict=True):
+            for reading, total, harvest in zip(job.readings, totals, harvests, strict=True):
+                _refuse_other_units_than_before(job.file.name, reading, harvest.tallies, total.tallies)
                 total.add(harvest)
         in_copies = sum(copy.entries for copy, _ in self.online.repeated)
         for total in totals:
@@ -317,6 +320,8 @@ def _pair_file(job: _Job, tick: Tick) -> list[Harvest]:
                 offline = reading.spool.fetch(status) if reading.spool and status is not None else {}
                 events = reader.read(chunk) | offline | (earlier.read(chunk) if earlier else {})
                 pairer.add(events, chunk.first, status, earlier.seen(chunk) if earlier else None)
+    for earlier in filter(None, stages):
+        earlier.refuse_misread(job.file.name)
     return [
         replace(pairer.harvest, tallies=_checked(job, reader)) for pairer, reader in zip(pairers, readers, strict=True)
     ]
@@ -326,3 +331,10 @@ def _checked(job: _Job, reader: EventReader) -> Tallies:
     for problem in reader.problems(job.file.name, limits.INVALID_FRACTION):
         raise problem
     return reader.tallies
+
+
+def _refuse_other_units_than_before(file: str, reading: _Reading, tallies: Tallies, before: Tallies) -> None:
+    """Raise if a file holds a field in another unit than the files before it."""
+    expected = {key: tally.magnitudes for key, tally in before.items()}
+    for _, problem in unit_problems(file, reading.declaration, reading.binding, tallies, expected):
+        raise problem

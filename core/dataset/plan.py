@@ -13,7 +13,7 @@ from scouting_sr.core.io.columns import Chunk
 from scouting_sr.core.io.files import open_file
 from scouting_sr.core.io.sources import Source
 from scouting_sr.core.layouts.binder import Binder, MissingBranchError, NoCollectionError
-from scouting_sr.core.layouts.inventory import Choice, Inventory, is_flat, kind_of
+from scouting_sr.core.layouts.inventory import Choice, Inventory, Kind, is_flat, kind_of
 from scouting_sr.core.layouts.leaks import refuse_offline_inputs
 from scouting_sr.core.layouts.remembered import as_trained, truth_as_trained
 from scouting_sr.core.workers import Tick, Workers
@@ -72,13 +72,16 @@ class StageReader(Protocol):
     def seen(self, chunk: Chunk) -> Array:
         """Whether any of the models was trained on each event."""
 
+    def refuse_misread(self, file: str) -> None:
+        """Raise if what has been read is not what the models take it for, such as a field in another unit."""
+
 
 class EarlierStages(Protocol):
     """Trained models whose outputs are inputs."""
 
     def records(self) -> dict[str, StageRecord]: ...
 
-    def check(self, file: str, simulation: bool) -> None:
+    def check(self, file: str, kind: Kind) -> None:
         """Raise unless the models were trained on this kind of events."""
 
     def bind(self, source: Source) -> StageReader: ...
@@ -102,7 +105,7 @@ class Plan:
 
     def building_on(self, stages: EarlierStages | None, sample: Sample) -> "Plan":
         if stages:
-            stages.check(sample.files[0].name, self.simulation)
+            stages.check(sample.files[0].name, sample.files[0].kind)
         return replace(self, stages=stages)
 
 

@@ -86,13 +86,14 @@ def _check_radii(layout: Layout, name: str, radii: Geometry, declarations: Seque
 
 
 def _takes(declaration: ObjectType, setting: str) -> bool:
-    """Whether a type uses a radius. A task or a cloud that does not says so with `takes_radius = False`."""
+    """Whether a type uses a radius. A task that matches without one says so in `uses_match_radius`."""
     if declaration.one_per_event:
         return False
     if setting == "copy_radius":
         return {"pt", "eta", "phi"} <= declaration.fields.keys()
-    part = declaration.cloud if setting == "cloud_radius" else declaration.task
-    return part is not None and bool(getattr(part, "takes_radius", True))
+    if setting == "cloud_radius":
+        return declaration.cloud is not None
+    return bool(getattr(declaration.task, "uses_match_radius", lambda: True)())
 
 
 def _check_constants(written: Layout, whole: Layout, built_in: Collection[str]) -> None:

@@ -4,7 +4,7 @@ from scouting_sr.core.declaration import ObjectType
 from scouting_sr.core.event import CLOCK, IDENTIFIERS, TRIGGER
 from scouting_sr.core.io.sources import Source
 from scouting_sr.core.layouts.binder import Binder, MissingBranchError
-from scouting_sr.core.layouts.inventory import is_simulation
+from scouting_sr.core.layouts.inventory import kind_of
 from scouting_sr.core.layouts.leaks import refuse_offline_inputs
 from scouting_sr.schemas.binding import Binding
 from scouting_sr.schemas.errors import DataError, UsageError
@@ -23,7 +23,8 @@ def rebind(
     if layout is not None:
         refuse_offline_inputs(declaration, layout, binding, same_file=False)
     if source.entries and declaration.learns and not allow_other_kind:
-        check_kind(source.name, is_simulation(declaration, binder.layout, source), origin.simulation)
+        kind = kind_of(declaration, binder.layout, source)
+        check_kind(source.name, kind.simulation_for(origin), origin.simulation)
     return binding
 
 
@@ -55,7 +56,7 @@ def _by_either_route(declaration: ObjectType, trained: Binding, found: Binding) 
     either = {
         name
         for name, spec in build.tables()[anchor].items()
-        if name in declaration.fields and declaration.fields[name].required != spec.required
+        if (field := declaration.fields.get(name)) and not spec.required and (field.required or field.input is None)
     }
     read = {k: v for k, v in ours.read.items() if k not in either} | {
         k: v for k, v in theirs.read.items() if k in either

@@ -52,9 +52,6 @@ class ModelBinder:
     def branches(self) -> set[str]:
         return {branch for bound in self._bound.values() for branch in bound.reader.branches}
 
-    def suspicions(self) -> list[str]:
-        return []
-
     def refuse_misread(self) -> None:
         """Raise if what has been read shows that the source is not what the models take it for."""
         for bound in self._bound.values():
@@ -115,6 +112,7 @@ class BoundStages:
     def read(self, chunk: Chunk) -> Events:
         """Each stage's corrected objects, once each, with their online values as `online.NAME`.
 
+        The rows that were invalid are in `TYPE.invalid`, so that a later stage can flag their events.
         What a finaliser made comes whole, so that indices hold, with its other collections as `TYPE.NAME`.
         """
         tables: Events = {}
@@ -128,6 +126,7 @@ class BoundStages:
             tables[CORRECTED + name] = table.with_columns(**before).where(
                 table["corrected"] & (table["flags"] & Flag.COPY.value == 0)
             )
+            tables[f"{CORRECTED}{name}.invalid"] = table.where(table["flags"] & Flag.INVALID.value != 0)
         return tables
 
     def refuse_misread(self, file: str) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from scouting_sr.core.io.atomic import writing
 from scouting_sr.core.io.sources import Source
+from scouting_sr.core.layouts.inventory import Kind
 from scouting_sr.core.layouts.remembered import check_kind
 from scouting_sr.core.model.bound import BoundStages, ModelBinder
 from scouting_sr.core.model.fixed import FixedModel
@@ -41,9 +42,10 @@ class Stages:
         with writing(folder):
             copy_stages(self.models, folder)
 
-    def check(self, file: str, simulation: bool) -> None:
+    def check(self, file: str, kind: Kind) -> None:
         for pointer in self.models.values():
-            check_kind(file, simulation, cached_model(pointer, self.device).manifest.origin.simulation)
+            origin = cached_model(pointer, self.device).manifest.origin
+            check_kind(file, kind.simulation_for(origin), origin.simulation)
 
     def bind(self, source: Source) -> BoundStages:
         binder = ModelBinder(source, allow_other_kind=True)

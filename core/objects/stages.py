@@ -66,7 +66,18 @@ class CorrectedObjects(Part):
         kept = order[np.arange(len(order)) - offsets_of(counts)[event[order]] < self.most]
         rows, offsets = gather(offsets_of(np.minimum(counts, self.most)), objects.owners)
         cloud = Table({name: column[kept[rows]] for name, column in columns.items()}, offsets)
-        return Cloud({PARTICLES: cloud}, (np.diff(offsets) == 0) * np.uint8(Flag.EMPTY_CLOUD))
+        empty = (np.diff(offsets) == 0) * np.uint8(Flag.EMPTY_CLOUD)
+        faulty = self._faulty_events(events)[objects.owners] * np.uint8(Flag.BAD_PARTICLES)
+        return Cloud({PARTICLES: cloud}, empty | faulty)
+
+    def _faulty_events(self, events: Events) -> Array:
+        """Whether each event has lost an invalid object, or has one that was corrected from invalid particles."""
+        faulty = np.zeros(events["event"].size, bool)
+        for name in self.types:
+            for key in (CORRECTED + name, f"{CORRECTED}{name}.invalid"):
+                if table := events.get(key):
+                    faulty |= table.sums(table["flags"] & (Flag.BAD_PARTICLES | Flag.INVALID).value) > 0
+        return faulty
 
 
 class CorrectedSum(Part):

@@ -12,6 +12,7 @@ from scouting_sr.core.dataset.pairs import Harvest
 from scouting_sr.core.dataset.plan import Plan
 from scouting_sr.core.dataset.store import MANIFEST, Dataset
 from scouting_sr.core.io.atomic import atomic, scratch, write_json
+from scouting_sr.core.layouts.units import refuse_other_units
 from scouting_sr.core.pipeline import folder as run_folder
 from scouting_sr.core.pipeline.inputs import SIMULATED, Survey
 from scouting_sr.core.progress import log
@@ -65,6 +66,7 @@ def build(
         harvests, index = DatasetBuilder(list(wanted.values()), folders, *parts).build()
         for (work, plan), folder, harvest in zip(wanted.items(), folders, harvests, strict=True):
             manifest = _manifest(plan, found, config, harvest, index)
+            refuse_other_units(manifest, {})  # Only here do the values of separate offline files meet the online ones.
             try:
                 check_enough(manifest, config.data.min_pairs)
             except DataError as error:

@@ -33,6 +33,9 @@ class SeedTask(sr.Part):
         if "seedIdx" not in fields:
             raise ValueError("the objects must have the field 'seedIdx'")
 
+    def uses_match_radius(self) -> bool:
+        return False
+
     def truth(self, fields: sr.Schema) -> Mapping[str, sr.Schema]:
         return TRUTH
 

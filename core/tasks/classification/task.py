@@ -83,6 +83,9 @@ class Classification(Part):
         """The labels that training sees."""
         return [SIGNAL] + [n for n, name in enumerate(self.backgrounds, 1) if name in (self.train_against or [name])]
 
+    def uses_match_radius(self) -> bool:
+        return self.match is not None
+
     def truth(self, fields: Schema) -> Mapping[str, Schema]:
         return {TRUTH: self.labels}
 
