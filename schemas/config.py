@@ -19,7 +19,7 @@ class DataConfig(Value):
     split: Annotated[Literal["event", "time"], _ANY_CASE] = Field(
         "event", description="Test on a random quarter of the events, or on the latest quarter"
     )
-    chunk_events: int = Field(10_000, ge=1, description="Most events read at a time")
+    chunk_events: int = Field(10_000, ge=1, description="Most events read at a time; fewer if they take over 24 MB")
     memory_mb: float = Field(
         2048, gt=0, description="Room for the encoded training data; a larger set is encoded anew each epoch"
     )

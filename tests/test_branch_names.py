@@ -81,3 +81,19 @@ def test_fields_of_two_records_that_join_to_one_name_are_refused(read_from):
     events = {"Jet": ak.zip({"raw_pt": ONE}), "Jet_raw": ak.zip({"pt": OTHER})}
     with pytest.raises(sr.DataError, match=r"It could mean Jet\.raw_pt or Jet_raw\.pt"):
         read_from(events, "Jet_raw_pt")
+
+
+def test_an_offline_member_is_no_input_under_its_short_name():
+    path = text("leak.toml", layout("hlt.pt").read_text() + '[jet.extra]\ntag = "btag"\n')
+    with pytest.raises(sr.UsageError, match="reads btag, an offline branch"):
+        sr.prepare("jet", SPLIT_OBJECTS, layout=path)
+
+
+@pytest.mark.parametrize("name", ["Jet.pt", "Jet.mass"])
+def test_an_offline_field_is_no_input_under_its_other_name(events, name):
+    offline = {branch: events.pop(branch) for branch in list(events) if branch.startswith("Jet_")}
+    record = ak.zip({branch.removeprefix("Jet_"): values for branch, values in offline.items()})
+    path = write_parts("records.parquet", "parquet", [events | {"Jet": record}])
+    leak = text("leak.toml", f'extends = "replay"\n[jet.extra]\ntotal = "sum({name})"')
+    with pytest.raises(sr.UsageError, match=f"reads {name}, an offline branch"):
+        sr.prepare("jet", path, layout=leak)

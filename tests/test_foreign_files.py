@@ -17,7 +17,7 @@ def contents(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("content", [b"", b"my notes", b"root" + bytes(200), b"PAR1 and no more"])
+@pytest.mark.parametrize("content", [b"my notes", b"root" + bytes(200), b"PAR1 and no more"])
 def test_apply_leaves_an_unreadable_file_under_a_friends_name(content):
     Path("out").mkdir()
     Path("out/a_sr.root").write_bytes(content)
@@ -26,6 +26,14 @@ def test_apply_leaves_an_unreadable_file_under_a_friends_name(content):
     with pytest.raises(sr.ApplyError, match="was not written by sr apply"):
         sr.apply("a.root", JET, "out", overwrite=True)
     assert contents("out") == {"a_sr.root": content}
+
+
+def test_apply_writes_an_emptied_friend_again():
+    (first,) = sr.apply(source("a.root"), JET, "out")
+    first.output.write_bytes(b"")
+    (second,) = sr.apply("a.root", JET, "out")
+    assert (second.status, second.output) == ("written", first.output)
+    assert len(sr.read_with_friend("a.root", "out")) == first.events
 
 
 @pytest.fixture(scope="module")

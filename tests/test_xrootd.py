@@ -60,7 +60,7 @@ def test_sources_are_read_from_a_url(remote, kind):
             source(folder / "a.root", rows)
         else:
             ak.to_parquet(ak.Array(some_events(rows)), folder / "a.parquet")
-        assert [sr.apply(f"{url}/a.{kind}", JET, "out")[0].status for _ in range(2)] == ["written", "up to date"]
+        assert [sr.apply(f"{url}/*.{kind}", JET, "out")[0].status for _ in range(2)] == ["written", "up to date"]
         assert_right(sr.read_with_friend(f"{url}/a.{kind}", "out"), rows, "SRJet")
 
 

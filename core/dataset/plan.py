@@ -185,8 +185,10 @@ def _plan(blank: Binder, bind: Bind, bind_truth: Bind, online: Sample, offline: 
         [replace(blank, file=f.name, branches=f.branches) for f in s.files] for s in (online, offline or online)
     )
     bindings = [bind(binder) for binder in binders]
-    for binding in {binding.model_dump_json(): binding for binding in bindings}.values():
-        refuse_offline_inputs(blank.declaration, blank.layout, binding, same_file=offline is None)
+    distinct = {(b.model_dump_json(), file.synonyms): b for b, file in zip(bindings, online.files, strict=True)}
+    for (_, groups), binding in distinct.items():
+        synonyms = {name: group for group in groups for name in group}
+        refuse_offline_inputs(blank.declaration, blank.layout, binding, synonyms, same_file=offline is None)
     try:
         truths = [bind_truth(binder) for binder in truth_binders]
     except NoCollectionError as error:

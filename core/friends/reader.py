@@ -105,12 +105,8 @@ def _candidates(source: str, system: ReadableFileSystem, folder: Path) -> Iterat
 
 
 def _matching(source: Source, patterns: Sequence[str]) -> list[str]:
-    # Records answer to two names, and RNTuples converted from NanoAOD hold each collection twice.
-    plain = [
-        n
-        for n in source.branches
-        if not n.startswith("_collection") and ("." not in n or n.replace(".", "_") not in source.branches)
-    ]
+    # RNTuples converted from NanoAOD hold each collection twice.
+    plain = [name for name in source.usual_names if not name.startswith("_collection")]
     found: dict[str, None] = {}
     for pattern in patterns:
         matches = [pattern] if pattern in source.branches else [name for name in plain if fnmatchcase(name, pattern)]

@@ -61,7 +61,7 @@ class StoredFriend:
 
 
 def friend_at(system: ReadableFileSystem, path: Path, seen: StoredFriend | None = None) -> StoredFriend | None:
-    """Return the friend under this name, or None if the name is free.
+    """Return the friend under this name, or None if the name is free or the file is empty.
 
     Args:
         seen: what was found there before. It is returned again if the file is still the same.
@@ -81,6 +81,8 @@ def friend_at(system: ReadableFileSystem, path: Path, seen: StoredFriend | None 
         raise unrecognised
     with system.open(path) as stream:
         head = stream.read(seal.HEAD_BYTES)
+    if not head:  # A crash or a full disk can leave an empty file, and replacing that loses nothing.
+        return None
     if seen is not None and seen.head == head:
         return seen
     if record := seal.record_in(head):

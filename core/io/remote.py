@@ -153,7 +153,8 @@ def matching_urls(pattern: str) -> list[str]:
 
     def walk(folder: str, depth: int) -> Iterator[str]:
         wanted = parts[: depth + 1]
-        for entry in with_retries(system.unstrip_protocol(folder), lambda: system.ls(folder, detail=True)):
+        listed = folder if _is_http(pattern) else folder.rstrip("/") or "/"
+        for entry in with_retries(system.unstrip_protocol(folder), lambda: system.ls(listed, detail=True)):
             # XRootD adds a second slash after the folder.
             inside = entry["name"].removeprefix(folder).lstrip("/")
             if not entry["name"].startswith(folder) or inside.rstrip("/") in ("", ".", ".."):

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from scouting_sr.core.declaration import ObjectType
 from scouting_sr.core.expressions import parse
@@ -52,12 +53,16 @@ class Inventory:
     kind: Kind = Kind()
     flat: bool = False
     """Whether it has one online object per entry."""
+    synonyms: frozenset[frozenset[str]] = frozenset()
+    """Each set has the names of one branch."""
     copy: Path | None = None
     """Where a first pass may leave the branches that a later one needs."""
 
     @classmethod
     def of(cls, file: DataFile, source: Source) -> "Inventory":
-        return cls(file.name, file.signature, source.entries, _shared(frozenset(source.branches)), source.path)
+        branches = _shared(frozenset(source.branches))
+        synonyms = _shared(frozenset(source.synonyms.values()))
+        return cls(file.name, file.signature, source.entries, branches, source.path, synonyms=synonyms)
 
     def is_copy_of(self, other: "Inventory") -> bool:
         """Return whether the two files have the same bytes. For a ROOT file at a URL, the signature has to tell."""
@@ -67,7 +72,7 @@ class Inventory:
 
 
 @functools.lru_cache(maxsize=64)
-def _shared(branches: frozenset[str]) -> frozenset[str]:
+def _shared(branches: frozenset[Any]) -> frozenset[Any]:
     """One copy of a branch list for the thousands of files that have it."""
     return branches
 

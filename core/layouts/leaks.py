@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 from glob import escape
 
@@ -23,12 +23,17 @@ _LEVELS = {
 """Words in a branch's name, and what each says of it. The first that is found counts: `hltjet_gen_pt` is true."""
 
 
-def refuse_offline_inputs(declaration: ObjectType, layout: Layout, online: Binding, *, same_file: bool) -> None:
+Synonyms = Mapping[str, frozenset[str]]
+
+
+def refuse_offline_inputs(
+    declaration: ObjectType, layout: Layout, online: Binding, synonyms: Synonyms, *, same_file: bool
+) -> None:
     """Raise if anything that selects an object or reaches its network is offline.
 
     A branch is offline if an offline section of the layout reads it, if it is named like that section's leading
     branches, or if it matches `offline_branches`. A name pattern that the online collection itself matches says
-    nothing, and is ignored.
+    nothing, and is ignored. A branch that has several names, which `synonyms` gives, is judged by all of them.
     """
     constants = layout.header.constants
     schema = declaration.online_tables()[declaration.anchor]
@@ -40,21 +45,23 @@ def refuse_offline_inputs(declaration: ObjectType, layout: Layout, online: Bindi
         for branch in branches_of(anchor[name], constants)
     ]
     _refuse_swapped_sections(declaration, layout, own)
-    mapped, patterns = _offline(layout, {"offline", *declaration.truth_tables()})
+    mapped, patterns = _offline(layout, {"offline", *declaration.truth_tables()}, synonyms)
     # An offline expression may use online context, such as the run number or a shared selection flag.
     identity = online.tables["event"].read
-    mapped -= {branch for name in IDENTIFIERS if name in identity for branch in branches_of(identity[name], constants)}
-    own_patterns = [pattern for pattern in patterns if own and all(fnmatchcase(branch, pattern) for branch in own)]
+    identifying = [b for name in IDENTIFIERS if name in identity for b in branches_of(identity[name], constants)]
+    mapped -= _all_names(identifying, synonyms)
+    own_patterns = [p for p in patterns if own and all(_any_name_matches(branch, [p], synonyms) for branch in own)]
     patterns -= set(own_patterns)
     if not same_file:
-        mapped = {branch for branch in mapped if branch not in own and not _matches(branch, own_patterns)}
+        mapped -= _all_names(own, synonyms)
+        mapped = {branch for branch in mapped if not _any_name_matches(branch, own_patterns, synonyms)}
     for table, bound in online.tables.items():
         for name, text in [*bound.read.items(), ("where", bound.where)]:
             if text is None or (table == "event" and (name in ("where", "weight") or name.startswith(TRIGGER))):
                 continue
             for branch in branches_of(text, constants):
-                declared = _matches(branch, layout.header.online_branches)
-                if branch in mapped or (_matches(branch, patterns) and not declared):
+                declared = _any_name_matches(branch, layout.header.online_branches, synonyms)
+                if branch in mapped or (_any_name_matches(branch, patterns, synonyms) and not declared):
                     section = f"{declaration.name}.extra" if name in online.extras else table
                     raise UsageError(
                         f"Layout {layout.name}: [{section}] {name} reads {branch}, an offline branch.",
@@ -98,7 +105,7 @@ def _reconstruction_level(branch: str) -> int:
     return next((level for pattern, level in _LEVELS.items() if re.search(pattern, words)), _OFFLINE)
 
 
-def _offline(layout: Layout, tables: set[str]) -> tuple[set[str], set[str]]:
+def _offline(layout: Layout, tables: set[str], synonyms: Synonyms) -> tuple[set[str], set[str]]:
     """The branches that offline fields read, and the patterns of offline names."""
     mapped: set[str] = set()
     patterns = set(layout.header.offline_branches)
@@ -111,11 +118,26 @@ def _offline(layout: Layout, tables: set[str]) -> tuple[set[str], set[str]]:
             ]
             mapped.update(branch for branches in fields for branch in branches)
             leading = [branches[0] for branches in fields[:3] if branches]
-            if len(set(leading)) > 1:
-                prefix, suffix = _shared_start(leading), _shared_start([name[::-1] for name in leading])[::-1]
-                if len(prefix + suffix) > 1:
-                    patterns |= {f"{escape(prefix)}*{escape(suffix)}", f"n{escape(prefix.rstrip('_'))}"}
-    return mapped, patterns
+            qualified = [max(_all_names([branch], synonyms), key=lambda n: (n.count("."), n)) for branch in leading]
+            patterns |= _common_patterns(leading) | _common_patterns(qualified)
+    return _all_names(mapped, synonyms), patterns
+
+
+def _common_patterns(names: list[str]) -> set[str]:
+    """Return the patterns of the branches that are named like these, and of their counter."""
+    prefix = _shared_start(names)
+    suffix = _shared_start([name[::-1] for name in names])[::-1]
+    if len(set(names)) < 2 or len(prefix + suffix) < 2:
+        return set()
+    return {f"{escape(prefix)}*{escape(suffix)}", f"n{escape(prefix.rstrip('_'))}"}
+
+
+def _all_names(branches: Iterable[str], synonyms: Synonyms) -> set[str]:
+    return {name for branch in branches for name in synonyms.get(branch, (branch,))}
+
+
+def _any_name_matches(branch: str, patterns: Collection[str], synonyms: Synonyms) -> bool:
+    return any(_matches(name, patterns) for name in _all_names([branch], synonyms))
 
 
 def _shared_start(names: list[str]) -> str:

@@ -21,7 +21,7 @@ def rebind(
     binder = Binder(declaration, layout or origin.layout, source.name, source.branches)
     binding = as_trained(binder, origin.online, training=False)
     if layout is not None:
-        refuse_offline_inputs(declaration, layout, binding, same_file=False)
+        refuse_offline_inputs(declaration, layout, binding, source.synonyms, same_file=False)
     if source.entries and declaration.learns and not allow_other_kind:
         kind = kind_of(declaration, binder.layout, source)
         check_kind(source.name, kind.simulation_for(origin), origin.simulation)

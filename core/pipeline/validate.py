@@ -74,7 +74,7 @@ class _Checker:
         try:
             with open_file(name) as file:
                 source, binder = self._open(file, report)
-                binding = binder.truth(separate=True) if offline else self._bind(binder, report)
+                binding = binder.truth(separate=True) if offline else self._bind(source, binder, report)
                 reader = EventReader(self.choice.declaration, binding)
                 built: Counter[str] = Counter()
                 for chunk in source.chunks(reader.branches, DataConfig().chunk_events):
@@ -109,9 +109,9 @@ class _Checker:
         report.layout, report.simulation = layout.name, is_simulation(self.choice.declaration, layout, source)
         return source, Binder(self.choice.declaration, layout, file.name, source.branches, self.collections)
 
-    def _bind(self, binder: Binder, report: FileReport) -> Binding:
+    def _bind(self, source: Source, binder: Binder, report: FileReport) -> Binding:
         declaration, online = self.choice.declaration, binder.online()
-        refuse_offline_inputs(declaration, binder.layout, online, same_file=not self.separate)
+        refuse_offline_inputs(declaration, binder.layout, online, source.synonyms, same_file=not self.separate)
         report.cloud = declaration.cloud_in(online.tables)
         if self.separate or not declaration.learns:
             return online
