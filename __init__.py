@@ -8,12 +8,21 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from scouting_sr.core.authoring.scaffold import new_plugin
-    from scouting_sr.core.declaration import API_VERSION, ObjectType
+    from scouting_sr.core.commands.apply import ApplyError, apply
+    from scouting_sr.core.commands.check import CheckResult, PluginTests, check_plugin
+    from scouting_sr.core.commands.compare import Comparison, compare
+    from scouting_sr.core.commands.evaluate import Result, evaluate
+    from scouting_sr.core.commands.export import export
+    from scouting_sr.core.commands.load import load
+    from scouting_sr.core.commands.plugin_tools.scaffold import new_plugin
+    from scouting_sr.core.commands.prepare import prepare
+    from scouting_sr.core.commands.run import run
+    from scouting_sr.core.commands.schema import field_tables, list_plugins, schema
+    from scouting_sr.core.commands.simulate import simulate
+    from scouting_sr.core.commands.train import train
+    from scouting_sr.core.commands.validate import validate
     from scouting_sr.core.evaluation import toolkit as review
     from scouting_sr.core.expressions import wrap
-    from scouting_sr.core.friends.reader import read_with_friend
-    from scouting_sr.core.friends.writer import Outcome
     from scouting_sr.core.interfaces.abilities import (
         Ablatable,
         Adaptable,
@@ -27,6 +36,7 @@ if TYPE_CHECKING:
         Monitored,
         Staleness,
     )
+    from scouting_sr.core.interfaces.object_type import API_VERSION, ObjectType
     from scouting_sr.core.interfaces.parts import (
         Builder,
         Cloud,
@@ -38,6 +48,7 @@ if TYPE_CHECKING:
         ResidualTransform,
         Rule,
     )
+    from scouting_sr.core.interfaces.registry import hookimpl
     from scouting_sr.core.interfaces.simulator import OwnDetector, Simulator
     from scouting_sr.core.interfaces.tables import (
         CORRECTED,
@@ -67,27 +78,16 @@ if TYPE_CHECKING:
         Synthetic,
         Task,
     )
+    from scouting_sr.core.model.friends.reader import read_with_friend
+    from scouting_sr.core.model.friends.writer import Outcome
     from scouting_sr.core.model.model import Model
-    from scouting_sr.core.networks import toolkit as networks
+    from scouting_sr.core.nn import toolkit as networks
     from scouting_sr.core.objects.clouds import Cone, Constituents
     from scouting_sr.core.objects.features import Distance, ParticleSum, RingSum
     from scouting_sr.core.objects.kinematics import ISOLATION_SHARE, Kinematics, isolation
     from scouting_sr.core.objects.masses import PairMass
     from scouting_sr.core.objects.matchers import Nearest, SameEvent
     from scouting_sr.core.objects.stages import CorrectedObjects, CorrectedSum
-    from scouting_sr.core.pipeline.apply import ApplyError, apply
-    from scouting_sr.core.pipeline.check import CheckResult, PluginTests, check_plugin
-    from scouting_sr.core.pipeline.compare import Comparison, compare
-    from scouting_sr.core.pipeline.evaluate import Result, evaluate
-    from scouting_sr.core.pipeline.export import export
-    from scouting_sr.core.pipeline.load import load
-    from scouting_sr.core.pipeline.prepare import prepare
-    from scouting_sr.core.pipeline.run import run
-    from scouting_sr.core.pipeline.schema import field_tables, list_plugins, schema
-    from scouting_sr.core.pipeline.simulate import simulate
-    from scouting_sr.core.pipeline.train import train
-    from scouting_sr.core.pipeline.validate import validate
-    from scouting_sr.core.registry import hookimpl
     from scouting_sr.core.simulation import toolkit as simulation
     from scouting_sr.core.tasks.classification.task import Classification, Cut
     from scouting_sr.core.tasks.fixed import Fixed
@@ -221,11 +221,11 @@ __all__ = [
 ]
 
 _MODULES = {
-    "core.authoring.scaffold": "new_plugin",
-    "core.declaration": "API_VERSION ObjectType",
+    "core.commands.plugin_tools.scaffold": "new_plugin",
+    "core.interfaces.object_type": "API_VERSION ObjectType",
     "core.expressions": "wrap",
-    "core.friends.reader": "read_with_friend",
-    "core.friends.writer": "Outcome",
+    "core.model.friends.reader": "read_with_friend",
+    "core.model.friends.writer": "Outcome",
     "core.interfaces.abilities": (
         "Ablatable Adaptable Benchmarked Comparable Contest Exporting Findings Monitored Staleness Backboned Defaulting"
     ),
@@ -244,19 +244,19 @@ _MODULES = {
     "core.objects.masses": "PairMass",
     "core.objects.matchers": "Nearest SameEvent",
     "core.objects.stages": "CorrectedObjects CorrectedSum",
-    "core.pipeline.apply": "ApplyError apply",
-    "core.pipeline.check": "CheckResult PluginTests check_plugin",
-    "core.pipeline.compare": "Comparison compare",
-    "core.pipeline.evaluate": "Result evaluate",
-    "core.pipeline.export": "export",
-    "core.pipeline.load": "load",
-    "core.pipeline.prepare": "prepare",
-    "core.pipeline.run": "run",
-    "core.pipeline.schema": "field_tables list_plugins schema",
-    "core.pipeline.simulate": "simulate",
-    "core.pipeline.train": "train",
-    "core.pipeline.validate": "validate",
-    "core.registry": "hookimpl",
+    "core.commands.apply": "ApplyError apply",
+    "core.commands.check": "CheckResult PluginTests check_plugin",
+    "core.commands.compare": "Comparison compare",
+    "core.commands.evaluate": "Result evaluate",
+    "core.commands.export": "export",
+    "core.commands.load": "load",
+    "core.commands.prepare": "prepare",
+    "core.commands.run": "run",
+    "core.commands.schema": "field_tables list_plugins schema",
+    "core.commands.simulate": "simulate",
+    "core.commands.train": "train",
+    "core.commands.validate": "validate",
+    "core.interfaces.registry": "hookimpl",
     "core.tasks.classification.task": "Classification Cut",
     "core.tasks.fixed": "Fixed",
     "core.tasks.residuals.task": "Residuals",

@@ -11,10 +11,10 @@ import typer
 from typer import Argument, Option
 
 import scouting_sr as sr
-from scouting_sr.core.memory import keep_freed_memory
+from scouting_sr.core._util.allocator import keep_freed_memory
 
 if TYPE_CHECKING:
-    from scouting_sr.core.pipeline.evaluate import Result
+    from scouting_sr.core.commands.evaluate import Result
 
 _SETTINGS: dict[str, Any] = {
     "no_args_is_help": True,
@@ -354,7 +354,7 @@ def check_plugin(
 
 
 def _terminal() -> Any:
-    from scouting_sr.core.report import terminal
+    from scouting_sr.core.commands import terminal
 
     return terminal
 
@@ -375,7 +375,7 @@ class _Notes(logging.Handler):
     """Through the console of the progress bars, so that the two do not garble each other."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        from scouting_sr.core.progress import console
+        from scouting_sr.core._util.progress import console
 
         console.print(("Note: " if record.levelno >= logging.WARNING else "") + record.getMessage())
 

@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score, roc_curve
 
 import scouting_sr as sr
 from scouting_sr.core.evaluation.roc import Roc
-from scouting_sr.core.networks.lipschitz import Ladder
+from scouting_sr.core.nn.lipschitz import LipschitzCandidates
 from scouting_sr.plugins.jet import JET
 from support.files import text
 
@@ -23,7 +23,7 @@ NETWORKS = st.tuples(
 def ladder(seed, constant, widths, monotone=MONOTONE):
     """With weights far beyond their bounds."""
     torch.manual_seed(seed)
-    network = Ladder(widths, [constant], monotone)
+    network = LipschitzCandidates(widths, [constant], monotone)
     for parameter in network.parameters():
         parameter.data.normal_(0, 5)
     return network

@@ -13,7 +13,7 @@ from support.files import text
 # AVX-512 has an instruction for this conversion, so the machine code depends on the processor.
 LOOP = """
 import numpy as np
-from scouting_sr.core.jit import compiled
+from scouting_sr.core._util.jit import compiled
 
 @compiled()
 def twice(x):

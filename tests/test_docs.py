@@ -52,11 +52,11 @@ def test_examples(page):
 
 
 def test_the_layout_example_is_valid():
-    from scouting_sr.core.layouts.catalogue import Catalogue
-    from scouting_sr.core.registry import Registry
+    from scouting_sr.core.interfaces.registry import Registry
+    from scouting_sr.core.io.layouts.catalogue import LayoutCatalogue
 
     (_, _, code), *_ = BLOCK.findall((generated.DOCS / "layouts.md").read_text())
-    assert Catalogue(Registry().types).get(text("changes.toml", code)).find("jet", "online")
+    assert LayoutCatalogue(Registry().types).get(text("changes.toml", code)).find("jet", "online")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

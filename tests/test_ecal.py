@@ -12,9 +12,9 @@ from matplotlib.figure import Figure
 
 import scouting_sr as sr
 from scouting_sr.core.dataset.store import Dataset
-from scouting_sr.core.model.inference import predict
-from scouting_sr.core.networks.tensors import CPU
-from scouting_sr.core.training.loop import Trainer
+from scouting_sr.core.nn.inference import predict
+from scouting_sr.core.nn.tensors import CPU
+from scouting_sr.core.nn.training.loop import Trainer
 from scouting_sr.plugins.ecal.review import peaks, views
 from support.files import collection, cut_flow, flat, model_json, poked, read, take, text, without, write
 from support.inside import gathered

@@ -13,8 +13,8 @@ from scipy.integrate import quad
 
 import scouting_sr as sr
 from scouting_sr.core.dataset.store import Dataset
-from scouting_sr.core.kernels import operations, plain
-from scouting_sr.core.kernels.packing import Packing
+from scouting_sr.core.nn._kernels import operations, plain
+from scouting_sr.core.nn._kernels.packing import Packing
 from scouting_sr.plugins.ecal import clusters as clustering
 from scouting_sr.plugins.ecal import mustache
 from scouting_sr.plugins.ecal.crystals import Grid

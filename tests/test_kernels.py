@@ -14,12 +14,12 @@ from hypothesis import strategies as st
 from torch_geometric.nn import EdgeConv, global_mean_pool
 
 from scouting_sr.core.interfaces.tables import Table
-from scouting_sr.core.kernels import cpu, operations, plain
-from scouting_sr.core.kernels.packing import Packing
-from scouting_sr.core.networks import transformer
-from scouting_sr.core.networks.crossings import crossings
-from scouting_sr.core.networks.edgeconv import EdgeConv as EdgeConvBackbone
-from scouting_sr.core.networks.regressor import BACKBONES
+from scouting_sr.core.nn._kernels import cpu, operations, plain
+from scouting_sr.core.nn._kernels.packing import Packing
+from scouting_sr.core.nn.backbones import transformer
+from scouting_sr.core.nn.backbones.edgeconv import EdgeConv as EdgeConvBackbone
+from scouting_sr.core.nn.crossings import crossings
+from scouting_sr.core.nn.regressor import BACKBONES
 from scouting_sr.schemas.config import NetworkConfig
 
 K = 16
@@ -166,7 +166,7 @@ def test_compiled_operations_on_clouds_are_the_plain_ones(processor, sizes, chan
         (*(lambda a, f=f: f.add_rows(size, first, a) for f in (operations, plain)), leaf(2 * size, channels - 15)),
         (lambda a: operations.take_rows(a, first), lambda a: a[first], x),
         (
-            *(lambda a, *b, f=f: f.tell_ends(a, ends, *b) for f in (operations, plain)),
+            *(lambda a, *b, f=f: f.add_to_endpoints(a, ends, *b) for f in (operations, plain)),
             x,
             leaf(2 * size, channels),
             leaf(2 * size),

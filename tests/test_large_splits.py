@@ -11,7 +11,7 @@ from benchmarks.timing import process
 import scouting_sr as sr
 from scouting_sr.core.dataset import store
 from scouting_sr.core.interfaces.tables import Batch, Table, offsets_of
-from scouting_sr.core.training import feed
+from scouting_sr.core.nn.training import loader as feed
 from support.command import UNRENDERED
 from support.distinct import busy_sample, write_distinct
 from support.files import write

@@ -11,7 +11,7 @@ import psutil
 import pytest
 from distributed.core import rpc
 
-from scouting_sr.core.workers import Workers
+from scouting_sr.core.io.workers import Workers
 
 
 @pytest.fixture(scope="module")

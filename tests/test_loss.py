@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import scouting_sr as sr
-from scouting_sr.core.objectives.whitened import Whitening, whitened_huber
+from scouting_sr.core.nn.loss import Whitening, whitened_huber
 
 RNG = np.random.default_rng(0)
 ONLINE = RNG.standard_t(4, (500, 3)) @ np.array([[1, 0.8, 0], [0, 0.6, 0.01], [0, 0, 0.02]]) + [0.3, 0, 0]

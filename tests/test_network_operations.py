@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import scouting_sr as sr
-from scouting_sr.core.kernels import plain
+from scouting_sr.core.nn._kernels import plain
 
 net = sr.networks
 CPU = torch.device("cpu")

@@ -105,7 +105,8 @@ def test_light_commands_never_import_torch(arguments, data):
 def test_compiled_loops_run_where_the_installation_cannot_be_written(tmp_path, writable):
     """A file in the place of a folder stops even root."""
     text(
-        tmp_path / "loop.py", "from scouting_sr.core.jit import compiled\n@compiled()\ndef twice(x):\n    return 2 * x"
+        tmp_path / "loop.py",
+        "from scouting_sr.core._util.jit import compiled\n@compiled()\ndef twice(x):\n    return 2 * x",
     )
     text(tmp_path / "__pycache__", "")
     cache = tmp_path / ("cache" if writable else "__pycache__/cache")

@@ -13,8 +13,8 @@ import pytest
 import torch
 
 import scouting_sr as sr
-from scouting_sr.core.pipeline.check import CHECKS
-from scouting_sr.core.registry import Registry
+from scouting_sr.core.commands.check import CHECKS
+from scouting_sr.core.interfaces.registry import Registry
 from scouting_sr.plugins.electron import ELECTRON
 from scouting_sr.plugins.muon import MUON
 from support import counting

@@ -151,7 +151,7 @@ def test_a_namesake_does_not_take_over_a_damaged_friend(kind):
 
 STOP_IN_TRAINING = f"""
 import os, signal
-from scouting_sr.core.pipeline import train
+from scouting_sr.core.commands import train
 train.train_in = lambda *_: os.kill(os.getpid(), signal.SIGSTOP)
 {MAIN}
 """

@@ -11,8 +11,8 @@ import xarray as xr
 
 import scouting_sr as sr
 from scouting_sr.core.dataset.store import Dataset
-from scouting_sr.core.networks.tensors import to_tensors
-from scouting_sr.core.training.loop import rate_factor
+from scouting_sr.core.nn.tensors import to_tensors
+from scouting_sr.core.nn.training.loop import rate_factor
 from support.files import (
     IDS,
     OFFLINE,
@@ -258,7 +258,7 @@ def test_a_finished_run_is_kept_unless_a_new_one_succeeds(jet_run, events, monke
         sr.run("jet", write("few.root", take(events, slice(9))), out=run, overwrite=True)
     assert weights(run) == weights(jet_run)
     with monkeypatch.context() as patch:
-        patch.setattr("scouting_sr.core.pipeline.run.evaluate_in", lambda *_: 1 / 0)
+        patch.setattr("scouting_sr.core.commands.run.evaluate_in", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             sr.run("jet", path, out=run, overwrite=True, epochs=0)
     assert weights(run) == weights(jet_run)

@@ -11,23 +11,23 @@ import numpy as np
 from scouting_sr.core.dataset import identity
 from scouting_sr.core.dataset.clashes import refuse_ambiguous_join, refuse_clashes_in_data
 from scouting_sr.core.dataset.index import DUPLICATE, REASONS, Index, build_index, keys_of
-from scouting_sr.core.dataset.pairs import EVENTS_READ, Harvest, Pairer, Splitting
-from scouting_sr.core.dataset.plan import EarlierStages, Plan, Sample
+from scouting_sr.core.dataset.pairing import EVENTS_READ, Pairer, PairingResult, Splitting
+from scouting_sr.core.dataset.plan import EarlierStages, FileSet, Plan
 from scouting_sr.core.dataset.spool import Spool
-from scouting_sr.core.declaration import ObjectType
-from scouting_sr.core.event import CLOCK, IDENTIFIERS
+from scouting_sr.core.interfaces.event import IDENTIFIERS, TIME
+from scouting_sr.core.interfaces.object_type import ObjectType
 from scouting_sr.core.interfaces.tables import Array, offsets_of, usable
-from scouting_sr.core.io.atomic import atomic, writing
 from scouting_sr.core.io.columns import Chunk
 from scouting_sr.core.io.files import open_file
+from scouting_sr.core.io.layouts.binder import branches_read
+from scouting_sr.core.io.layouts.inventory import FileSummary
+from scouting_sr.core.io.layouts.reader import EventReader
+from scouting_sr.core.io.layouts.units import unit_problems
 from scouting_sr.core.io.lumimask import LumiMask
+from scouting_sr.core.io.output.atomic import atomic, writing
+from scouting_sr.core.io.output.writers import ParquetWriter
 from scouting_sr.core.io.sources import Source
-from scouting_sr.core.io.writers import ParquetWriter
-from scouting_sr.core.layouts.binder import branches_read
-from scouting_sr.core.layouts.inventory import Inventory
-from scouting_sr.core.layouts.reader import EventReader
-from scouting_sr.core.layouts.units import unit_problems
-from scouting_sr.core.workers import Tick, Workers
+from scouting_sr.core.io.workers import ReportProgress, Workers
 from scouting_sr.schemas import limits
 from scouting_sr.schemas.binding import Binding
 from scouting_sr.schemas.errors import DataError, UsageError
@@ -49,7 +49,7 @@ class _Reading:
 
 @dataclass(frozen=True)
 class _Job:
-    file: Inventory
+    file: FileSummary
     number: int
     first: int
     """The position of the file's first entry among all files of its side."""
@@ -70,7 +70,7 @@ class _Job:
             source.name = self.file.name
             yield source
 
-    def chunks(self, source: Source, branches: Iterable[set[str]], tick: Tick) -> Iterator[Chunk]:
+    def chunks(self, source: Source, branches: Iterable[set[str]], tick: ReportProgress) -> Iterator[Chunk]:
         with ExitStack() as stack:
             copy = None
             if self.keep and self.file.copy and not self.file.copy.exists():
@@ -86,8 +86,8 @@ class _Job:
 class DatasetBuilder:
     plans: Sequence[Plan]
     folders: Sequence[Path]
-    online: Sample
-    offline: Sample | None
+    online: FileSet
+    offline: FileSet | None
     mask: LumiMask | None
     chunk_events: int
     scratch: Path
@@ -95,8 +95,8 @@ class DatasetBuilder:
     later: Sequence[Plan] = ()
     by_time: bool = False
 
-    def build(self) -> tuple[list[Harvest], Index | None]:
-        totals = [Harvest() for _ in self.plans]
+    def build(self) -> tuple[list[PairingResult], Index | None]:
+        totals = [PairingResult() for _ in self.plans]
         spools = [self._spool(number) for number in range(len(self.plans))]
         splitting = Splitting(self._latest_quarter() if self.by_time else None, self.plans[0].all_tested)
         index = self._join(self.offline, spools, totals) if self.offline else self._find_duplicates()
@@ -134,9 +134,9 @@ class DatasetBuilder:
         """The time at which it starts."""
         plan, name = self.plans[0], self.online.files[0].name
         remedy = "Give `time` under [event] in the layout, or split by event."
-        if CLOCK not in plan.online[0].tables["event"].fields:
+        if TIME not in plan.online[0].tables["event"].fields:
             raise UsageError(f"A split by time needs a clock, and the layout finds none in {name}.", remedy)
-        fields = {"event": (*IDENTIFIERS, CLOCK)}
+        fields = {"event": (*IDENTIFIERS, TIME)}
         jobs = [
             replace(
                 job,
@@ -152,7 +152,7 @@ class DatasetBuilder:
             raise DataError(f"A split by time needs a clock that runs, and that of {name} does not.", remedy)
         return start
 
-    def _jobs(self, sample: Sample) -> list[_Job]:
+    def _jobs(self, sample: FileSet) -> list[_Job]:
         starts = offsets_of(np.array(sample.sizes)).tolist()
         return [_Job(file, n, starts[n], self.chunk_events, self.scratch) for n, file in enumerate(sample.files)]
 
@@ -196,7 +196,7 @@ class DatasetBuilder:
             refuse_clashes_in_data(index, self.online)
         return index
 
-    def _join(self, offline: Sample, spools: Sequence[Spool | None], totals: Sequence[Harvest]) -> Index:
+    def _join(self, offline: FileSet, spools: Sequence[Spool | None], totals: Sequence[PairingResult]) -> Index:
         """Put the offline tables on disk, and find each online entry's partner among them."""
         online_keys = self._online_keys("Indexing events", _key_file, with_content=True)
         jobs = [
@@ -223,7 +223,9 @@ class DatasetBuilder:
     def _flat(self) -> bool:
         return any(file.flat for file in self.online.files)
 
-    def _online_keys(self, label: str, key_file: Callable[[_Job, Tick], Path], *, with_content: bool) -> list[Path]:
+    def _online_keys(
+        self, label: str, key_file: Callable[[_Job, ReportProgress], Path], *, with_content: bool
+    ) -> list[Path]:
         jobs = [
             replace(
                 job,
@@ -249,21 +251,21 @@ class DatasetBuilder:
         return _Reading(plan.declaration, binding.only(fields), self.scratch, None)
 
 
-def _times(every: int, job: _Job, tick: Tick) -> Array:
+def _times(every: int, job: _Job, tick: ReportProgress) -> Array:
     reader, times = EventReader(job.readings[0].declaration, job.readings[0].binding), []
     with job.source() as source:
         for chunk in job.chunks(source, [reader.branches], tick):
             event = reader.read(chunk)["event"]
             kept = (
                 usable(event)
-                & np.isfinite(event[CLOCK])
+                & np.isfinite(event[TIME])
                 & ((job.first + chunk.first + np.arange(chunk.size)) % every == 0)
             )
-            times.append(event[CLOCK][kept & job.mask(event["run"], event["lumi"]) if job.mask else kept])
+            times.append(event[TIME][kept & job.mask(event["run"], event["lumi"]) if job.mask else kept])
     return np.concatenate(times)
 
 
-def _key_file(job: _Job, tick: Tick, *, skip_empty: bool = False) -> Path:
+def _key_file(job: _Job, tick: ReportProgress, *, skip_empty: bool = False) -> Path:
     """Write the keys of a file's entries, without those that the mask or the event's `where` will drop anyway.
 
     With `skip_empty`, entries with no objects are left out too. Their content is always equal, so where identifiers
@@ -292,7 +294,7 @@ def _key_file(job: _Job, tick: Tick, *, skip_empty: bool = False) -> Path:
     return path
 
 
-def _spool_file(job: _Job, tick: Tick) -> tuple[Path, list[Harvest]]:
+def _spool_file(job: _Job, tick: ReportProgress) -> tuple[Path, list[PairingResult]]:
     path = job.scratch / f"offline{job.number}.keys"
     readers = [EventReader(reading.declaration, reading.binding) for reading in job.readings]
     with job.source() as source, writing(path), path.open("wb") as keys:
@@ -304,10 +306,10 @@ def _spool_file(job: _Job, tick: Tick) -> tuple[Path, list[Harvest]]:
                 reading.spool.append(job.number, events, fresh=chunk.first == 0)
                 digests += [identity.digest(events[name], fields) for name, fields in reading.spool.fields.items()]
             keys.write(keys_of(events["event"], identity.mix(digests), job.first + chunk.first).tobytes())
-    return path, [Harvest(tallies=_checked(job, reader)) for reader in readers]
+    return path, [PairingResult(tallies=_checked(job, reader)) for reader in readers]
 
 
-def _pair_file(job: _Job, tick: Tick) -> list[Harvest]:
+def _pair_file(job: _Job, tick: ReportProgress) -> list[PairingResult]:
     readers = [EventReader(reading.declaration, reading.binding) for reading in job.readings]
     pairers = [Pairer(r.declaration, r.binding, job.mask, r.folder, job.number, job.splitting) for r in job.readings]
     with job.source() as source, writing(job.scratch.parent), ExitStack() as stack:

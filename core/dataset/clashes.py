@@ -3,7 +3,7 @@
 import numpy as np
 
 from scouting_sr.core.dataset.index import Index
-from scouting_sr.core.dataset.plan import Sample
+from scouting_sr.core.dataset.plan import FileSet
 from scouting_sr.core.interfaces.tables import offsets_of
 from scouting_sr.schemas.errors import DataError
 
@@ -23,7 +23,7 @@ _TELL_SAMPLES_APART = (
 )
 
 
-def refuse_clashes_in_data(index: Index, online: Sample) -> None:
+def refuse_clashes_in_data(index: Index, online: FileSet) -> None:
     """Raise if two entries have equal identifiers and different content. In real data that cannot happen."""
     if index.clashing:
         raise DataError(
@@ -33,7 +33,7 @@ def refuse_clashes_in_data(index: Index, online: Sample) -> None:
         )
 
 
-def refuse_ambiguous_join(index: Index, online: Sample, offline: Sample) -> None:
+def refuse_ambiguous_join(index: Index, online: FileSet, offline: FileSet) -> None:
     """Raise if more than a few online entries cannot be joined, because their identifiers mean several events."""
     entries = sum(online.sizes)
     if index.clashing <= _AMBIGUOUS_SHARE * entries:
@@ -51,7 +51,7 @@ def refuse_ambiguous_join(index: Index, online: Sample, offline: Sample) -> None
     )
 
 
-def _example(index: Index, sample: Sample) -> str:
+def _example(index: Index, sample: FileSet) -> str:
     clash = index.clashes[0]
     starts = offsets_of(np.array(sample.sizes))
     places = []

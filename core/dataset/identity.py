@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from scouting_sr.core.declaration import ObjectType
-from scouting_sr.core.event import IDENTIFIERS
+from scouting_sr.core.interfaces.event import IDENTIFIERS
+from scouting_sr.core.interfaces.object_type import ObjectType
 from scouting_sr.core.interfaces.tables import Array, Columns, Table
 
 

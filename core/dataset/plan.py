@@ -6,41 +6,41 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
-from scouting_sr.core.declaration import ObjectType
-from scouting_sr.core.event import TRIGGER
+from scouting_sr.core.interfaces.event import TRIGGER
+from scouting_sr.core.interfaces.object_type import ObjectType
 from scouting_sr.core.interfaces.tables import Array, Events
 from scouting_sr.core.io.columns import Chunk
 from scouting_sr.core.io.files import open_file
+from scouting_sr.core.io.layouts.binder import LayoutBinder, MissingBranchError, NoCollectionError
+from scouting_sr.core.io.layouts.for_model import as_trained, truth_as_trained
+from scouting_sr.core.io.layouts.inventory import FileSummary, Kind, LayoutChoice, is_flat, kind_of
+from scouting_sr.core.io.layouts.offline_guard import refuse_offline_inputs
 from scouting_sr.core.io.sources import Source
-from scouting_sr.core.layouts.binder import Binder, MissingBranchError, NoCollectionError
-from scouting_sr.core.layouts.inventory import Choice, Inventory, Kind, is_flat, kind_of
-from scouting_sr.core.layouts.leaks import refuse_offline_inputs
-from scouting_sr.core.layouts.remembered import as_trained, truth_as_trained
-from scouting_sr.core.workers import Tick, Workers
+from scouting_sr.core.io.workers import ReportProgress, Workers
 from scouting_sr.schemas.binding import Binding
 from scouting_sr.schemas.errors import DataError, UsageError
 from scouting_sr.schemas.layout import Layout
 from scouting_sr.schemas.manifest import FileRecord, Origin, StageRecord
 
-Bind = Callable[[Binder], Binding]
+Bind = Callable[[LayoutBinder], Binding]
 
 
 @dataclass(frozen=True)
-class Sample:
+class FileSet:
     """The files of one side, online or offline."""
 
-    files: Sequence[Inventory]
+    files: Sequence[FileSummary]
     """Those that are read, in order of name."""
-    empty: Sequence[Inventory]
+    empty: Sequence[FileSummary]
     """Those with no events."""
-    repeated: Sequence[tuple[Inventory, Inventory]] = ()
+    repeated: Sequence[tuple[FileSummary, FileSummary]] = ()
     """Each file that has the same bytes as one that is read, with that one."""
 
     @property
     def sizes(self) -> list[int]:
         return [file.entries for file in self.files]
 
-    def copied_to(self, folder: Path, role: str) -> "Sample":
+    def copied_to(self, folder: Path, role: str) -> "FileSet":
         return replace(
             self, files=[replace(file, copy=folder / f"{role}{n}.parquet") for n, file in enumerate(self.files)]
         )
@@ -103,26 +103,26 @@ class Plan:
     stages: EarlierStages | None = None
     all_tested: bool = False
 
-    def building_on(self, stages: EarlierStages | None, sample: Sample) -> "Plan":
+    def building_on(self, stages: EarlierStages | None, sample: FileSet) -> "Plan":
         if stages:
             stages.check(sample.files[0].name, sample.files[0].kind)
         return replace(self, stages=stages)
 
 
-def survey(names: Sequence[str], choices: Sequence[Choice], role: str, workers: Workers) -> Sample:
+def survey(names: Sequence[str], choices: Sequence[LayoutChoice], role: str, workers: Workers) -> FileSet:
     found = workers.map(f"Checking {role} files", functools.partial(_inventory, choices, role), sorted(names))
     files, repeated = _without_copies([file for file in found if file.entries])
-    sample = Sample(files, [file for file in found if not file.entries], repeated)
+    sample = FileSet(files, [file for file in found if not file.entries], repeated)
     if not sample.files:
         which = f"{names[0]} has" if len(names) == 1 else f"All {len(names)} files ({names[0]}, ...) have"
         raise DataError(f"{which} no events.", "Give files with events.")
     return sample
 
 
-def _without_copies(files: Sequence[Inventory]) -> tuple[list[Inventory], list[tuple[Inventory, Inventory]]]:
+def _without_copies(files: Sequence[FileSummary]) -> tuple[list[FileSummary], list[tuple[FileSummary, FileSummary]]]:
     """Return the distinct files, and each of the others with the file that it is a copy of."""
     distinct, repeated = [], []
-    by_signature: dict[str, list[Inventory]] = {}
+    by_signature: dict[str, list[FileSummary]] = {}
     for file in files:
         similar = by_signature.setdefault(file.signature, [])
         original = next((other for other in similar if file.is_copy_of(other)), None)
@@ -134,10 +134,10 @@ def _without_copies(files: Sequence[Inventory]) -> tuple[list[Inventory], list[t
     return distinct, repeated
 
 
-def _inventory(choices: Sequence[Choice], role: str, name: str, tick: Tick) -> Inventory:
+def _inventory(choices: Sequence[LayoutChoice], role: str, name: str, tick: ReportProgress) -> FileSummary:
     with open_file(name) as file:
         source = choices[0].open(file)
-        found = replace(Inventory.of(file, source), checksum=file.checksum)
+        found = replace(FileSummary.of(file, source), checksum=file.checksum)
         fitting = [
             (choice.declaration, layout) for choice in choices if role == "online" and (layout := choice.detect(found))
         ]
@@ -159,19 +159,21 @@ def require_learning(declaration: ObjectType) -> None:
         )
 
 
-def make_plan(choice: Choice, collections: Mapping[str, str | None], online: Sample, offline: Sample | None) -> Plan:
+def make_plan(
+    choice: LayoutChoice, collections: Mapping[str, str | None], online: FileSet, offline: FileSet | None
+) -> Plan:
     """Read all that the files give."""
     require_learning(choice.declaration)
-    binder = Binder(choice.declaration, choice.layout_for(online.files[0]), "", (), collections)
-    return _plan(binder, Binder.online, lambda b: b.truth(separate=offline is not None), online, offline)
+    binder = LayoutBinder(choice.declaration, choice.layout_for(online.files[0]), "", (), collections)
+    return _plan(binder, LayoutBinder.online, lambda b: b.truth(separate=offline is not None), online, offline)
 
 
 def plan_as_trained(
-    declaration: ObjectType, layout: Layout, origin: Origin, online: Sample, offline: Sample | None
+    declaration: ObjectType, layout: Layout, origin: Origin, online: FileSet, offline: FileSet | None
 ) -> Plan:
     """Read just what a model was trained with."""
     plan = _plan(
-        Binder(declaration, layout, "", ()),
+        LayoutBinder(declaration, layout, "", ()),
         lambda binder: as_trained(binder, origin.online, training=True),
         lambda binder: truth_as_trained(binder, origin.truth, separate=offline is not None),
         online,
@@ -180,7 +182,7 @@ def plan_as_trained(
     return replace(plan, simulation=online.files[0].kind.simulation_for(origin))
 
 
-def _plan(blank: Binder, bind: Bind, bind_truth: Bind, online: Sample, offline: Sample | None) -> Plan:
+def _plan(blank: LayoutBinder, bind: Bind, bind_truth: Bind, online: FileSet, offline: FileSet | None) -> Plan:
     binders, truth_binders = (
         [replace(blank, file=f.name, branches=f.branches) for f in s.files] for s in (online, offline or online)
     )
@@ -211,7 +213,7 @@ def supported_targets(declaration: ObjectType, online: Binding, truth: Binding) 
     return declaration.task.supported(fields, {name: table.fields for name, table in truth.tables.items()})
 
 
-def describe(binder: Binder, online: Binding, truth_binder: Binder, truth: Binding) -> list[str]:
+def describe(binder: LayoutBinder, online: Binding, truth_binder: LayoutBinder, truth: Binding) -> list[str]:
     """What these files do not support, as notes. With no target at all, an error."""
     declaration = binder.declaration
     notes = []
@@ -242,7 +244,7 @@ def describe(binder: Binder, online: Binding, truth_binder: Binder, truth: Bindi
     return notes
 
 
-def _require_same(binders: Sequence[Binder], bindings: Sequence[Binding]) -> None:
+def _require_same(binders: Sequence[LayoutBinder], bindings: Sequence[Binding]) -> None:
     """Every file must give the same fields from the same collections."""
     holders = {
         (table, name): (binder.file, bound.collection)
@@ -270,7 +272,7 @@ def _require_same(binders: Sequence[Binder], bindings: Sequence[Binding]) -> Non
                 )
 
 
-def _require_identifiers(binder: Binder, online: Binding, truth_binder: Binder, truth: Binding) -> None:
+def _require_identifiers(binder: LayoutBinder, online: Binding, truth_binder: LayoutBinder, truth: Binding) -> None:
     ours, theirs = ({*b.tables["event"].read} & {"run", "lumi", "number"} for b in (online, truth))
     for file, binding, lacking in ((binder.file, online, theirs - ours), (truth_binder.file, truth, ours - theirs)):
         if not binding.identified or lacking:
@@ -281,7 +283,7 @@ def _require_identifiers(binder: Binder, online: Binding, truth_binder: Binder, 
             )
 
 
-def _simulation(sample: Sample) -> bool:
+def _simulation(sample: FileSet) -> bool:
     kinds = {file.kind.simulation: file.name for file in sample.files}
     if len(kinds) > 1:
         raise DataError(

@@ -12,10 +12,10 @@ import uproot
 import xxhash
 
 from scouting_sr.core.io.failures import DamagedFileError, damaged
-from scouting_sr.core.io.ntuples import NTupleSource
+from scouting_sr.core.io.formats.ntuples import NTupleSource
+from scouting_sr.core.io.formats.trees import TreeSource
 from scouting_sr.core.io.sources import Source
 from scouting_sr.core.io.storage import LocalStorage, Storage, StorageStream, local_failures
-from scouting_sr.core.io.trees import TreeSource
 from scouting_sr.schemas.errors import DataError, SRError, suggest
 from scouting_sr.schemas.locations import is_url
 
@@ -50,7 +50,7 @@ class DataFile:
             self.root = stack.enter_context(uproot.open(StorageStream(self._storage), array_cache=None))
         elif head.startswith(b"PAR1"):
             # pyarrow is slow to import, and many jobs have no use for it.
-            from scouting_sr.core.io.parquet import open_parquet
+            from scouting_sr.core.io.formats.parquet import open_parquet
 
             self.parquet = open_parquet(self._storage)
         elif not head:
@@ -91,7 +91,7 @@ class DataFile:
         """The events under this path. With None: "Events", or else the file's only tree."""
         try:
             if self.parquet is not None:
-                from scouting_sr.core.io.parquet import ParquetSource
+                from scouting_sr.core.io.formats.parquet import ParquetSource
 
                 return ParquetSource(self.name, self.parquet)
             trees = self.trees()

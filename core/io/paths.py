@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
+from scouting_sr.core._util.progress import log
 from scouting_sr.core.io.failures import InaccessibleFileError, MissingFileError
 from scouting_sr.core.io.storage import local_failures
-from scouting_sr.core.progress import log
 from scouting_sr.schemas import limits
 from scouting_sr.schemas.errors import DataError, UsageError
 from scouting_sr.schemas.locations import is_url

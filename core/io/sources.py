@@ -10,7 +10,7 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
-from scouting_sr.core.ahead import ahead
+from scouting_sr.core._util.threads import prefetch
 from scouting_sr.core.interfaces.tables import offsets_of
 from scouting_sr.core.io.chunking import CHUNK_BYTES, Part, chunked, entries_in, spans
 from scouting_sr.core.io.columns import Chunk, list_lengths, refuse_long_lists, to_column
@@ -75,7 +75,7 @@ class Source(abc.ABC):
 
     def chunks(self, names: Collection[str], size: int) -> Iterator[Chunk]:
         """These branches, at most `size` entries and `CHUNK_BYTES` at a time. A thread reads ahead of the caller."""
-        return ahead(self._chunks(sorted(names), size), mostly_waiting=is_url(self.name))
+        return prefetch(self._chunks(sorted(names), size), mostly_waiting=is_url(self.name))
 
     def head(self, names: Collection[str]) -> Chunk | None:
         """The first entry, if there is one."""

@@ -10,9 +10,9 @@ import numpy as np
 from scouting_sr.core.dataset import identity
 from scouting_sr.core.interfaces.tables import CORRECTED, OBJECTS, Array, Events, Flag, Table
 from scouting_sr.core.io.columns import Chunk
+from scouting_sr.core.io.layouts.for_model import rebind
+from scouting_sr.core.io.layouts.reader import EventReader
 from scouting_sr.core.io.sources import Source
-from scouting_sr.core.layouts.reader import EventReader
-from scouting_sr.core.layouts.remembered import rebind
 from scouting_sr.schemas.layout import Layout
 from scouting_sr.schemas.units import LEAST_EVENTS
 

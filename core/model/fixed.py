@@ -4,9 +4,9 @@ import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from scouting_sr.core.declaration import ObjectType
-from scouting_sr.core.layouts.binder import Binder, branches_of
-from scouting_sr.core.model.model import Model, Pointer
+from scouting_sr.core.interfaces.object_type import ObjectType
+from scouting_sr.core.io.layouts.binder import LayoutBinder, branches_of
+from scouting_sr.core.model.model import Model, ModelReference
 from scouting_sr.schemas.config import Config
 from scouting_sr.schemas.errors import UsageError
 from scouting_sr.schemas.layout import Layout
@@ -33,7 +33,7 @@ class FixedModel(Model):
             table: [name for name, spec in schema.items() if spec.required]
             for table, schema in declaration.online_tables().items()
         }
-        online = Binder(declaration, layout, layout.name, branches).online(training=False).only(required)
+        online = LayoutBinder(declaration, layout, layout.name, branches).online(training=False).only(required)
         origin = Origin(layout=layout, online=online, truth=online.only({}), simulation=False, runs=None, files=())
         manifest = ModelManifest(
             object=declaration.name,
@@ -49,5 +49,5 @@ class FixedModel(Model):
         )
         return cls(manifest.model_dump_json())
 
-    def pointer(self) -> Pointer:
-        return Pointer(self.folder, self.hash, (), self._document)
+    def pointer(self) -> ModelReference:
+        return ModelReference(self.folder, self.hash, (), self._document)

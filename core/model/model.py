@@ -11,25 +11,25 @@ import torch
 from pydantic import ValidationError
 
 from scouting_sr.core.dataset.identity import event_keys
-from scouting_sr.core.declaration import ObjectType
 from scouting_sr.core.interfaces.abilities import Defaulting
+from scouting_sr.core.interfaces.object_type import ObjectType
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Events, Flag, Table, concatenate_tables
 from scouting_sr.core.interfaces.task import ERROR, with_outputs
+from scouting_sr.core.io.layouts.units import ExpectedSizes
+from scouting_sr.core.io.output.writers import to_awkward
 from scouting_sr.core.io.sources import ArraySource
-from scouting_sr.core.io.writers import to_awkward
-from scouting_sr.core.layouts.units import ExpectedSizes
 from scouting_sr.core.model import storage
 from scouting_sr.core.model.bound import ModelBinder
-from scouting_sr.core.model.inference import agree, predict
-from scouting_sr.core.model.storage import Pointer
-from scouting_sr.core.networks.tensors import choose_device
+from scouting_sr.core.model.storage import ModelReference
+from scouting_sr.core.nn.inference import agree, predict
+from scouting_sr.core.nn.tensors import choose_device
 from scouting_sr.core.objects.selection import select, source_rows, with_built, with_clouds
 from scouting_sr.schemas.errors import DataError, unknown
 from scouting_sr.schemas.manifest import ModelManifest
 from scouting_sr.schemas.units import is_length, magnitudes_of
 from scouting_sr.schemas.values import explain
 
-__all__ = ["Gathered", "Model", "Pointer"]
+__all__ = ["Gathered", "Model", "ModelReference"]
 
 
 class Gathered(NamedTuple):
@@ -111,8 +111,8 @@ class Model:
         corrected = to_awkward(concatenate_tables([found[collection] for found in tables or [self.no_rows()]]))
         return corrected[:, 0] if self.declaration.one_per_event and collection == OBJECTS else corrected
 
-    def pointer(self) -> Pointer:
-        return Pointer(
+    def pointer(self) -> ModelReference:
+        return ModelReference(
             self.folder.resolve(), self.hash, tuple((name, stage.pointer()) for name, stage in self.stages.items())
         )
 

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from scouting_sr.core.interfaces.tables import OBJECTS, Batch, Columns, Table, offsets_of
-from scouting_sr.core.model.inference import agree
 from scouting_sr.core.model.model import Model
 from scouting_sr.core.model.storage import flatten, unflatten
+from scouting_sr.core.nn.inference import agree
 from scouting_sr.schemas.errors import DataError
 
 OPSET = 18

@@ -5,20 +5,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from scouting_sr.core.io.atomic import writing
+from scouting_sr.core.io.layouts.for_model import check_kind
+from scouting_sr.core.io.layouts.inventory import Kind
+from scouting_sr.core.io.output.atomic import writing
 from scouting_sr.core.io.sources import Source
-from scouting_sr.core.layouts.inventory import Kind
-from scouting_sr.core.layouts.remembered import check_kind
 from scouting_sr.core.model.bound import BoundStages, ModelBinder
 from scouting_sr.core.model.fixed import FixedModel
-from scouting_sr.core.model.model import Model, Pointer
+from scouting_sr.core.model.model import Model, ModelReference
 from scouting_sr.core.model.storage import copy_stages
 from scouting_sr.schemas.errors import DataError
 from scouting_sr.schemas.manifest import StageRecord
 
 
 @functools.lru_cache(maxsize=64)
-def cached_model(pointer: Pointer, device: str) -> Model:
+def cached_model(pointer: ModelReference, device: str) -> Model:
     """A process loads each model once."""
     model = FixedModel(pointer.manifest) if pointer.manifest else Model(pointer.folder, device)
     if model.hash != pointer.hash:
@@ -29,7 +29,7 @@ def cached_model(pointer: Pointer, device: str) -> Model:
 
 @dataclass(frozen=True)
 class Stages:
-    models: Mapping[str, Pointer]
+    models: Mapping[str, ModelReference]
     device: str
 
     def records(self) -> dict[str, StageRecord]:

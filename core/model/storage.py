@@ -12,8 +12,8 @@ import torch
 
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Table
 from scouting_sr.core.interfaces.task import Predictor
-from scouting_sr.core.io.atomic import atomic, write_json
-from scouting_sr.core.model.inference import model_inputs
+from scouting_sr.core.io.output.atomic import atomic, write_json
+from scouting_sr.core.nn.inference import model_inputs
 from scouting_sr.schemas.errors import DataError
 from scouting_sr.schemas.manifest import ModelManifest
 
@@ -23,7 +23,7 @@ STAGES = "stages"
 """The subfolder in which a later stage's dataset and model keep copies of the earlier models, by object type."""
 
 
-class Pointer(NamedTuple):
+class ModelReference(NamedTuple):
     """Enough to load a model and its stages again, in another process."""
 
     folder: Path
@@ -40,7 +40,7 @@ def save_model(
     reference: Batch,
     outputs: Columns,
     trained_on: Columns,
-    stages: Mapping[str, Pointer],
+    stages: Mapping[str, ModelReference],
 ) -> None:
     weights = {name: tensor.cpu().numpy() for name, tensor in predictor.module.state_dict().items()}
     examples = flatten(model_inputs(predictor, reference)) | {
@@ -60,7 +60,7 @@ def save_model(
         write_json(partial / MANIFEST, manifest.replace(checksums=checksums, parents=parents).document())
 
 
-def copy_stages(stages: Mapping[str, Pointer], folder: Path) -> None:
+def copy_stages(stages: Mapping[str, ModelReference], folder: Path) -> None:
     """Copy earlier models into `folder`, each with the earlier models that it needs itself."""
     for name, stage in stages.items():
         copy = folder / STAGES / name

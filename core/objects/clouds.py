@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from scouting_sr.core.declaration import check_names
+from scouting_sr.core.interfaces.object_type import check_names
 from scouting_sr.core.interfaces.parts import Cloud, Rule
 from scouting_sr.core.interfaces.tables import Array, Batch, Events, Table
 from scouting_sr.core.transforms.inputs import Linear, Log, Log1p, OneHot, SinCos

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 from pydantic import Field
 
-from scouting_sr.core.declaration import check_names
 from scouting_sr.core.expressions import parse
+from scouting_sr.core.interfaces.object_type import check_names
 from scouting_sr.core.interfaces.tables import Array, Events, Table, usable
 from scouting_sr.core.objects.clouds import PARTICLES, Candidate, Cone, Track
 from scouting_sr.core.objects.selection import directions

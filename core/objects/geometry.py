@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from scouting_sr.core._util.jit import compiled
 from scouting_sr.core.interfaces.tables import Array
-from scouting_sr.core.jit import compiled
 
 
 @compiled(inline="always")

@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
+from scouting_sr.core._util.jit import compiled
 from scouting_sr.core.interfaces.tables import UNUSABLE, Array, Events, Flag, Table
-from scouting_sr.core.jit import compiled
 from scouting_sr.core.objects.geometry import separation2
 
 _INVALID = Flag.INVALID.value

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from scouting_sr.core._util.jit import compiled
 from scouting_sr.core.interfaces.tables import Array, Events, Flag, usable
-from scouting_sr.core.jit import compiled
 from scouting_sr.core.objects.clouds import NEGATIVE, NEUTRAL, PHOTON, POSITIVE, TRACK
 from scouting_sr.core.objects.geometry import separation2
 from scouting_sr.core.objects.selection import directions

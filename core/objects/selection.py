@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from scouting_sr.core.declaration import ObjectType
-from scouting_sr.core.event import Event
 from scouting_sr.core.expressions import Expression, parse
+from scouting_sr.core.interfaces.event import Event
+from scouting_sr.core.interfaces.object_type import ObjectType
 from scouting_sr.core.interfaces.tables import BUILT, OBJECTS, Array, Batch, Events, Flag, Table, usable
 from scouting_sr.schemas import limits
 from scouting_sr.schemas.errors import DataError

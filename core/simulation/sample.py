@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from scouting_sr.core.declaration import ObjectType
-from scouting_sr.core.event import Event
+from scouting_sr.core._util.progress import progress
 from scouting_sr.core.expressions import parse
+from scouting_sr.core.interfaces.event import Event
+from scouting_sr.core.interfaces.object_type import ObjectType
 from scouting_sr.core.interfaces.simulator import Generated, OwnDetector, Simulator
 from scouting_sr.core.interfaces.tables import Array, Table
-from scouting_sr.core.io.writers import TreeWriter
-from scouting_sr.core.layouts.catalogue import Catalogue
-from scouting_sr.core.progress import progress
+from scouting_sr.core.io.layouts.catalogue import LayoutCatalogue
+from scouting_sr.core.io.output.writers import TreeWriter
 from scouting_sr.core.simulation.detector import collide
 from scouting_sr.schemas.config import Config
 from scouting_sr.schemas.errors import PluginError, UsageError
@@ -36,7 +36,7 @@ def to_simulate(declarations: Sequence[ObjectType], *, every: bool) -> list[Obje
     return [d for d in declarations if not every or isinstance(d.simulator, Simulator)]
 
 
-def write_sample(path: Path, declarations: Sequence[ObjectType], catalogue: Catalogue, config: Config) -> None:
+def write_sample(path: Path, declarations: Sequence[ObjectType], catalogue: LayoutCatalogue, config: Config) -> None:
     """Events that each hold objects of all the given types. The run number is 1, as in any simulation."""
     for declaration in (declaration for declaration in declarations if not declaration.simulator):
         raise UsageError(f"The plugin '{declaration.name}' has no simulator.", "Give it files to learn from.")

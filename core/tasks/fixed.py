@@ -26,7 +26,7 @@ class Fixed(Part):
         return {}
 
     def restore(self, setup: Setup, state: Mapping[str, Any]) -> Predictor:
-        from scouting_sr.core.networks.learner import Idle
+        from scouting_sr.core.nn.learner import Idle
 
         return Idle()
 

@@ -10,8 +10,8 @@ from benchmarks.timing import best_time, table
 
 import scouting_sr as sr
 from scouting_sr.core.dataset.store import Dataset
-from scouting_sr.core.kernels.packing import Packing
-from scouting_sr.core.networks.tensors import to_tensors
+from scouting_sr.core.nn._kernels.packing import Packing
+from scouting_sr.core.nn.tensors import to_tensors
 from scouting_sr.plugins.ecal.supercluster.clusterer import window_of
 from support.files import SAMPLES
 

@@ -9,7 +9,7 @@ import uproot
 from benchmarks.timing import process, table
 
 import scouting_sr as sr
-from scouting_sr.core.layouts.binder import branches_read
+from scouting_sr.core.io.layouts.binder import branches_read
 from support.command import SR
 from support.files import read, take
 

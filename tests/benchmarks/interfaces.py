@@ -10,9 +10,9 @@ from benchmarks.timing import best_time, process, table
 
 import scouting_sr as sr
 from scouting_sr.core.dataset.store import Dataset
-from scouting_sr.core.layouts.binder import branches_read
-from scouting_sr.core.model.inference import model_inputs
+from scouting_sr.core.io.layouts.binder import branches_read
 from scouting_sr.core.model.storage import flatten
+from scouting_sr.core.nn.inference import model_inputs
 from support.command import SR
 from support.files import only, read
 

@@ -9,7 +9,7 @@ import xarray as xr
 from benchmarks.timing import table
 
 import scouting_sr as sr
-from scouting_sr.core.objectives.whitened import Whitening
+from scouting_sr.core.nn.loss import Whitening
 from support.files import read
 
 FIRST_STAGE = ("jet", "electron", "photon", "muon", "tau")

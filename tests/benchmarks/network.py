@@ -7,7 +7,7 @@ from benchmarks.timing import best_time, table
 
 import scouting_sr as sr
 from scouting_sr.core.dataset.store import Dataset
-from scouting_sr.core.networks.tensors import to_arrays, to_tensors
+from scouting_sr.core.nn.tensors import to_arrays, to_tensors
 from scouting_sr.plugins.jet import JET
 
 LARGE = {"pt_min": 1100, "pt_max": 3000, "pileup": 30}

@@ -11,9 +11,9 @@ from benchmarks.timing import best_time
 from torch_geometric.nn import EdgeConv, global_mean_pool
 from weaver.nn.model.ParticleNet import ParticleNet
 
-from scouting_sr.core.kernels.operations import neighbours
-from scouting_sr.core.kernels.packing import Packing
-from scouting_sr.core.networks.tensors import to_tensors
+from scouting_sr.core.nn._kernels.operations import neighbours
+from scouting_sr.core.nn._kernels.packing import Packing
+from scouting_sr.core.nn.tensors import to_tensors
 
 K = 16
 

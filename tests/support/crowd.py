@@ -13,7 +13,7 @@ from pathlib import Path
 
 import scouting_sr as sr
 from scouting_sr import cli
-from scouting_sr.core.io.writers import TreeWriter
+from scouting_sr.core.io.output.writers import TreeWriter
 from support.friends import ELECTRON, JET, assert_right, hidden_in, read, source
 
 JOBS = 16
@@ -49,7 +49,7 @@ def signal_at_rename(count, number=signal.SIGKILL):
 
 def move_to_machine(name):
     """Make this process look, to the others, as if it ran on another machine."""
-    from scouting_sr.core.io import drafts
+    from scouting_sr.core.io.output import drafts
 
     socket.gethostname = lambda: name
     drafts._LONGEST_TURN_SECONDS = 0.3  # So short that live jobs lose their turns too.

@@ -2,8 +2,8 @@
 
 import torch
 
-from scouting_sr.core.kernels import gpu, plain
-from scouting_sr.core.kernels.packing import Packing
+from scouting_sr.core.nn._kernels import gpu, plain
+from scouting_sr.core.nn._kernels.packing import Packing
 
 torch.manual_seed(0)
 for sizes, k in (([0, 1, 2, 15, 16, 17, 18, 0, 40], 16), ([7, 3], 3), ([0], 16)):

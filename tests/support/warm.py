@@ -16,8 +16,8 @@ _CONTEXT.set_forkserver_preload(
         "onnxruntime",
         "sklearn.ensemble",
         "scouting_sr.cli",
-        "scouting_sr.core.pipeline.run",
-        "scouting_sr.core.pipeline.check",
+        "scouting_sr.core.commands.run",
+        "scouting_sr.core.commands.check",
         "scouting_sr.core.tasks.residuals.assessment",
         "pytest",
     ]

@@ -10,8 +10,8 @@ from torch import Tensor
 from scouting_sr.core.evaluation.roc import Roc
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Flag, Table
 from scouting_sr.core.interfaces.task import Pace, Phase, Samples, Setup
-from scouting_sr.core.networks.learner import Learner
-from scouting_sr.core.networks.lipschitz import Ladder
+from scouting_sr.core.nn.learner import Learner
+from scouting_sr.core.nn.lipschitz import LipschitzCandidates
 from scouting_sr.core.tasks.classification.fitted import (
     CLASS,
     EVENT,
@@ -43,7 +43,9 @@ class Classifier(Learner):
         self.task, self.schema, self.fitted = task, setup.schemas[OBJECTS], fitted
         tried = [task.lipschitz] if task.lipschitz else _CONSTANTS
         constants = [fitted.lipschitz] if fitted.lipschitz else np.repeat(tried, _STARTS).tolist()
-        self.network = Ladder(task.hidden, constants, [task.monotone.get(name, 0) for name in fitted.columns])
+        self.network = LipschitzCandidates(
+            task.hidden, constants, [task.monotone.get(name, 0) for name in fitted.columns]
+        )
         if not fitted.lipschitz:
             self.network.centre[:, 0] = torch.tensor(fitted.centre)
         ends = torch.tensor([fitted.low, fitted.high, fitted.least, fitted.most])

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
-from scouting_sr.core.declaration import check_names
+from scouting_sr.core.interfaces.object_type import check_names
 from scouting_sr.core.interfaces.parts import Matcher
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Events, Table, usable
 from scouting_sr.core.interfaces.task import Assessment, Blocks, Evidence, Predictor, Setup

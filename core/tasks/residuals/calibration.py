@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from scouting_sr.core.event import CLOCK
+from scouting_sr.core.interfaces.event import TIME
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, concatenate
 from scouting_sr.core.interfaces.task import Blocks, Samples
-from scouting_sr.core.networks.tensors import to_tensors
-from scouting_sr.core.objectives.whitened import huber
+from scouting_sr.core.nn.loss import huber
+from scouting_sr.core.nn.tensors import to_tensors
 from scouting_sr.core.tasks.residuals.staleness import reference_of
 from scouting_sr.core.tasks.residuals.systematics import Replicas, scale_uncertainty
 from scouting_sr.core.tasks.residuals.targets import error
@@ -88,9 +88,9 @@ def calibrate(model: "Corrector", samples: Samples) -> None:
 
 
 def _without_time(batch: Batch) -> Batch:
-    if CLOCK not in batch.objects:
+    if TIME not in batch.objects:
         return batch
-    return Batch(batch.inputs | {OBJECTS: batch.objects.with_columns(**{CLOCK: np.full(len(batch), np.nan)})})
+    return Batch(batch.inputs | {OBJECTS: batch.objects.with_columns(**{TIME: np.full(len(batch), np.nan)})})
 
 
 def _replicas(model: "Corrector", samples: Samples, scale: str) -> Iterator[Array]:

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Flag, Table
 from scouting_sr.core.interfaces.task import ERROR, Phase, Samples, Setup
-from scouting_sr.core.networks.crossings import CONSTANTS, CROSSINGS
-from scouting_sr.core.networks.encoder import Encoder
-from scouting_sr.core.networks.layers import layers, silent
-from scouting_sr.core.networks.regressor import BACKBONES, CURVES, Regression, Regressor
+from scouting_sr.core.nn.crossings import CONSTANTS, CROSSINGS
+from scouting_sr.core.nn.encoder import Encoder
+from scouting_sr.core.nn.layers import layers, zero_linear
+from scouting_sr.core.nn.regressor import BACKBONES, CURVES, Regression, Regressor
 from scouting_sr.core.objects.clouds import PARTICLES
 from scouting_sr.core.tasks.residuals import calibration, learning
 from scouting_sr.core.tasks.residuals.fitted import Fitted
@@ -48,7 +48,7 @@ class Corrector(nn.Module):
         self.network = Regressor(self.encoder.widths, drifting, fitted.scaling.stretches, config)
         size, place = len(drifting), self.encoder.place_width
         self.asymmetry = (
-            nn.Sequential(*layers([place + size + CURVES, 32], "silu"), silent(32, size)) if place else None
+            nn.Sequential(*layers([place + size + CURVES, 32], "silu"), zero_linear(32, size)) if place else None
         )
         self.uncertainty = Uncertainty(
             config.head + self.encoder.widths[OBJECTS] + place + size + 1, max(len(fitted.judged), 1)

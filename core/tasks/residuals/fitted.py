@@ -2,8 +2,8 @@
 
 from pydantic import Field
 
-from scouting_sr.core.networks.encoder import Scaling
-from scouting_sr.core.objectives.whitened import Whitening
+from scouting_sr.core.nn.encoder import Scaling
+from scouting_sr.core.nn.loss import Whitening
 from scouting_sr.core.tasks.residuals.spectrum import Flattening
 from scouting_sr.schemas.values import Value
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from scouting_sr.core.interfaces.tables import OBJECTS, concatenate
 from scouting_sr.core.interfaces.task import Blocks, Predictor, Setup
-from scouting_sr.core.networks.scaling import fit_scaling, widened
-from scouting_sr.core.objectives.whitened import Whitening
+from scouting_sr.core.nn.loss import Whitening
+from scouting_sr.core.nn.scaling import fit_scaling, widened
 from scouting_sr.core.tasks.residuals.corrector import Corrector
 from scouting_sr.core.tasks.residuals.fitted import Fitted
 from scouting_sr.core.tasks.residuals.spectrum import fit_flattening

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from scouting_sr.core.evaluation import plotting
 from scouting_sr.core.interfaces.tables import OBJECTS
 from scouting_sr.core.interfaces.task import Section, Setup
-from scouting_sr.core.objectives.whitened import correlation
+from scouting_sr.core.nn.loss import correlation
 from scouting_sr.core.tasks.residuals.targets import Targets
 from scouting_sr.core.transforms.residuals import Difference, Wrapped
 from scouting_sr.schemas.fields import Schema

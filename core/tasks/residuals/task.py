@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from scouting_sr.core.declaration import check_names
 from scouting_sr.core.expressions import parse
 from scouting_sr.core.interfaces.abilities import Contest, Findings, Staleness
+from scouting_sr.core.interfaces.object_type import check_names
 from scouting_sr.core.interfaces.parts import EventCheck, Matcher
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Events, Flag, Table, usable
 from scouting_sr.core.interfaces.task import ERROR, Assessment, Blocks, Evidence, Predictor, Setup
@@ -135,12 +135,12 @@ class Residuals(Targets):
         return judge(state, metrics["monitored"], outside, tolerance)
 
     def baselines(self, contest: Contest) -> Findings:
-        from scouting_sr.core.tasks.residuals.review.baselines import baselines
+        from scouting_sr.core.tasks.residuals.report.baselines import baselines
 
         return baselines(contest)
 
     def compare(self, setup: Setup, runs: Mapping[str, "xarray.Dataset"], twins: tuple[str, str] | None) -> Findings:
-        from scouting_sr.core.tasks.residuals.review.twins import compare
+        from scouting_sr.core.tasks.residuals.report.comparison import compare
 
         if self.scale and all(f"{self.scale}_corrected" in run for run in runs.values()):
             return compare(setup, self.scale, runs, twins)

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from scouting_sr.core.evaluation.statistics import ONE_SIGMA, weighted_quantile
 from scouting_sr.core.interfaces.tables import Array
-from scouting_sr.core.networks.layers import layers, silent
+from scouting_sr.core.nn.layers import layers, zero_linear
 
 SMALLEST, LARGEST = -9.0, 6.0
 """Logarithms of errors, in units of the usual one, are kept in this range."""
@@ -31,7 +31,7 @@ class Uncertainty(nn.Module):
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.network = nn.Sequential(*layers([inputs, 32, 32]), silent(32, outputs))
+        self.network = nn.Sequential(*layers([inputs, 32, 32]), zero_linear(32, outputs))
         self.register_buffer("knots", torch.arange(float(_KNOTS)).repeat(outputs, 1))
         self.register_buffer("shifts", torch.zeros(outputs, _KNOTS))
 

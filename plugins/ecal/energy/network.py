@@ -49,7 +49,9 @@ class DynamicReduction(nn.Module):
         self.embed = net.layers([hit_inputs, channels, channels])
         self.steps = nn.ModuleList(Reduction(channels) for _ in range(steps))
         pooled_width = channels * (1 + 2 * steps)
-        self.head = nn.Sequential(*net.layers([pooled_width + shower_inputs, 128, 64], "elu"), net.silent(64, outputs))
+        self.head = nn.Sequential(
+            *net.layers([pooled_width + shower_inputs, 128, 64], "elu"), net.zero_linear(64, outputs)
+        )
 
     def forward(self, hits: Tensor, share: Tensor, packing: net.Packing, shower: Tensor) -> Tensor:
         x, weights, sums = self.embed(hits), torch.stack([share, torch.full_like(share, 1 / NEIGHBOURS)], 1), []

@@ -116,7 +116,7 @@ class WindowHead(nn.Module):
         super().__init__()
         self.attention = SelfAttention(channels, channels)
         self.join = Joined(summary, sums * channels, 2 * channels, activation)
-        self.dense = nn.Sequential(net.Layer(2 * channels, channels, activation), net.silent(channels, outputs))
+        self.dense = nn.Sequential(net.Layer(2 * channels, channels, activation), net.zero_linear(channels, outputs))
 
     def forward(self, x: Tensor, weights: Tensor, window: Window) -> Tensor:
         sums = net.cloud_sum(x + self.attention(x, window.of_window), weights, window.of_window).flatten(1)
@@ -149,7 +149,9 @@ class DeepSC(nn.Module):
         super().__init__()
         self.trunk = Trunk(hit_inputs, cluster_inputs + summary, channels)
         self.attention = SelfAttention(channels, channels)
-        self.assignment = nn.Sequential(*net.layers([2 * channels, 2 * channels, channels]), net.silent(channels, 1))
+        self.assignment = nn.Sequential(
+            *net.layers([2 * channels, 2 * channels, channels]), net.zero_linear(channels, 1)
+        )
         self.energy = WindowHead(channels, 3, summary, 1)
         self.flavour = FlavourHead(hit_inputs, cluster_inputs, summary, channels)
 

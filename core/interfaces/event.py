@@ -1,0 +1,26 @@
+"""The fields of the event itself, which every object type shares."""
+
+from scouting_sr.core.transforms.inputs import Linear
+from scouting_sr.schemas.fields import Fields, field
+
+IDENTIFIERS = ("run", "lumi", "number")
+TIME = "time"
+TRIGGER = "trigger."
+"""Before the name of a trigger path: whether it fired. It sorts the report, and is never an input."""
+
+
+class Event(Fields):
+    run: int = field("", "Run number", dtype="uint64", le=2**32 - 1)
+    lumi: int = field("", "Luminosity block", dtype="uint64", le=2**32 - 1)
+    number: int = field("", "Event number", dtype="uint64")
+    weight: float = field("", "Weight in training and evaluation, such as a prescale", ge=0)
+    time: float = field(
+        "",
+        "Any clock that rises, such as Unix seconds",
+        dtype="float64",
+        input=Linear(),
+        formula="where(run > 1, run + lumi / 1e4, missing)",
+    )
+    rho: float = field("GeV/area", "Online pile-up density", ge=0, le=1000, input=Linear())
+    nVertices: int = field("", "Number of online vertices", ge=0, le=1000, dtype="int32", input=Linear())
+    nTracks: int = field("", "Number of online tracks", ge=0, le=100_000, dtype="int32", input=Linear())

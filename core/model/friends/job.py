@@ -1,0 +1,125 @@
+"""Bringing the friend of one source up to date, while other jobs may do the same for it or for its namesakes."""
+
+import errno
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from scouting_sr.core.io.files import DataFile, open_file
+from scouting_sr.core.io.output.atomic import writing
+from scouting_sr.core.io.output.drafts import Draft
+from scouting_sr.core.io.output.filesystems import FileSystem
+from scouting_sr.core.io.workers import ReportProgress
+from scouting_sr.core.model.friends.kept import check_can_share
+from scouting_sr.core.model.friends.places import FriendFinder, Places
+from scouting_sr.core.model.friends.provenance import CollectionRecord, Contents
+from scouting_sr.core.model.friends.stored import StoredFriend
+from scouting_sr.core.model.friends.writer import FriendWriter, Outcome
+from scouting_sr.schemas.errors import DataError, SRError
+
+_ATTEMPTS = 100
+
+
+@dataclass(frozen=True)
+class FriendJob:
+    """No job waits while another corrects events, so a stopped or killed one holds nobody up.
+
+    Each writes a draft, and publishes it only if the source's friend is still the one that it started from. Otherwise
+    it starts again from the new friend, and so keeps the collections that the other job has added.
+    """
+
+    writer: FriendWriter
+    wanted: Mapping[str, CollectionRecord]
+    """The collections that the writer's models give."""
+    system: FileSystem
+    overwrite: bool
+
+    def __call__(self, places: Places, tick: ReportProgress) -> Outcome:
+        try:
+            with writing(self.system.address(places.preferred)):
+                for _ in range(_ATTEMPTS):
+                    if outcome := self._attempt(places):
+                        return outcome
+            return self.failure(places, f"Other jobs replaced its friend {_ATTEMPTS} times while this one wrote it.")
+        except SRError as error:
+            return self.failure(places, str(error))
+        finally:
+            tick(1)
+
+    def failure(self, places: Places, error: str) -> Outcome:
+        return Outcome(places.source, self.system.address(places.preferred), "failed", error)
+
+    def _attempt(self, places: Places) -> Outcome | None:
+        """Return None if another job came in between."""
+        try:
+            with open_file(places.source) as file:
+                return self._update(file, places)
+        except OSError as error:
+            if error.errno == errno.ESTALE:  # This is how NFS says that a file was replaced while it was being read.
+                return None
+            raise
+
+    def _update(self, file: DataFile, places: Places) -> Outcome | None:
+        finder = FriendFinder(self.system, places, file)
+        _, earlier = finder.find()
+        draft = Draft(self.system, places.usual, subject=places.source)
+        problem = _why_unusable(earlier, file) if earlier else ""
+        usable = earlier.contents.collections if earlier and not problem else {}
+        collections = dict(self.wanted) if self.overwrite else usable | dict(self.wanted)
+        if earlier and collections == usable:
+            draft.remove_leftovers()
+            return Outcome(places.source, earlier.address, "up to date")
+        if earlier and not self.overwrite:
+            check_can_share(str(earlier.address), usable, self.wanted)
+        contents = Contents(source=file.name, signature=file.signature, checksum=file.checksum, collections=collections)
+
+        def target_if_unchanged() -> Path | None:
+            target, present = finder.find()
+            return target if present == earlier else None
+
+        with draft:
+            try:
+                with self.system.creating(draft.path) as local:
+                    outcome = self.writer.write(file, local, contents, earlier)
+                target = draft.publish_in_turn(target_if_unchanged)
+            except (OSError, DataError):
+                if draft.was_removed() or target_if_unchanged() is None:
+                    return None
+                raise
+        if target is None:
+            return None
+        before = earlier.contents.collections if earlier else {}
+        dropped = [name for name in before if name not in collections]
+        notes = [*outcome.notes, *self._notes(before, collections, dropped, problem)]
+        return replace(outcome, output=self.system.address(target), notes=notes, dropped=dropped)
+
+    def _notes(
+        self,
+        before: Mapping[str, CollectionRecord],
+        after: Mapping[str, CollectionRecord],
+        dropped: list[str],
+        problem: str,
+    ) -> Iterator[str]:
+        if dropped and problem and not self.overwrite:
+            yield f"{problem} The new one no longer has {', '.join(dropped)}. Apply those models again."
+        elif dropped:
+            yield f"Its friend was written again, and no longer has {', '.join(dropped)}."
+        elif problem:
+            yield f"{problem} It was written again."
+        for name, record in after.items():
+            if name in before and (before[name].models, before[name].layout) != (record.models, record.layout):
+                yield f"{name} came from another model or layout, and was replaced."
+        if unverified := [name for name, record in after.items() if not record.verified]:
+            yield (
+                f"Version 0.1.0 wrote {', '.join(unverified)} without checksums, so the copy is only as good as that "
+                "friend was. Applying those models again computes them anew."
+            )
+
+
+def _why_unusable(friend: StoredFriend, file: DataFile) -> str:
+    """Return why nothing of this friend can be kept, or an empty string if it is sound."""
+    if not friend.contents.were_made_from(file):
+        return "The file has changed since its friend was written."
+    if not friend.is_intact():
+        return "Its friend was damaged or edited."
+    return ""

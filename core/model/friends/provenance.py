@@ -1,0 +1,90 @@
+"""What a friend records about its source and its collections."""
+
+from pathlib import Path
+
+from scouting_sr.core.io.failures import damaged
+from scouting_sr.core.io.files import DataFile, open_file
+from scouting_sr.core.io.output.writers import read_provenance
+from scouting_sr.schemas.errors import DataError, SRError
+from scouting_sr.schemas.values import Value
+
+FORMAT = 1
+IDENTIFIER_BRANCHES = {"run": ("run", "u4"), "lumi": ("luminosityBlock", "u4"), "number": ("event", "u8")}
+ENTRY = "entry"
+"""The branch that stands in where the source has no identifiers."""
+
+
+class Provenance(Value):
+    """The string `sr_provenance`. Version 0.1.0 refuses a key that it does not know, so new ones go in `Contents`."""
+
+    format_version: int = FORMAT
+    source: str
+    signature: str
+    tree: str | None
+    entries: int
+    models: dict[str, list[str]]
+    """The hashes of the models of each collection."""
+    layout: str | None
+    """The hash of the layout, if it was not the models' own. It is "mixed" if the collections differ in this."""
+    identifiers: dict[str, str]
+    """For each of the friend's identifier branches, the expression that gave it."""
+
+
+class CollectionRecord(Value):
+    """How one collection of a friend was made."""
+
+    models: list[str]
+    """The hashes of its models."""
+    layout: str | None
+    """The hash of the layout, if it was not the models' own."""
+    tables: list[str]
+    """The prefixes of its branches: its own name, and those of the collections that its type writes beside it."""
+    lines_up_with: dict[str, str]
+    """The earlier stages that built its objects: the hash of each model, by the usual name of its collection."""
+    verified: bool = True
+    """False if version 0.1.0 wrote it, which took no checksum of the source or of the friend."""
+
+
+class Contents(Value):
+    """Whose friend a file is, and what it holds. This is stored in the friend's seal."""
+
+    format_version: int = FORMAT
+    source: str
+    signature: str
+    checksum: str | None
+    """Of every byte of the source, where that is known."""
+    collections: dict[str, CollectionRecord]
+
+    def were_made_from(self, file: DataFile) -> bool:
+        """Whether this file, whatever its name, has the content that the source had."""
+        if self.signature != file.signature:
+            return False
+        return self.checksum is None or file.checksum in (None, self.checksum)
+
+
+class ForeignFileError(DataError):
+    """A file that `sr apply` must not replace."""
+
+
+def provenance_of(name: str | Path) -> Provenance:
+    with open_file(str(name)) as file:
+        return provenance_in(file, str(name))
+
+
+def provenance_in(file: DataFile, name: str) -> Provenance:
+    """Read the provenance of an open friend, which messages call `name`."""
+    try:
+        found = read_provenance(file)
+        if found is None:
+            raise ForeignFileError(f"{name} was not written by sr apply.", "Move it away, or choose another folder.")
+        refuse_newer_format(name, found.get("format_version", 0))
+        return Provenance.model_validate(found)
+    except SRError:
+        raise
+    except Exception as error:  # Damage shows as whatever the decompressor or the parser raises.
+        raise damaged(name, error) from None
+
+
+def refuse_newer_format(name: str, version: int) -> None:
+    if version > FORMAT:
+        raise ForeignFileError(f"{name} has a newer format than this release reads.", "Upgrade scouting-sr.")

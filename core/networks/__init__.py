@@ -1,1 +1,0 @@
-"""The input encoder and the regressor that all object types share."""

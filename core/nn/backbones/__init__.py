@@ -1,0 +1,1 @@
+"""The built-in networks that turn a particle cloud into one vector for each object."""

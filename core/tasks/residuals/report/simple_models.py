@@ -1,0 +1,75 @@
+"""Simpler ways to predict the residuals from an object's own fields."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from scouting_sr.core.evaluation.statistics import cells_of, grid_of, quantile_with_error
+from scouting_sr.core.evaluation.trees import Rows, best_trees
+from scouting_sr.core.interfaces.tables import OBJECTS, Array, Columns
+from scouting_sr.core.interfaces.task import Setup
+from scouting_sr.core.nn.loss import Whitening, huber
+
+Rival = Callable[[Columns], Array]
+"""From online fields to the expected residuals, as (objects, targets)."""
+
+_LEAVES = (7, 31)
+"""Small trees do better on a few thousand pairs, and large ones on more."""
+
+
+class Sample(NamedTuple):
+    online: Columns
+    residuals: Array
+    """In units of s_q."""
+    weights: Array
+
+
+def binned(train: Sample, axes: Sequence[str]) -> Rival:
+    """The median residual in each cell. For a momentum that is a scale factor."""
+    edges = grid_of({name: train.online[name] for name in axes})
+    cells, size = cells_of(train.online, edges), math.prod(len(axis) - 1 for axis in edges.values())
+    medians = [
+        [
+            quantile_with_error(column, 0.5, train.weights[cells == cell])[0]
+            for column in train.residuals[cells == cell].T
+        ]
+        for cell in range(size)
+    ]
+    return lambda online: np.nan_to_num(medians)[cells_of(online, edges)]
+
+
+def trees(train: Sample, validation: Sample, inputs: Sequence[str], setup: Setup, whitening: Whitening) -> Rival:
+    """Boosted trees for each target, with the size and the objective that do best on the validation split."""
+    schema = setup.schemas[OBJECTS]
+    # The network sees mirror images as one object. Without the absolute values, the trees would learn each side anew.
+    mirrored = [name for name in inputs if schema[name].odd and not schema[name].is_azimuth]
+
+    def matrix(online: Columns) -> Array:
+        return np.column_stack([*(online[name] for name in inputs), *(np.abs(online[name]) for name in mirrored)])
+
+    def rows_of(sample: Sample, target: int) -> Rows:
+        rows = np.isfinite(sample.residuals[:, target])
+        return Rows(matrix(sample.online)[rows], sample.residuals[rows, target], sample.weights[rows])
+
+    def fitted(loss: str) -> Rival:
+        settings = [{"loss": loss, "max_leaf_nodes": leaves} for leaves in _LEAVES]
+        forests = [
+            best_trees(rows_of(train, target), rows_of(validation, target), settings, _huber_loss, setup.config.seed)
+            for target in range(train.residuals.shape[1])
+        ]
+        return lambda online: np.column_stack([predict(matrix(online)) for predict in forests])
+
+    def validation_loss(rival: Rival) -> float:
+        remaining = validation.residuals - rival(validation.online)
+        return whitening.loss(remaining * np.array(whitening.scales), validation.weights)
+
+    # scikit-learn's histogram boosting has no Huber loss, whose best value lies between the mean and the median.
+    # All targets take the same choice, since the loss expects correlated targets to move together.
+    means, medians = fitted("squared_error"), fitted("absolute_error")
+    return min([means, medians, lambda online: (means(online) + medians(online)) / 2], key=validation_loss)
+
+
+def _huber_loss(predicted: Array, residuals: Array) -> Array:
+    return np.asarray(huber(predicted - residuals, np))
