@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Protocol, runtime_checkable
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from scouting_sr.schemas.values import Value, slot
 
@@ -39,6 +39,15 @@ class FieldSpec(Value):
     dtype: Literal["float32", "float64", "int32", "uint64"] = "float32"
     row_of: str | None = None
     odd: str | None = None
+    scales_with_momentum: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_scaling(cls, data: Any) -> Any:
+        """A field that does not declare whether it scales with the momentum does so if it is in GeV."""
+        if isinstance(data, Mapping) and data.get("scales_with_momentum") is None:
+            return {**data, "scales_with_momentum": data.get("unit") == "GeV"}
+        return data
 
     def accepts(self, x: Any) -> Any:
         """Whether a number, or each number of an array, is finite and in range."""
@@ -72,11 +81,12 @@ def field(
     dtype: Literal["float32", "float64", "int32", "uint64"] = "float32",
     row_of: str | None = None,
     odd: str | None = None,
+    scales_with_momentum: bool | None = None,
 ) -> Any:
     """Declare a field of a `Fields` class.
 
     Args:
-        unit: "GeV", "cm", "rad" or any other text. Fields in GeV scale with the object's momentum.
+        unit: "GeV", "cm", "rad" or any other text.
         description: one line for `sr schema`.
         gt, ge, le: the valid range.
         usual: a magnitude that nine values in ten stay below. More above it suggest a wrong unit.
@@ -86,6 +96,9 @@ def field(
         dtype: how values are held.
         row_of: for an index, the table whose rows it counts within the event.
         odd: the mirror, "eta" or "phi", under which it changes sign.
+        scales_with_momentum: whether it doubles when the object's momentum does, as a mass or an isolation sum does.
+            Such a field is rescaled beyond the training range, has a relative uncertainty, and can drift in time.
+            By default it is true for the unit "GeV".
     """
     spec = FieldSpec(**locals())
     described: dict[str, Any] = {"description": description, "json_schema_extra": {"unit": unit}}

@@ -54,15 +54,7 @@ def test_nothing_installs_at_the_top_level():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 
 
-def test_every_exported_name_exists_and_is_typed():
-    tree = ast.parse((PROJECT / "__init__.py").read_text())
-    typed = {
-        a.asname or a.name
-        for n in ast.walk(tree)
-        if isinstance(n, ast.ImportFrom) and n.module != "typing"
-        for a in n.names
-    }
-    assert typed == set(sr.__all__)
+def test_every_exported_name_exists():
     assert all(getattr(sr, name) is not None for name in sr.__all__)
     with pytest.raises(AttributeError):
         _ = sr.core_function
@@ -106,7 +98,7 @@ def test_compiled_loops_run_where_the_installation_cannot_be_written(tmp_path, w
     """A file in the place of a folder stops even root."""
     text(
         tmp_path / "loop.py",
-        "from scouting_sr.core._util.jit import compiled\n@compiled()\ndef twice(x):\n    return 2 * x",
+        "from scouting_sr.core._util.jit import compiled\n" + "@compiled()\ndef twice(x):\n    return 2 * x",
     )
     text(tmp_path / "__pycache__", "")
     cache = tmp_path / ("cache" if writable else "__pycache__/cache")

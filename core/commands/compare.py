@@ -11,10 +11,9 @@ import xarray as xr
 
 from scouting_sr.core.commands import run_folder
 from scouting_sr.core.evaluation.page import REPORT, write_report
-from scouting_sr.core.interfaces.abilities import Backboned, Comparable, Findings
 from scouting_sr.core.interfaces.object_type import ObjectType
 from scouting_sr.core.interfaces.registry import Registry
-from scouting_sr.core.interfaces.task import Section
+from scouting_sr.core.interfaces.results import Section
 from scouting_sr.core.io.output.atomic import write_json
 from scouting_sr.core.io.paths import RUN_RECORD, Files, as_list
 from scouting_sr.schemas.errors import DataError, UsageError
@@ -54,10 +53,9 @@ def compare(
     kinds = {run.metrics["simulation"]: name for name, run in found.items()}
     twins = (kinds[False], kinds[True]) if len(found) == len(kinds) == 2 else None
     model = next(iter(found.values())).model
-    declaration, own = ObjectType(**model.declaration), Findings({}, [])
-    if isinstance(declaration.task, Comparable):
-        predictions = {name: run.predictions for name, run in found.items()}
-        own = declaration.task.compare(declaration.setup(model.origin.online, model.config), predictions, twins)
+    declaration = ObjectType(**model.declaration)
+    predictions = {name: run.predictions for name, run in found.items()}
+    own = declaration.task.compare(declaration.setup(model.origin.online, model.config), predictions, twins)
     first, *others = (
         np.unique(np.column_stack([r.predictions[c].astype("u8") for c in ("run", "event", "row")]), axis=0)
         for r in found.values()
@@ -110,7 +108,7 @@ def _figures(run: _Run) -> dict[str, Any]:
     return {
         "sample": "simulation" if metrics["simulation"] else "data",
         "configuration": config.base,
-        "backbone": task.backbone(config) if isinstance(task, Backboned) and len(run.model.parents) > 1 else None,
+        "backbone": task.backbone(config) if len(run.model.parents) > 1 else None,
         "seed": config.seed,
         "fine-tuned": run.model.start is not None,
         **({"stale": metrics["stale"]} if "stale" in metrics else {}),

@@ -22,10 +22,12 @@ from scouting_sr.core.dataset.plan import plan_as_trained, require_learning
 from scouting_sr.core.dataset.store import Dataset
 from scouting_sr.core.evaluation.common_sections import data_sections, model_sections
 from scouting_sr.core.evaluation.page import REPORT, write_report
-from scouting_sr.core.interfaces.abilities import Ablatable, Benchmarked, Contest, Exporting, Monitored
+from scouting_sr.core.interfaces.evidence import Evidence, Predict
+from scouting_sr.core.interfaces.parts import Ablatable
 from scouting_sr.core.interfaces.registry import Registry
+from scouting_sr.core.interfaces.results import Assessment, Section
 from scouting_sr.core.interfaces.tables import OBJECTS, Batch, Columns, Flag, concatenate
-from scouting_sr.core.interfaces.task import Assessment, Evidence, Predict, Section
+from scouting_sr.core.interfaces.task import Task
 from scouting_sr.core.io.layouts.catalogue import LayoutCatalogue
 from scouting_sr.core.io.layouts.for_model import check_kind
 from scouting_sr.core.io.layouts.inventory import LayoutChoice
@@ -36,7 +38,7 @@ from scouting_sr.core.io.workers import Workers
 from scouting_sr.core.model.fitting import learn, samples_of
 from scouting_sr.core.model.model import Model
 from scouting_sr.core.nn.inference import predict
-from scouting_sr.schemas.errors import DataError, UsageError
+from scouting_sr.schemas.errors import DataError, PluginError, UsageError
 from scouting_sr.schemas.locations import local_path
 
 _NOT_REPORTED: dict[str, Any] = {"profiles": True, "fields": {"__all__": {"magnitudes"}}}
@@ -116,7 +118,7 @@ def evaluate(
     if not own and (folder / run_folder.MODEL).exists():
         raise UsageError(f"{folder} is another model's run folder.", "Give another folder with --out.")
     entries = run_folder.RESULTS if own else (RUN_RECORD, *run_folder.RESULTS)
-    if baselines and not isinstance(model.declaration.task, Benchmarked):
+    if baselines and type(model.declaration.task).baselines is Task.baselines:
         cause = f"The task of {model.declaration.name} has no baselines beyond those in its report."
         raise UsageError(cause, "Leave --baselines out.")
     try:
@@ -155,7 +157,7 @@ def _own_dataset(model: Model, dataset: Dataset) -> Dataset:
     return dataset
 
 
-def _contest(work: Path, model: Model, training: Dataset, scorer: Scorer) -> Contest:
+def _contest(work: Path, model: Model, training: Dataset, scorer: Scorer) -> Evidence:
     config, cloud = model.manifest.config, model.declaration.cloud
     samples = samples_of(training, model.predictor, config, model.device)
     example = next(samples.validation())
@@ -171,7 +173,7 @@ def _contest(work: Path, model: Model, training: Dataset, scorer: Scorer) -> Con
         remove(work / run_folder.CHECKPOINT)
         return lambda batch: predict(predictor, ablation(batch), model.device)
 
-    return Contest(model.setup, model.predictor, samples, scorer.test_blocks, ablations, retrain)
+    return replace(samples, test=scorer.test_blocks, ablations=ablations, retrain=retrain)
 
 
 def _new_pairs(work: Path, model: Model, inputs: Inputs, registry: Registry, allow_other_kind: bool) -> Dataset:
@@ -192,12 +194,18 @@ def evaluate_in(work: Path, model: Model, dataset: Dataset) -> Result:
 
 
 def _evaluate(
-    work: Path, scorer: Scorer, training: Dataset | None, stale_above: float | None, contest: Contest | None
+    work: Path, scorer: Scorer, training: Dataset | None, stale_above: float | None, contest: Evidence | None
 ) -> Result:
     model, manifest = scorer.model, scorer.dataset.manifest
     task, state, name = model.declaration.task, model.manifest.state, model.declaration.name
-    samples = samples_of(training, model.predictor, model.manifest.config, model.device) if training else None
-    assessment = task.assess(model.setup, state, Evidence(scorer.splits(), scorer.unpaired(), model.predict, samples))
+    samples = (
+        samples_of(training, model.predictor, model.manifest.config, model.device)
+        if training
+        else Evidence(model.predict)
+    )
+    assessment = task.assess(model.setup, state, replace(samples, scored=scorer.splits(), unpaired=scorer.unpaired()))
+    if assessment.predictions is None or assessment.summary is None:
+        raise PluginError(f"The task of {name} gives no predictions or no summary.", "Return both from its `assess`.")
     meta, verdict, notes = (
         concatenate(scorer.test_meta),
         assessment.verdict,
@@ -214,21 +222,17 @@ def _evaluate(
     flagged = {str(flag.name): int(np.count_nonzero(meta["flags"] & flag.value)) for flag in Flag}
     metrics |= assessment.metrics | {"test_flags": {flag: count for flag, count in flagged.items() if count}}
     tables: list[Section] = []
-    if stale_above and isinstance(task, Monitored):
-        staleness = task.staleness(state, metrics, stale_above)
-        metrics |= {"stale": None if staleness.reasons is None else bool(staleness.reasons)}
-        verdict, tables = (
-            f"{_on_staleness(staleness.reasons)} {verdict}",
-            [staleness.section] * (staleness.reasons is not None),
-        )
-    if contest and isinstance(task, Benchmarked):
-        findings = task.baselines(contest)
+    if stale_above and (staleness := task.staleness(state, metrics, stale_above)):
+        metrics |= staleness.metrics
+        verdict = f"{staleness.verdict} {verdict}"
+        tables += staleness.sections
+    if contest and (findings := task.baselines(model.setup, model.predictor, contest)):
         metrics, tables = metrics | findings.metrics, [*tables, *findings.sections]
     metrics |= {"cut_flow": manifest.cut_flow.model_dump(mode="json", exclude=_NOT_REPORTED), "notes": notes}
     metrics |= {"simulation": manifest.origin.simulation, "model_hash": model.hash, "verdict": verdict}
 
     _write_arrays(work, assessment, meta, model, [file.name for file in manifest.origin.files])
-    run_folder.write_exports(work, task.exports(model.setup, model.predictor) if isinstance(task, Exporting) else {})
+    run_folder.write_exports(work, task.exports(model.setup, model.predictor))
     write_json(work / "metrics.json", metrics)
     kind = "toy " * (manifest.origin.files[0].name == SIMULATED) + "simulation" * manifest.origin.simulation
     sample = ", ".join(filter(None, [name, kind, f"{len(meta['row']):,} test pairs"]))
@@ -239,17 +243,8 @@ def _evaluate(
     return Result(work, metrics, verdict, assessment.summary, [section for section in tables if section.table])
 
 
-def _on_staleness(reasons: Sequence[str] | None) -> str:
-    if reasons is None:
-        return "There are too few pairs to say whether the model is stale."
-    return (
-        f"The model is stale: {'; '.join(reasons)}. Fine-tune it with sr train --from."
-        if reasons
-        else "The model is not stale."
-    )
-
-
 def _write_arrays(work: Path, assessment: Assessment, meta: Columns, model: Model, files: list[str]) -> None:
+    assert assessment.predictions is not None
     predictions = assessment.predictions.assign_coords(
         {name: ("object", meta[key]) for key, name in _COORDINATES.items()}
     )

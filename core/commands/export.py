@@ -8,7 +8,6 @@ from typing import Any
 from scouting_sr.core.commands.exported import DESCRIPTION, GRAPH, REFERENCE, checksum_of, earlier_export
 from scouting_sr.core.commands.load import load_model
 from scouting_sr.core.commands.run_folder import exclusively, occupied
-from scouting_sr.core.interfaces.abilities import Exporting
 from scouting_sr.core.interfaces.registry import Registry
 from scouting_sr.core.interfaces.tables import OBJECTS, Columns, Flag
 from scouting_sr.core.io.output.atomic import json_bytes, remove, write_bytes, write_json, writing
@@ -29,7 +28,7 @@ def export(run: str | Path, out: str | Path, *, plugins: Sequence[str | Path] = 
         raise UsageError("Exporting needs onnx, onnxscript and onnxruntime.", "pip install 'scouting-sr[onnx]'")
     model = load_model(run_folder, "cpu", Registry(plugins))
     task = model.declaration.task
-    task_files = dict(task.exports(model.setup, model.predictor)) if isinstance(task, Exporting) else {}
+    task_files = dict(task.exports(model.setup, model.predictor))
     with exclusively(folder):
         # The first check spares the user a wait, and the second sees what has appeared during it.
         _check_folder(folder, model, task_files, overwrite)

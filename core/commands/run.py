@@ -20,7 +20,7 @@ from scouting_sr.core.dataset.store import Dataset
 from scouting_sr.core.evaluation.page import REPORT, write_page
 from scouting_sr.core.interfaces.object_type import ObjectType
 from scouting_sr.core.interfaces.registry import Registry, Wanted, means_all
-from scouting_sr.core.interfaces.task import Section
+from scouting_sr.core.interfaces.results import Section
 from scouting_sr.core.io.output.atomic import scratch, write_json
 from scouting_sr.core.io.paths import RUN_RECORD, Files, as_list
 from scouting_sr.core.io.workers import Workers

@@ -6,7 +6,7 @@ from typing import Any
 
 from scouting_sr.core.interfaces.object_type import ObjectType
 from scouting_sr.core.interfaces.registry import Plugin, Registry
-from scouting_sr.core.interfaces.task import Section
+from scouting_sr.core.interfaces.results import Section
 from scouting_sr.schemas.fields import Schema, json_schema
 
 

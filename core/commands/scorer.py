@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from scouting_sr.core.dataset.store import Dataset
+from scouting_sr.core.interfaces.predictor import OUTPUTS, with_outputs
 from scouting_sr.core.interfaces.tables import Batch, Columns
-from scouting_sr.core.interfaces.task import OUTPUTS, with_outputs
 from scouting_sr.core.model.model import Model
 from scouting_sr.core.nn.training.loader import block_bytes
 from scouting_sr.schemas.errors import DataError

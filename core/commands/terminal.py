@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from scouting_sr.core.interfaces.registry import Plugin
-from scouting_sr.core.interfaces.task import Section
+from scouting_sr.core.interfaces.results import Section
 from scouting_sr.schemas.validation import FileReport, Validation
 
 if TYPE_CHECKING:

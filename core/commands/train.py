@@ -99,7 +99,7 @@ def train(
 
 def _fine_tuning(earlier: Model, dataset: Dataset, settings: Config, backbone: str | None) -> Config:
     old, origin, again = earlier.manifest, dataset.manifest.origin, "or train without --from."
-    if old.declaration != dataset.manifest.declaration:
+    if earlier.declaration.fingerprint() != ObjectType(**dataset.manifest.declaration).fingerprint():
         cause = f"The model in {earlier.folder} is of another object type, configuration or version of its plugin."
         raise UsageError(cause, f"Prepare the pairs as that model's were, {again}")
     asked = {

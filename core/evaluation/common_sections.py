@@ -9,9 +9,10 @@ from matplotlib.figure import Figure
 
 from scouting_sr.core.evaluation import plotting
 from scouting_sr.core.evaluation.statistics import wilson
-from scouting_sr.core.interfaces.abilities import Backboned
+from scouting_sr.core.interfaces.evidence import Setup
+from scouting_sr.core.interfaces.results import Section
 from scouting_sr.core.interfaces.tables import OBJECTS
-from scouting_sr.core.interfaces.task import Section, Setup, Task
+from scouting_sr.core.interfaces.task import Task
 from scouting_sr.schemas.fields import Schema
 from scouting_sr.schemas.manifest import CutFlow, ModelManifest, Origin
 
@@ -59,7 +60,7 @@ def model_sections(model: ModelManifest, checksum: str, origin: Origin, task: Ta
     files = [*origin.files, *origin.offline_files]
     names = [f"{file.name} ({file.entries:,} events)" for file in files[:_FILES_SHOWN]]
     settings = {name: getattr(model.config, name).model_dump(exclude_none=True) for name in ("network", "training")}
-    if not isinstance(task, Backboned):
+    if task.backbone(model.config) is None:
         general = {k: v for k, v in settings["training"].items() if k not in ("median_pull", "spectrum")}
         own = {k: v for k, v in model.declaration["task"].items() if not isinstance(v, dict | list)}
         settings = {"task": own, "training": general}

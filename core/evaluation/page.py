@@ -9,7 +9,7 @@ import jinja2
 
 from scouting_sr.core._util.progress import progress
 from scouting_sr.core.evaluation import plotting
-from scouting_sr.core.interfaces.task import Section
+from scouting_sr.core.interfaces.results import Section
 from scouting_sr.core.io.output.atomic import atomic, write_bytes
 
 REPORT, FIGURES = "report.html", "figures"

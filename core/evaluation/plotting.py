@@ -106,7 +106,7 @@ def points(axes: Any, x: Array, y: Array, error: Any, view: str, label: str | No
 def x_axis(axes: Any, name: str, schema: Schema, prefix: str, values: Array) -> None:
     """Label it, and make it logarithmic for a momentum that covers a wide range."""
     axes.set_xlabel(label(name, schema, prefix))
-    if name in schema and schema[name].unit == "GeV" and spans_decades(values**2):
+    if name in schema and schema[name].scales_with_momentum and spans_decades(values**2):
         log_x(axes)
 
 

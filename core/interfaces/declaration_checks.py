@@ -6,7 +6,6 @@ opening whatever it was declared with.
 
 from collections.abc import Collection, Iterator
 
-from scouting_sr.core.interfaces.abilities import Backboned
 from scouting_sr.core.interfaces.object_type import ObjectType, check_names
 from scouting_sr.core.interfaces.parts import SelfChecking
 from scouting_sr.core.interfaces.tables import OBJECTS
@@ -48,7 +47,7 @@ def check_settings(declaration: ObjectType, config: Config, *, has_cloud: bool) 
     The second kind is no error, since one configuration may serve several types and files.
     """
     base = load_config(config.base)
-    if not isinstance(declaration.task, Backboned):
+    if declaration.task.backbone(config) is None:
         for name in ("median_pull", "spectrum"):
             if getattr(config.training, name) != getattr(base.training, name):
                 raise UsageError(

@@ -5,17 +5,17 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self, cast
+from typing import Annotated, Any, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from scouting_sr.core.expressions import parse
-from scouting_sr.core.interfaces.abilities import Backboned
 from scouting_sr.core.interfaces.event import Event
+from scouting_sr.core.interfaces.evidence import Setup
 from scouting_sr.core.interfaces.parts import Builder, CloudBuilder, Feature, Finaliser, Reader, Rule
 from scouting_sr.core.interfaces.simulator import OwnDetector, Simulator
 from scouting_sr.core.interfaces.tables import OBJECTS
-from scouting_sr.core.interfaces.task import Setup, Task
+from scouting_sr.core.interfaces.task import Task, completed_task
 from scouting_sr.core.transforms.inputs import Log1p
 from scouting_sr.schemas.binding import Binding
 from scouting_sr.schemas.config import Config
@@ -40,7 +40,7 @@ class ObjectType(Value):
     name: str
     description: str = ""
     fields: DeclaredFields
-    task: Annotated[Task, slot(Task)]
+    task: Annotated[Task, slot(Part), AfterValidator(completed_task)]
     cloud: Annotated[CloudBuilder, slot(CloudBuilder)] | None = None
     features: dict[str, Annotated[Feature, slot(Feature)]] = Field(default_factory=dict)
     build: Annotated[Builder, slot(Builder)] | None = None
@@ -120,12 +120,12 @@ class ObjectType(Value):
     def configured(self, config: Config) -> "ObjectType":
         """Its variant for the configuration, with the task's settings changed as that says."""
         declaration = self.variant(config.base)
-        if config.base != "default" and declaration is self and not isinstance(self.task, Backboned):
+        if config.base != "default" and declaration is self and self.task.backbone(config) is None:
             raise UsageError(f"{self.name} has no configuration '{config.base}'.", "Use the default one.")
         self.check_network(config)
         if not config.task:
             return declaration
-        task, changes = cast(Part, declaration.task), config.task
+        task, changes = declaration.task, config.task
         spelt = {name.lower(): name for name in type(task).model_fields}
         try:
             return declaration.replace(task=task.replace(**{spelt.get(k.lower(), k): v for k, v in changes.items()}))
@@ -136,7 +136,7 @@ class ObjectType(Value):
         raise UsageError(f"[task] of {self.name}: {problem}", "Correct the key or its value.")
 
     def check_network(self, config: Config) -> None:
-        if config.changes_network and not isinstance(self.task, Backboned):
+        if config.changes_network and self.task.backbone(config) is None:
             raise UsageError(
                 f"{self.name} has a network of its own, so --backbone and [network] do not apply to it.",
                 "Leave them out. Its own settings go under [task].",

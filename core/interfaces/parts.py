@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
+from scouting_sr.core.interfaces.evidence import Ablation
 from scouting_sr.core.interfaces.tables import Array, Batch, Events, Table
 from scouting_sr.schemas.fields import FieldSpec, Schema
 
@@ -67,6 +68,14 @@ class CloudBuilder(Reader, Protocol):
 
     def build(self, objects: Table, events: Events, radius: float | None) -> Cloud:
         """`objects["row"]` is each object's row in its event. `radius` is the layout's, if it sets one."""
+
+
+@runtime_checkable
+class Ablatable(Protocol):
+    """A cloud builder that can remove parts of its cloud, so that `sr evaluate --baselines` measures their worth."""
+
+    def ablations(self, example: Batch) -> Mapping[str, Ablation]:
+        """Return the ways to remove inputs from a batch like this one, by name."""
 
 
 @runtime_checkable

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from scouting_sr.core.dataset.store import Dataset
-from scouting_sr.core.interfaces.abilities import Adaptable
+from scouting_sr.core.interfaces.evidence import Evidence
 from scouting_sr.core.interfaces.object_type import ObjectType
-from scouting_sr.core.interfaces.task import Predictor, Samples
+from scouting_sr.core.interfaces.predictor import Predictor
 from scouting_sr.core.model.model import Model
 from scouting_sr.core.nn.inference import predict
 from scouting_sr.core.nn.training.loader import block_bytes
@@ -17,10 +17,10 @@ from scouting_sr.core.nn.training.loop import Trainer
 from scouting_sr.schemas.config import Config
 
 
-def samples_of(dataset: Dataset, predictor: Predictor, config: Config, device: torch.device) -> Samples:
+def samples_of(dataset: Dataset, predictor: Predictor, config: Config, device: torch.device) -> Evidence:
     budget = block_bytes(config.data.memory_mb)
     train, validation = (functools.partial(dataset.blocks, split, budget) for split in ("train", "validation"))
-    return Samples(train, validation, functools.partial(predict, predictor, device=device))
+    return Evidence(functools.partial(predict, predictor, device=device), train, validation, has_training_data=True)
 
 
 def learn(
@@ -32,12 +32,7 @@ def learn(
     train = functools.partial(dataset.blocks, "train", block_bytes(config.data.memory_mb))
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         torch.manual_seed(config.seed)
-        if earlier is None:
-            predictor = task.fit(setup, train)
-        else:
-            predictor = (
-                task.adapt(setup, train, earlier.predictor) if isinstance(task, Adaptable) else earlier.predictor
-            )
+        predictor = task.adapt(setup, train, earlier.predictor) if earlier else task.fit(setup, train)
         samples = samples_of(dataset, predictor, config, device)
         request = dataset.checksum + config.model_dump_json() + (earlier.hash if earlier else "")
         history = Trainer(predictor, dataset, config, device, checkpoint, samples, earlier is not None).run(request)

@@ -11,10 +11,9 @@ import torch
 from pydantic import ValidationError
 
 from scouting_sr.core.dataset.identity import event_keys
-from scouting_sr.core.interfaces.abilities import Defaulting
 from scouting_sr.core.interfaces.object_type import ObjectType
+from scouting_sr.core.interfaces.predictor import ERROR, with_outputs
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Events, Flag, Table, concatenate_tables
-from scouting_sr.core.interfaces.task import ERROR, with_outputs
 from scouting_sr.core.io.layouts.units import ExpectedSizes
 from scouting_sr.core.io.output.writers import to_awkward
 from scouting_sr.core.io.sources import ArraySource
@@ -167,8 +166,7 @@ class Model:
 
     @functools.cached_property
     def _blanks(self) -> dict[str, np.generic]:
-        task = self.declaration.task
-        own = task.blanks() if isinstance(task, Defaulting) else {}
+        own = self.declaration.task.blanks()
         return {name: own.get(name, np.float32(np.nan)) for name in self.predictor.outputs if "." not in name}
 
     @functools.cached_property

@@ -10,8 +10,8 @@ import numpy as np
 import safetensors.numpy
 import torch
 
+from scouting_sr.core.interfaces.predictor import Predictor
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Table
-from scouting_sr.core.interfaces.task import Predictor
 from scouting_sr.core.io.output.atomic import atomic, write_json
 from scouting_sr.core.nn.inference import model_inputs
 from scouting_sr.schemas.errors import DataError

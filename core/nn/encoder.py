@@ -157,7 +157,7 @@ class Encoder(nn.Module):
         schema = self.schemas[name]
         return {
             field: table[field] * shared["factor"]
-            if "factor" in shared and schema[field].unit == "GeV"
+            if "factor" in shared and schema[field].scales_with_momentum
             else table[field]
             for field in self.scaling.tables[name].read
         }

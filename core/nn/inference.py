@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import torch
 
+from scouting_sr.core.interfaces.predictor import Predictor
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Table, concatenate
-from scouting_sr.core.interfaces.task import Predictor
 from scouting_sr.core.nn.tensors import to_tensors
 
 _ROWS = {"cpu": 40_000, "cuda": 262_144}

@@ -7,13 +7,14 @@ import numpy as np
 from torch import nn
 
 from scouting_sr.core.interfaces.event import TIME
+from scouting_sr.core.interfaces.evidence import Blocks, Evidence, Setup
+from scouting_sr.core.interfaces.predictor import Phase, Predictor
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Table
-from scouting_sr.core.interfaces.task import Blocks, Phase, Samples, Setup
 from scouting_sr.core.nn.encoder import Encoder, Scaling
 from scouting_sr.core.nn.scaling import fit_scaling
 
 
-class Learner(nn.Module):
+class Learner(nn.Module, Predictor):
     """The parts of `Predictor` that are usually the same."""
 
     UNITS: ClassVar[Mapping[str, float]] = {}
@@ -37,7 +38,7 @@ class Learner(nn.Module):
             tables[table] = np.maximum(tables.get(table, 0), apart)
         return np.concatenate([np.zeros(0), *tables.values()])
 
-    def calibrate(self, samples: Samples) -> None:
+    def calibrate(self, samples: Evidence) -> None:
         """By default nothing is chosen after training."""
 
     def notes(self) -> list[str]:

@@ -7,9 +7,9 @@ import torch
 
 from scouting_sr.core.expressions import parse
 from scouting_sr.core.interfaces.event import TIME
+from scouting_sr.core.interfaces.evidence import Blocks, Setup
 from scouting_sr.core.interfaces.object_type import EXTRA
 from scouting_sr.core.interfaces.tables import OBJECTS, Array
-from scouting_sr.core.interfaces.task import Blocks, Setup
 from scouting_sr.core.nn.crossings import CONSTANTS, CROSSINGS, Crossing
 from scouting_sr.core.nn.encoder import OWNER, Encoder, Scaling, TableScaling
 from scouting_sr.core.nn.tensors import to_tensors

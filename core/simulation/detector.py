@@ -13,7 +13,7 @@ import numpy as np
 from scouting_sr.core.expressions import wrap
 from scouting_sr.core.interfaces.simulator import Collisions, Generated
 from scouting_sr.core.interfaces.tables import Array, Columns, Table, concatenate, offsets_of
-from scouting_sr.core.simulation.toolkit import bend, is_charged
+from scouting_sr.core.simulation.helpers import bend, is_charged
 
 START, DURATION = 1_700_000_000, 3 * 86_400
 """Of the data taking, in seconds."""

@@ -3,16 +3,17 @@
 from collections.abc import Collection, Mapping
 from typing import Any, NoReturn
 
+from scouting_sr.core.interfaces.evidence import Blocks, Evidence, Setup
+from scouting_sr.core.interfaces.predictor import Predictor
 from scouting_sr.core.interfaces.tables import Array, Batch, Events, Table
-from scouting_sr.core.interfaces.task import Blocks, Evidence, Predictor, Setup
+from scouting_sr.core.interfaces.task import Task
 from scouting_sr.schemas.errors import UsageError
 from scouting_sr.schemas.fields import Schema
-from scouting_sr.schemas.values import Part
 
 _NOTHING_TO_LEARN = UsageError("A fixed algorithm has nothing to learn.", "Give its name to sr apply --model.")
 
 
-class Fixed(Part):
+class Fixed(Task):
     def check(self, fields: Schema) -> None:
         """Any fields will do."""
 

@@ -24,7 +24,7 @@ def particle_of(events: sr.Events) -> sr.Array:
     return found
 
 
-class SeedTask(sr.Part):
+class SeedTask(sr.Task):
     """A particle labels the object that grew from its hardest cluster."""
 
     FLAVOURS: ClassVar[tuple[int, ...]]

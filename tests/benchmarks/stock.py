@@ -11,8 +11,8 @@ from torch import nn
 from torch_geometric.nn import EdgeConv, SimpleConv, TransformerConv, global_add_pool, global_max_pool
 from torch_geometric.utils import add_self_loops, scatter, to_dense_batch, to_undirected
 
-from scouting_sr.core.nn import toolkit
 from scouting_sr.core.nn._kernels import operations
+from scouting_sr.core.toolkits import networks as toolkit
 from scouting_sr.plugins.ecal.energy.network import NEIGHBOURS, ROUNDS
 from scouting_sr.plugins.ecal.supercluster.network import GraphHighway, SelfAttention
 

@@ -93,7 +93,7 @@ def _takes(declaration: ObjectType, setting: str) -> bool:
         return {"pt", "eta", "phi"} <= declaration.fields.keys()
     if setting == "cloud_radius":
         return declaration.cloud is not None
-    return bool(getattr(declaration.task, "uses_match_radius", lambda: True)())
+    return declaration.task.uses_match_radius()
 
 
 def _check_constants(written: Layout, whole: Layout, built_in: Collection[str]) -> None:

@@ -10,8 +10,8 @@ import torch
 from scouting_sr.core._util.threads import prefetch
 from scouting_sr.core.dataset.ondisk import BatchOnDisk
 from scouting_sr.core.dataset.store import Block, Dataset
+from scouting_sr.core.interfaces.predictor import Phase, Predictor, Synthetic
 from scouting_sr.core.interfaces.tables import Array, Batch
-from scouting_sr.core.interfaces.task import Phase, Predictor, Synthetic
 from scouting_sr.core.nn.tensors import joined, picked, size_of, to_arrays, to_tensors
 
 _BLOCKS = 8

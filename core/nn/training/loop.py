@@ -10,7 +10,8 @@ import torch
 
 from scouting_sr.core._util.progress import console, log, progress
 from scouting_sr.core.dataset.store import Dataset
-from scouting_sr.core.interfaces.task import Pace, Phase, Predictor, Samples
+from scouting_sr.core.interfaces.evidence import Evidence
+from scouting_sr.core.interfaces.predictor import Pace, Phase, Predictor
 from scouting_sr.core.nn.training.checkpoint import Checkpoint, optimiser_tensors, restore_optimiser
 from scouting_sr.core.nn.training.loader import BatchLoader
 from scouting_sr.schemas.config import Config
@@ -63,7 +64,7 @@ class Trainer:
     config: Config
     device: torch.device
     checkpoint: Path
-    samples: Samples
+    samples: Evidence
     fine_tuning: bool = False
 
     def run(self, request: str) -> dict[str, list[Any]]:

@@ -7,8 +7,10 @@ import numpy as np
 import xarray as xr
 
 from scouting_sr.core.evaluation.statistics import for_json
+from scouting_sr.core.interfaces.evidence import Evidence, Setup
+from scouting_sr.core.interfaces.predictor import OUTPUTS
+from scouting_sr.core.interfaces.results import Assessment
 from scouting_sr.core.interfaces.tables import Batch, Table
-from scouting_sr.core.interfaces.task import OUTPUTS, Assessment, Evidence, Setup
 from scouting_sr.core.tasks.classification import robustness, separation
 from scouting_sr.core.tasks.classification.fitted import CLASS, WEIGHT, Fitted, gathered
 from scouting_sr.core.tasks.classification.task import SIGNAL, Classification

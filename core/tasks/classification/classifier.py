@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from scouting_sr.core.evaluation.roc import Roc
+from scouting_sr.core.interfaces.evidence import Evidence, Setup
+from scouting_sr.core.interfaces.predictor import Pace, Phase
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Flag, Table
-from scouting_sr.core.interfaces.task import Pace, Phase, Samples, Setup
 from scouting_sr.core.nn.learner import Learner
 from scouting_sr.core.nn.lipschitz import LipschitzCandidates
 from scouting_sr.core.tasks.classification.fitted import (
@@ -92,18 +93,18 @@ class Classifier(Learner):
         def rows(batch: Batch) -> Array:
             return np.isin(batch.labels[OBJECTS]["class"], self.task.trained) & self._complete(batch.objects)
 
-        def start(samples: Samples) -> None:
+        def start(samples: Evidence) -> None:
             self._validation(samples)
 
         pace = Pace(epochs=100, batch_size=256, learning_rate=0.02, weight_decay=0.0)
         return [Phase("scores", list(self.network.parameters()), objective, rows, start=start, pace=pace)]
 
-    def _validation(self, samples: Samples) -> Table:
+    def _validation(self, samples: Evidence) -> Table:
         every = gathered(samples.validation())
         return for_fitting(self.task, every.where(self._complete(every)), "validation")
 
     @torch.no_grad()
-    def calibrate(self, samples: Samples) -> None:
+    def calibrate(self, samples: Evidence) -> None:
         """Choose the constant, and then the threshold."""
         rows = self._validation(samples)
         signal, layers = rows[CLASS] == SIGNAL, self.network.bounded()

@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from scouting_sr.core.interfaces.task import Predictor
+from scouting_sr.core.interfaces.predictor import Predictor
 from scouting_sr.core.tasks.classification.classifier import Classifier
 from scouting_sr.core.tasks.classification.fitted import written
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from scouting_sr.core.evaluation.roc import LEAST_PER_CLASS
+from scouting_sr.core.interfaces.evidence import Blocks, Setup
 from scouting_sr.core.interfaces.object_type import EXTRA
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Table, concatenate
-from scouting_sr.core.interfaces.task import Blocks, Setup
 from scouting_sr.core.tasks.classification.task import SIGNAL
 from scouting_sr.schemas.errors import DataError
 from scouting_sr.schemas.fields import Schema

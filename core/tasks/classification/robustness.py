@@ -7,9 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from scouting_sr.core.evaluation import plotting, roc
-from scouting_sr.core.interfaces.abilities import Findings
+from scouting_sr.core.interfaces.results import Assessment, Section
 from scouting_sr.core.interfaces.tables import Array, Columns
-from scouting_sr.core.interfaces.task import Section
 from scouting_sr.core.tasks.classification.fitted import WEIGHT, Fitted, matrix
 from scouting_sr.core.tasks.classification.separation import COLOURS
 from scouting_sr.core.tasks.classification.trial import NETWORK, Trial, logit
@@ -19,7 +18,7 @@ _ROUNDING = 1e-3
 """Of a logit in float32, generously."""
 
 
-def scan(trial: Trial) -> Findings:
+def scan(trial: Trial) -> Assessment:
     fitted = trial.fitted
     text = f"The constant is {fitted.lipschitz:g}"
     if len(fitted.scan["lipschitz"]) > 1:
@@ -30,8 +29,9 @@ def scan(trial: Trial) -> Findings:
     text += ". The logit moves by at most that times the summed changes of the rescaled inputs."
     text += " Along a monotone input it may move twice as much, in one direction." * bool(trial.task.monotone)
     figures = {"lipschitz_scan": functools.partial(_scan, fitted)} if len(fitted.scan["lipschitz"]) > 1 else {}
-    return Findings(
-        {"lipschitz": fitted.lipschitz, "scan": fitted.scan}, [Section("The Lipschitz constant", text, figures=figures)]
+    return Assessment(
+        {"lipschitz": fitted.lipschitz, "scan": fitted.scan},
+        sections=[Section("The Lipschitz constant", text, figures=figures)],
     )
 
 
@@ -56,7 +56,7 @@ def at_least(share: float) -> str:
     return f"{np.floor(1000 * share) / 10:g}%"
 
 
-def certificate(trial: Trial) -> Findings:
+def certificate(trial: Trial) -> Assessment:
     inputs, shifts, weights = trial.fitted.inputs, trial.task.shift * np.array([0.1, 0.5, 1, 2, 5]), trial.rows[WEIGHT]
     shifts = shifts[shifts < 1]
     cases = {"all inputs at once": inputs} | {name: [name] for name in inputs}
@@ -78,13 +78,13 @@ def certificate(trial: Trial) -> Findings:
         "shifts": shifts.tolist(),
         "shares": shares,
     }
-    return Findings({"certificate": metrics}, [Section("Certificate", text, table)])
+    return Assessment({"certificate": metrics}, sections=[Section("Certificate", text, table)])
 
 
-def miscalibration(trial: Trial) -> Findings:
+def miscalibration(trial: Trial) -> Assessment:
     """Each method's threshold is set for the same efficiency on the sample as it is."""
     if trial.signal.sum() < roc.LEAST_PER_CLASS:
-        return Findings({}, [])
+        return Assessment({})
     cases = trial.task.miscalibrations or {name: (name,) for name in trial.fitted.inputs}
     signal, found = trial.rows.where(trial.signal), dict[str, dict[str, list[float]]]()
     for method, score in trial.scorers.items():
@@ -107,9 +107,9 @@ def miscalibration(trial: Trial) -> Findings:
         "The objects are those that were selected before the change."
     )
     figures = {"miscalibration": functools.partial(_losses, found)}
-    return Findings(
+    return Assessment(
         {"miscalibration": {"scales": _SCALES.tolist(), "lost": found}},
-        [Section("Miscalibration", text, table, figures)],
+        sections=[Section("Miscalibration", text, table, figures)],
     )
 
 

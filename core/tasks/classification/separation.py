@@ -7,8 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from scouting_sr.core.evaluation import plotting, roc
-from scouting_sr.core.interfaces.abilities import Findings
-from scouting_sr.core.interfaces.task import Section
+from scouting_sr.core.interfaces.results import Assessment, Section
 from scouting_sr.core.tasks.classification.fitted import WEIGHT, matrix, written
 from scouting_sr.core.tasks.classification.trial import CUT, NETWORK, TREES, Trial
 
@@ -51,7 +50,7 @@ def rows_of(label: str, found: dict[str, Any]) -> list[list[str]]:
 HEADING = ["Method", "AUC", "The network's lead", "Background at 90%", "at 95%"]
 
 
-def overall(trial: Trial) -> Findings:
+def overall(trial: Trial) -> Assessment:
     rocs = {name: found for name in trial.backgrounds() if (found := trial.rocs(name))}
     metrics = {name: figures_of(found) for name, found in rocs.items()}
     table = [["Against", *HEADING], *(row for name, found in metrics.items() for row in rows_of(name, found))]
@@ -59,10 +58,12 @@ def overall(trial: Trial) -> Findings:
     if (cut := trial.task.cut) and CUT in trial.scores:
         text = f"The cut keeps {cut.on} {cut.keep} a threshold. {text}"
     figures = {"roc": functools.partial(_curves, [list(rocs.items())])} if rocs else {}
-    return Findings({"backgrounds": metrics}, [Section("Separation on the test split", text, table, figures)])
+    return Assessment(
+        {"backgrounds": metrics}, sections=[Section("Separation on the test split", text, table, figures)]
+    )
 
 
-def binned(trial: Trial) -> Findings:
+def binned(trial: Trial) -> Assessment:
     metrics: dict[str, Any] = {}
     sections = []
     for number, axis in enumerate(trial.axes):
@@ -75,10 +76,10 @@ def binned(trial: Trial) -> Findings:
         if panels:
             figures = {f"roc_{axis if axis.isalnum() else number}": functools.partial(_curves, panels)}
             sections.append(Section(f"In bins of {title}", "Each bin has its own thresholds.", table, figures))
-    return Findings({"bins": metrics}, sections)
+    return Assessment({"bins": metrics}, sections=sections)
 
 
-def working_points(trial: Trial) -> Findings:
+def working_points(trial: Trial) -> Assessment:
     weights, scores, task = trial.rows[WEIGHT], trial.scores[NETWORK], trial.task
     classes = {"signal": trial.signal} | trial.backgrounds()
     points = {f"{task.efficiency:.4g}": trial.fitted.threshold}
@@ -104,14 +105,14 @@ def working_points(trial: Trial) -> Findings:
     )
     efficiencies = {name: {"efficiency": e, "error": d} for name, (e, d) in found[chosen].items()}
     point = {"aim": task.efficiency, "threshold": trial.fitted.threshold, "classes": efficiencies}
-    return Findings({"working_point": point}, [Section("Working points", text, table)])
+    return Assessment({"working_point": point}, sections=[Section("Working points", text, table)])
 
 
-def distributions(trial: Trial) -> Findings:
+def distributions(trial: Trial) -> Assessment:
     text = (
         "Each input after its transform, and the score. The dotted lines are rescaled to 0 and 1; nothing is clipped."
     )
-    return Findings({}, [Section("Inputs", text, figures={"inputs": functools.partial(_inputs, trial)})])
+    return Assessment({}, sections=[Section("Inputs", text, figures={"inputs": functools.partial(_inputs, trial)})])
 
 
 def _curves(rows: list[list[tuple[str, dict[str, roc.Roc]]]]) -> Figure:

@@ -6,14 +6,17 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
+from scouting_sr.core.interfaces.evidence import Blocks, Evidence, Setup
 from scouting_sr.core.interfaces.object_type import check_names
 from scouting_sr.core.interfaces.parts import Matcher
+from scouting_sr.core.interfaces.predictor import Predictor
+from scouting_sr.core.interfaces.results import Assessment
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Events, Table, usable
-from scouting_sr.core.interfaces.task import Assessment, Blocks, Evidence, Predictor, Setup
+from scouting_sr.core.interfaces.task import Task
 from scouting_sr.core.objects.selection import passes
 from scouting_sr.schemas.errors import DataError
 from scouting_sr.schemas.fields import DeclaredFields, Schema
-from scouting_sr.schemas.values import Part, Value, slot
+from scouting_sr.schemas.values import Value, slot
 
 TRUTH = "truth"
 SIGNAL = 0
@@ -27,7 +30,7 @@ class Cut(Value):
     keep: Literal["below", "above"]
 
 
-class Classification(Part):
+class Classification(Task):
     """Tell a signal from backgrounds by an object's own fields, with a small Lipschitz network."""
 
     labels: DeclaredFields

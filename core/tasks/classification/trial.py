@@ -7,8 +7,8 @@ import numpy as np
 
 from scouting_sr.core.evaluation.roc import LEAST_PER_CLASS, Roc
 from scouting_sr.core.evaluation.trees import Rows, best_trees
+from scouting_sr.core.interfaces.evidence import Evidence, Setup
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Table
-from scouting_sr.core.interfaces.task import Evidence, Samples, Setup
 from scouting_sr.core.tasks.classification.fitted import CLASS, EVENT, WEIGHT, Fitted, for_fitting, gathered, matrix
 from scouting_sr.core.tasks.classification.task import SIGNAL, Classification
 from scouting_sr.schemas.fields import Schema
@@ -34,8 +34,8 @@ class Trial:
         if (cut := task.cut) and cut.on in rows:
             sign = 1 if cut.keep == "above" else -1
             scorers[CUT] = lambda columns: np.nan_to_num(sign * columns[cut.on], nan=-1e30)
-        if evidence.training:
-            scorers[TREES] = _trees(task, setup, fitted, evidence.training)
+        if evidence.has_training_data:
+            scorers[TREES] = _trees(task, setup, fitted, evidence)
         scores = {name: score(rows.columns) for name, score in scorers.items()}
         return cls(task, setup.schemas[OBJECTS], fitted, rows, scorers, scores)
 
@@ -65,7 +65,7 @@ class Trial:
         return [axis for axis in self.task.bins if axis in self.rows]
 
 
-def _trees(task: Classification, setup: Setup, fitted: Fitted, samples: Samples) -> Scorer:
+def _trees(task: Classification, setup: Setup, fitted: Fitted, samples: Evidence) -> Scorer:
     """With the network's inputs, splits and class weights, and no bound."""
     schema = setup.schemas[OBJECTS]
 

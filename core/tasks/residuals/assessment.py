@@ -8,8 +8,10 @@ import numpy as np
 import xarray as xr
 
 from scouting_sr.core.evaluation.statistics import PROFILE, equal_bins, figures_of, profile
+from scouting_sr.core.interfaces.evidence import Setup
+from scouting_sr.core.interfaces.predictor import ERROR, OUTPUTS
+from scouting_sr.core.interfaces.results import Assessment
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, concatenate
-from scouting_sr.core.interfaces.task import ERROR, OUTPUTS, Assessment, Setup
 from scouting_sr.core.nn.loss import Whitening
 from scouting_sr.core.tasks.residuals.report.all_checks import review
 from scouting_sr.core.tasks.residuals.sections import sections, summary, verdict

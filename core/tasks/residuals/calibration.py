@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from scouting_sr.core.interfaces.event import TIME
+from scouting_sr.core.interfaces.evidence import Blocks, Evidence
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, concatenate
-from scouting_sr.core.interfaces.task import Blocks, Samples
 from scouting_sr.core.nn.loss import huber
 from scouting_sr.core.nn.tensors import to_tensors
 from scouting_sr.core.tasks.residuals.staleness import reference_of
@@ -27,7 +27,7 @@ best of many epochs, so two would let noise through."""
 _PIECE = 2048
 
 
-def do_no_harm(model: "Corrector", samples: Samples) -> None:
+def do_no_harm(model: "Corrector", samples: Evidence) -> None:
     """Pass through each group of targets that its correction does not clearly improve."""
     fitted, names = model.fitted, model.fitted.learned
     views = Views.of((block, samples.predict(block)) for block in samples.validation())
@@ -65,7 +65,7 @@ def error_sizes(model: "Corrector", values: Columns, offline: Columns) -> Tensor
     return torch.stack(sizes, 1).log().clamp(min=SMALLEST)
 
 
-def calibrate(model: "Corrector", samples: Samples) -> None:
+def calibrate(model: "Corrector", samples: Evidence) -> None:
     fitted = model.fitted
     if any(fitted.judged.values()):
         parts = [
@@ -93,7 +93,7 @@ def _without_time(batch: Batch) -> Batch:
     return Batch(batch.inputs | {OBJECTS: batch.objects.with_columns(**{TIME: np.full(len(batch), np.nan)})})
 
 
-def _replicas(model: "Corrector", samples: Samples, scale: str) -> Iterator[Array]:
+def _replicas(model: "Corrector", samples: Evidence, scale: str) -> Iterator[Array]:
     """For each piece of the validation split: how each replica would shift the logarithm of each object's scale."""
     fitted = model.fitted
     name = next((n for n in model.targets.behind(scale) if n in fitted.learned and n not in fitted.passed), None)

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from scouting_sr.core.interfaces.evidence import Evidence, Setup
+from scouting_sr.core.interfaces.predictor import ERROR, Phase, Predictor
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Flag, Table
-from scouting_sr.core.interfaces.task import ERROR, Phase, Samples, Setup
 from scouting_sr.core.nn.crossings import CONSTANTS, CROSSINGS
 from scouting_sr.core.nn.encoder import Encoder
 from scouting_sr.core.nn.layers import layers, zero_linear
@@ -32,7 +33,7 @@ class Pass(NamedTuple):
     """The inputs of the uncertainty."""
 
 
-class Corrector(nn.Module):
+class Corrector(nn.Module, Predictor):
     """The regressor sees each object in its mirrored form. `asymmetry` then adds what depends on its true place."""
 
     matrices: Tensor
@@ -44,7 +45,7 @@ class Corrector(nn.Module):
         self.targets, self.setup, self.fitted, config = targets, setup, fitted, setup.config.network
         self.schema, self.physical = setup.schemas[OBJECTS], config.outputs == "physical"
         self.encoder = Encoder(setup.schemas, fitted.scaling, BACKBONES[config.backbone].NEEDS)
-        drifting = [self.schema[name].unit == "GeV" for name in fitted.learned] or [False]
+        drifting = [self.schema[name].scales_with_momentum for name in fitted.learned] or [False]
         self.network = Regressor(self.encoder.widths, drifting, fitted.scaling.stretches, config)
         size, place = len(drifting), self.encoder.place_width
         self.asymmetry = (
@@ -149,7 +150,7 @@ class Corrector(nn.Module):
     def phases(self) -> Sequence[Phase]:
         return learning.phases(self)
 
-    def calibrate(self, samples: Samples) -> None:
+    def calibrate(self, samples: Evidence) -> None:
         calibration.calibrate(self, samples)
 
     def disagreement(self, ours: Columns, theirs: Columns) -> Array:

@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from scouting_sr.core.interfaces.evidence import Blocks, Setup
+from scouting_sr.core.interfaces.predictor import Predictor
 from scouting_sr.core.interfaces.tables import OBJECTS, concatenate
-from scouting_sr.core.interfaces.task import Blocks, Predictor, Setup
 from scouting_sr.core.nn.loss import Whitening
 from scouting_sr.core.nn.scaling import fit_scaling, widened
 from scouting_sr.core.tasks.residuals.corrector import Corrector

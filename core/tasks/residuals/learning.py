@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from scouting_sr.core.interfaces.predictor import Phase
 from scouting_sr.core.interfaces.tables import OBJECTS, Batch, Columns, Table
-from scouting_sr.core.interfaces.task import Phase
 from scouting_sr.core.nn.loss import whitened_huber
 from scouting_sr.core.tasks.residuals.calibration import do_no_harm, error_sizes
 from scouting_sr.core.tasks.residuals.uncertainty import pinball

@@ -9,8 +9,9 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from scouting_sr.core.evaluation import plotting
+from scouting_sr.core.interfaces.evidence import Setup
+from scouting_sr.core.interfaces.results import Section
 from scouting_sr.core.interfaces.tables import OBJECTS
-from scouting_sr.core.interfaces.task import Section, Setup
 from scouting_sr.core.nn.loss import correlation
 from scouting_sr.core.tasks.residuals.targets import Targets
 from scouting_sr.core.transforms.residuals import Difference, Wrapped

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from scouting_sr.core.evaluation.statistics import ONE_SIGMA, quantile_with_error
-from scouting_sr.core.interfaces.abilities import Staleness
+from scouting_sr.core.interfaces.evidence import Setup
+from scouting_sr.core.interfaces.results import Assessment, Section
 from scouting_sr.core.interfaces.tables import OBJECTS
-from scouting_sr.core.interfaces.task import Section, Setup
 from scouting_sr.core.tasks.residuals.views import Views
 
 EVERYWHERE = "all objects"
@@ -21,7 +21,9 @@ def reference_of(views: Views, setup: Setup, scale: str | None) -> dict[str, Any
     regions = {EVERYWHERE: np.ones(len(views), bool)} | views.regions(setup.regions)
     pulls = views.pulls(schema := setup.schemas[OBJECTS])
     # A shift of the scale is judged by the response, with a tolerance of its own.
-    pulls |= {n: p - quantile_with_error(p, 0.5)[0] for n, p in pulls.items() if scale and schema[n].unit == "GeV"}
+    pulls |= {
+        n: p - quantile_with_error(p, 0.5)[0] for n, p in pulls.items() if scale and schema[n].scales_with_momentum
+    }
     samples = {
         "response": {
             name: (views.response(str(scale))[rows], views.weight[rows], 0.5) for name, rows in regions.items()
@@ -40,7 +42,7 @@ def reference_of(views: Views, setup: Setup, scale: str | None) -> dict[str, Any
     }
 
 
-def judge(state: Mapping[str, Any], now: Mapping[str, Any], outside: float, tolerance: float) -> Staleness:
+def judge(state: Mapping[str, Any], now: Mapping[str, Any], outside: float, tolerance: float) -> Assessment:
     """`outside` is the share of the new objects that lie outside the training period."""
     rows, reasons = [["Figure", "Expected", "Found", "Change", "Allowed", ""]], []
     for kind, allowed, label in (
@@ -63,4 +65,9 @@ def judge(state: Mapping[str, Any], now: Mapping[str, Any], outside: float, tole
         f"than {_SIGNIFICANCE:g} standard errors. {outside:.0%} of these objects lie outside the training period, "
         "where the model gives its average over time."
     )
-    return Staleness(reasons if len(rows) > 1 else None, Section("Staleness", text, rows))
+    if len(rows) == 1:
+        return Assessment({"stale": None}, verdict="There are too few pairs to say whether the model is stale.")
+    verdict = "The model is not stale."
+    if reasons:
+        verdict = f"The model is stale: {'; '.join(reasons)}. Fine-tune it with sr train --from."
+    return Assessment({"stale": bool(reasons)}, verdict=verdict, sections=[Section("Staleness", text, rows)])

@@ -99,4 +99,4 @@ def error(spec: FieldSpec, value: Any, offline: Any, xp: Any = np) -> Any:
 
 def error_unit(spec: FieldSpec, value: Any, xp: Any = np) -> Any:
     """What a field's error grows in proportion to."""
-    return 1 + xp.abs(value) if spec.unit == "GeV" else xp.ones_like(value)
+    return 1 + xp.abs(value) if spec.scales_with_momentum else xp.ones_like(value)

@@ -8,11 +8,13 @@ import numpy as np
 from pydantic import Field
 
 from scouting_sr.core.expressions import parse
-from scouting_sr.core.interfaces.abilities import Contest, Findings, Staleness
+from scouting_sr.core.interfaces.evidence import Blocks, Evidence, Setup
 from scouting_sr.core.interfaces.object_type import check_names
 from scouting_sr.core.interfaces.parts import EventCheck, Matcher
+from scouting_sr.core.interfaces.predictor import ERROR, Predictor
+from scouting_sr.core.interfaces.results import Assessment
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Events, Flag, Table, usable
-from scouting_sr.core.interfaces.task import ERROR, Assessment, Blocks, Evidence, Predictor, Setup
+from scouting_sr.core.interfaces.task import Task
 from scouting_sr.core.objects.selection import passes
 from scouting_sr.core.tasks.residuals.targets import ONLINE, Targets
 from scouting_sr.schemas.config import Config
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
 OFFLINE = "offline"
 
 
-class Residuals(Targets):
+class Residuals(Targets, Task):
     """Match each online object to an offline one, and regress the residual of each target."""
 
     match: Annotated[Matcher, slot(Matcher)]
@@ -75,6 +77,9 @@ class Residuals(Targets):
                 raise ValueError(f"'{name}' is both a target and a derived output; keep one")
             check_names(f"the derived output '{name}'", text, [*fields, *(ONLINE + field for field in fields)])
         check_names("the offline selection", self.offline_selection, fields)
+
+    def uses_match_radius(self) -> bool:
+        return bool(self.match.fields())
 
     def truth(self, fields: Schema) -> Mapping[str, Schema]:
         return {OFFLINE: fields}
@@ -128,20 +133,20 @@ class Residuals(Targets):
         stored = predictor.state()["scale_uncertainty"]
         return {"scale_uncertainty.json": json.dumps(as_correctionlib(stored), indent=1).encode()} if stored else {}
 
-    def staleness(self, state: Mapping[str, Any], metrics: Mapping[str, Any], tolerance: float) -> Staleness:
+    def staleness(self, state: Mapping[str, Any], metrics: Mapping[str, Any], tolerance: float) -> Assessment:
         from scouting_sr.core.tasks.residuals.staleness import judge
 
         outside = metrics["test_flags"].get(Flag.OUTSIDE_PERIOD.name, 0) / metrics["counts"]["test"]
         return judge(state, metrics["monitored"], outside, tolerance)
 
-    def baselines(self, contest: Contest) -> Findings:
+    def baselines(self, setup: Setup, predictor: Predictor, evidence: Evidence) -> Assessment:
         from scouting_sr.core.tasks.residuals.report.baselines import baselines
 
-        return baselines(contest)
+        return baselines(setup, predictor, evidence)
 
-    def compare(self, setup: Setup, runs: Mapping[str, "xarray.Dataset"], twins: tuple[str, str] | None) -> Findings:
+    def compare(self, setup: Setup, runs: Mapping[str, "xarray.Dataset"], twins: tuple[str, str] | None) -> Assessment:
         from scouting_sr.core.tasks.residuals.report.comparison import compare
 
         if self.scale and all(f"{self.scale}_corrected" in run for run in runs.values()):
             return compare(setup, self.scale, runs, twins)
-        return Findings({}, [])
+        return Assessment({})

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from scouting_sr.core.interfaces.predictor import ERROR
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Table, concatenate
-from scouting_sr.core.interfaces.task import ERROR
 from scouting_sr.core.objects.selection import cuts, passes
 from scouting_sr.core.tasks.residuals.spectrum import Flattening
 from scouting_sr.core.tasks.residuals.targets import error

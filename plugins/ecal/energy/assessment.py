@@ -20,7 +20,7 @@ _TRUE = "true_"
 
 
 def assess(setup: sr.Setup, evidence: sr.Evidence) -> sr.Assessment:
-    baseline = evidence.training and trees(evidence.training, setup.config.seed)
+    baseline = trees(evidence, setup.config.seed) if evidence.has_training_data else None
 
     def columns(batch: sr.Batch, test: bool) -> sr.Columns:
         found = {name: batch.inputs[sr.OUTPUTS][name] for name in ("energy", "energyErr")}
@@ -64,7 +64,7 @@ def _loss(columns: sr.Columns) -> float:
     return float(ours / raw) if raw else np.nan
 
 
-def _errors(test: sr.Columns) -> sr.Findings:
+def _errors(test: sr.Columns) -> sr.Assessment:
     within = np.abs(test["energy"] - test["true_energy"]) < test["energyErr"]
     views = Views(_truth(test), {}, "", "")
     coverage = {
@@ -78,7 +78,9 @@ def _errors(test: sr.Columns) -> sr.Findings:
     table += [
         [f"{f.capitalize()}s, {name}", f"{share:.1%}"] for f, bins in coverage.items() for name, share in bins.items()
     ]
-    return sr.Findings({"coverage": coverage}, [sr.Section("Uncertainties", "For photons 68% is the aim.", table)])
+    return sr.Assessment(
+        {"coverage": coverage}, sections=[sr.Section("Uncertainties", "For photons 68% is the aim.", table)]
+    )
 
 
 def _verdict(metrics: Mapping[str, Any], reference: str) -> str:
@@ -97,7 +99,7 @@ def _verdict(metrics: Mapping[str, Any], reference: str) -> str:
     return verdict + (f" The mass peak's width is {' and '.join(ratios)} of that." if ratios else "")
 
 
-def compare(runs: Mapping[str, xr.Dataset]) -> sr.Findings:
+def compare(runs: Mapping[str, xr.Dataset]) -> sr.Assessment:
     """The chains side by side, on the particles that all of them were tested on."""
     keys = [
         np.rec.fromarrays([run[name].values for name in ("run", "event", "true_energy", "true_phi")])
@@ -105,7 +107,7 @@ def compare(runs: Mapping[str, xr.Dataset]) -> sr.Findings:
     ]
     shared = functools.reduce(np.intersect1d, [np.asarray(own) for own in keys])
     if not len(shared):
-        return sr.Findings({}, [])
+        return sr.Assessment({})
     picked = {
         name: run.isel(object=np.intersect1d(own, shared, return_indices=True)[1])
         for (name, run), own in zip(runs.items(), keys, strict=True)
@@ -122,4 +124,4 @@ def compare(runs: Mapping[str, xr.Dataset]) -> sr.Findings:
         peaks.mass(views),
     ]
     metrics = {key: value for part in parts for key, value in part.metrics.items()}
-    return sr.Findings(review.for_json(metrics), [section for part in parts for section in part.sections])
+    return sr.Assessment(review.for_json(metrics), sections=[section for part in parts for section in part.sections])

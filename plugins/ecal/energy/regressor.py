@@ -67,7 +67,7 @@ class Regressor(EcalLearner):
         ball = CrystalBall.of(out[:, :6] + out[:, 6:] * labels["electron"][:, None])
         return -(weight * ball.log_density(labels["t"])).sum(), weight.sum()
 
-    def calibrate(self, samples: sr.Samples) -> None:
+    def calibrate(self, samples: sr.Evidence) -> None:
         """The core of the Crystal Ball holds less than 68%, so its width is scaled to do so."""
         self.fitted["error_factor"], pulls = 1.0, []
         for block in samples.validation():

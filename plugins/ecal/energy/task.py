@@ -42,7 +42,7 @@ class EnergyRegression(SeedTask):
 
     def compare(
         self, setup: sr.Setup, runs: Mapping[str, "xarray.Dataset"], twins: tuple[str, str] | None
-    ) -> sr.Findings:
+    ) -> sr.Assessment:
         from scouting_sr.plugins.ecal.energy.assessment import compare
 
         return compare(runs)

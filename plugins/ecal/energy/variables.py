@@ -59,7 +59,7 @@ def _matrix(batch: sr.Batch) -> sr.Array:
     return np.column_stack(list(variables(batch).values()))
 
 
-def trees(samples: sr.Samples, seed: int) -> Callable[[sr.Batch], sr.Array] | None:
+def trees(samples: sr.Evidence, seed: int) -> Callable[[sr.Batch], sr.Array] | None:
     """The energy by trees that learn log(true / raw) from the photons. None if those are too few."""
     (train, train_et), (validation, validation_et) = _photons(samples.train), _photons(samples.validation)
     if min(len(train_et), len(validation_et)) < _LEAST:

@@ -42,7 +42,7 @@ def _fit(sample: Sample, name: str) -> Fit:
     return Fit(peak, figures | {key: error * reuse**0.5 for key, error in errors.items()})
 
 
-def _findings(views: Views, samples: dict[str, Sample], key: str, title: str, text: str, label: str) -> sr.Findings:
+def _findings(views: Views, samples: dict[str, Sample], key: str, title: str, text: str, label: str) -> sr.Assessment:
     fits = {case: {name: _fit(sample, name) for name in views.ratios} for case, sample in samples.items()}
     table = [
         [
@@ -68,10 +68,10 @@ def _findings(views: Views, samples: dict[str, Sample], key: str, title: str, te
             table.append(["" if number else case, name, *fitted, f"{found['spread']:.4f}"])
     metrics = {case: {name: fit.figures for name, fit in methods.items()} for case, methods in fits.items()}
     figures = {key: functools.partial(_draw, views, samples, fits, label)}
-    return sr.Findings({key: metrics}, [sr.Section(title, text, table, figures)] if samples else [])
+    return sr.Assessment({key: metrics}, sections=[sr.Section(title, text, table, figures)] if samples else [])
 
 
-def response(views: Views) -> sr.Findings:
+def response(views: Views) -> sr.Assessment:
     samples = {
         f"Photons, {name} GeV" if "," not in name else f"Photons {name.replace(',', ' GeV,')}": Sample(
             {method: ratio[rows] for method, ratio in views.ratios.items()},
@@ -84,7 +84,7 @@ def response(views: Views) -> sr.Findings:
     return _findings(views, samples, "cruijff", "Cruijff fits", text, views.quantity)
 
 
-def mass(views: Views) -> sr.Findings:
+def mass(views: Views) -> sr.Assessment:
     """The directions are the generated ones, so that the width is the energies' alone."""
     truth, photons = views.truth, np.flatnonzero(views.of_flavour("photon"))
     photons = photons[np.argsort(truth["event"][photons], kind="stable")]

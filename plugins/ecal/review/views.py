@@ -88,7 +88,7 @@ class Views:
         return found
 
 
-def resolution(views: Views, key: str, title: str, text: str) -> sr.Findings:
+def resolution(views: Views, key: str, title: str, text: str) -> sr.Assessment:
     """A table in bins of ET, and a figure for each flavour."""
     metrics: dict[str, Any] = {
         flavour: {name: {"count": int(rows.sum()), **views.widths(rows)} for name, rows in views.selections(flavour)}
@@ -106,9 +106,9 @@ def resolution(views: Views, key: str, title: str, text: str) -> sr.Findings:
         for name, found in bins.items()
     ]
     figures = {f"{key}_{flavour}s": functools.partial(_profiles, views, flavour) for flavour in views.flavours()}
-    return sr.Findings(
+    return sr.Assessment(
         {key: metrics},
-        [sr.Section(title, f"Half the 16-84% range of {views.quantity}. {text}".strip(), table, figures)],
+        sections=[sr.Section(title, f"Half the 16-84% range of {views.quantity}. {text}".strip(), table, figures)],
     )
 
 

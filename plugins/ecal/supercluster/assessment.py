@@ -64,7 +64,7 @@ def assess(evidence: sr.Evidence) -> sr.Assessment:
             raw, "resolution", "Raw energy on the test split", "Each window starts from its particle's hardest cluster."
         ),
         flavours.findings(test),
-        sr.Findings({}, displays.sections(first[0])),
+        sr.Assessment({}, sections=displays.sections(first[0])),
         resolution(after, "after_overlaps", "Raw energy in whole events", overlaps),
         resolution(corrected, "corrected", "Corrected energy", "The correction is the same for electrons and photons."),
         peaks.response(corrected),

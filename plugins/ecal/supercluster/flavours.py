@@ -13,7 +13,7 @@ _RIVALS = ("jet", "electron")
 _SEED_BINS = {"all": (0, np.inf), "below 10": (0, 10), "10-25": (10, 25), "25-100": (25, 100), "below 100": (0, 100)}
 
 
-def findings(test: sr.Columns) -> sr.Findings:
+def findings(test: sr.Columns) -> sr.Assessment:
     """Each pair is judged by the photon's share of its two scores."""
     rocs: dict[str, dict[str, review.Roc]] = {}
     et = test["mustacheEnergy"] / np.cosh(test["eta"])
@@ -35,7 +35,7 @@ def findings(test: sr.Columns) -> sr.Findings:
     ]
     text = "Overall, a difference between the flavours' spectra also separates them. The bins mostly remove that."
     figures = {"flavour": functools.partial(_draw, test, rocs)}
-    return sr.Findings({"flavour": metrics}, [sr.Section("Flavour", text, table, figures)] if rocs else [])
+    return sr.Assessment({"flavour": metrics}, sections=[sr.Section("Flavour", text, table, figures)] if rocs else [])
 
 
 def _draw(test: sr.Columns, rocs: dict[str, dict[str, review.Roc]]) -> Figure:

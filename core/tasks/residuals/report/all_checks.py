@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from scouting_sr.core.interfaces.abilities import Findings
 from scouting_sr.core.interfaces.event import TRIGGER
-from scouting_sr.core.interfaces.task import Section, Setup
+from scouting_sr.core.interfaces.evidence import Setup
+from scouting_sr.core.interfaces.results import Assessment, Section
 from scouting_sr.core.tasks.residuals.report.closure import closure
 from scouting_sr.core.tasks.residuals.report.coverage import coverage
 from scouting_sr.core.tasks.residuals.report.drift import drift
@@ -22,15 +22,15 @@ if TYPE_CHECKING:
 LEAST_PAIRS = 20
 
 
-def review(task: "Residuals", setup: Setup, state: Mapping[str, Any], test: Views, unpaired: Views) -> Findings:
+def review(task: "Residuals", setup: Setup, state: Mapping[str, Any], test: Views, unpaired: Views) -> Assessment:
     scale = task.scale if task.scale in test.corrected else None
     flattening = Flattening(**state["flattening"]) if state["flattening"] else None
     if scale and setup.config.training.spectrum != "flat":  # Only to show what the weights would do.
         flattening = fit_flattening(test.online[scale], test.offline[scale], test.weight)
 
-    def closure_of(pairs: Views, others: Views) -> Findings:
+    def closure_of(pairs: Views, others: Views) -> Assessment:
         if len(pairs) < LEAST_PAIRS:
-            return Findings({}, [Section("Closure", f"There are only {len(pairs)} test pairs.")])
+            return Assessment({}, sections=[Section("Closure", f"There are only {len(pairs)} test pairs.")])
         parts = [closure(pairs, setup, scale, flattening), selections(pairs, others, setup, scale)] if scale else []
         return _joined([*parts, event_checks(pairs, task.checks, scale)])
 
@@ -45,9 +45,9 @@ def review(task: "Residuals", setup: Setup, state: Mapping[str, Any], test: View
             replace(s, title=f"{s.title}: {name}", figures={f"trigger{number}_{k}": f for k, f in s.figures.items()})
             for s in found.sections
         ]
-    return _joined([*parts, Findings({"triggers": paths} if paths else {}, sections)])
+    return _joined([*parts, Assessment({"triggers": paths} if paths else {}, sections=sections)])
 
 
-def _joined(parts: Sequence[Findings]) -> Findings:
+def _joined(parts: Sequence[Assessment]) -> Assessment:
     metrics = {key: value for part in parts for key, value in part.metrics.items()}
-    return Findings(metrics, [section for part in parts for section in part.sections])
+    return Assessment(metrics, sections=[section for part in parts for section in part.sections])

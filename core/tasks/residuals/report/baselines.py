@@ -10,9 +10,10 @@ from matplotlib.figure import Figure
 
 from scouting_sr.core._util.progress import log
 from scouting_sr.core.evaluation import plotting
-from scouting_sr.core.interfaces.abilities import Contest, Findings
+from scouting_sr.core.interfaces.evidence import Blocks, Evidence, Predict, Setup
+from scouting_sr.core.interfaces.predictor import Predictor
+from scouting_sr.core.interfaces.results import Assessment, Section
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Table, concatenate
-from scouting_sr.core.interfaces.task import Blocks, Predict, Section
 from scouting_sr.core.nn.loss import Whitening, whitened_huber
 from scouting_sr.core.nn.tensors import to_tensors
 from scouting_sr.core.tasks.residuals.corrector import Corrector
@@ -23,35 +24,37 @@ MODEL = "this model"
 _RESAMPLES, _SHUFFLED, _SHOWN = 200, 20_000, 30
 
 
-def baselines(contest: Contest) -> Findings:
-    model = contest.predictor
+def baselines(setup: Setup, model: Predictor, evidence: Evidence) -> Assessment:
+    assert evidence.retrain is not None
     assert isinstance(model, Corrector)
     names, scales = model.fitted.learned, np.array(model.fitted.whitening.scales)
     if not names:
-        return Findings({"baselines": {}}, [Section("Baselines", "No target differs between the two views.")])
-    test = Views.of((block, {}) for block in contest.test())
+        return Assessment(
+            {"baselines": {}}, sections=[Section("Baselines", "No target differs between the two views.")]
+        )
+    test = Views.of((block, {}) for block in evidence.test())
 
     def outputs(predict: Predict) -> Columns:
-        return concatenate([predict(block) for block in contest.test()])
+        return concatenate([predict(block) for block in evidence.test()])
 
     def shifted(rival: rivals.Rival) -> Columns:
         steps = -rival(test.online) * scales
         moved = {n: model.targets.targets[n].shift(test.online[n], steps[:, q], np) for q, n in enumerate(names)}
         return model.targets.finish(test.online, moved, np)
 
-    train, validation = (_sample(model, blocks) for blocks in (contest.samples.train, contest.samples.validation))
-    axes = [name for name in contest.setup.axes if name in test.online][:2]
+    train, validation = (_sample(model, blocks) for blocks in (evidence.train, evidence.validation))
+    axes = [name for name in setup.axes if name in test.online][:2]
     inputs = [name for name in model.inputs[OBJECTS] if model.schema[name].input]
     log.info("Fitting the binned scale factor and the boosted trees.")
     corrected = {"no correction": test.online}
     corrected |= {"binned scale factor": shifted(rivals.binned(train, axes))} if axes else {}
-    corrected["boosted trees"] = shifted(rivals.trees(train, validation, inputs, contest.setup, model.fitted.whitening))
-    for name, ablation in contest.ablations.items():
+    corrected["boosted trees"] = shifted(rivals.trees(train, validation, inputs, setup, model.fitted.whitening))
+    for name, ablation in evidence.ablations.items():
         log.info("Training the baseline with %s.", name)
-        corrected[name] = outputs(contest.retrain(ablation))
-    corrected[MODEL] = outputs(contest.samples.predict)
+        corrected[name] = outputs(evidence.retrain(ablation))
+    corrected[MODEL] = outputs(evidence.predict)
     residuals = {name: model.targets.residuals(names, values, test.offline) for name, values in corrected.items()}
-    found, importance = _scores(residuals, test, model), _importance(model, next(contest.test()))
+    found, importance = _scores(residuals, test, model), _importance(model, next(evidence.test()))
     text = (
         f"The test loss, and its excess over this model's on the same pairs, with 68% intervals from {_RESAMPLES} "
         "bootstrap samples of the test events. They leave out the scatter between training seeds. All were fitted on "
@@ -68,7 +71,7 @@ def baselines(contest: Contest) -> Findings:
         Section("Baselines", text, _table(found, names[0])),
         Section("Importance of the inputs", meaning, figures={"importance": functools.partial(_figure, importance)}),
     ]
-    return Findings({"baselines": found, "importance": importance}, sections)
+    return Assessment({"baselines": found, "importance": importance}, sections=sections)
 
 
 def _sample(model: Corrector, blocks: Blocks) -> rivals.Sample:

@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 
 from scouting_sr.core.evaluation import plotting
 from scouting_sr.core.evaluation.statistics import as_lists, equal_bins, profile
-from scouting_sr.core.interfaces.abilities import Findings
+from scouting_sr.core.interfaces.evidence import Setup
+from scouting_sr.core.interfaces.results import Assessment, Section
 from scouting_sr.core.interfaces.tables import OBJECTS
-from scouting_sr.core.interfaces.task import Section, Setup
 from scouting_sr.core.tasks.residuals.spectrum import Flattening
 from scouting_sr.core.tasks.residuals.views import VIEWS, Views
 from scouting_sr.schemas.fields import Schema
@@ -19,7 +19,7 @@ from scouting_sr.schemas.fields import Schema
 _SERIES = {"online": "online", "corrected": "corrected", "flattened": "corrected, flat spectrum"}
 
 
-def closure(views: Views, setup: Setup, scale: str, flattening: Flattening | None) -> Findings:
+def closure(views: Views, setup: Setup, scale: str, flattening: Flattening | None) -> Assessment:
     """The response in bins of each axis, with the event weights and again with the flattening weights."""
     values = views.online | views.corrected
     shown = [name for name in setup.axes if name in values and name != scale and np.isfinite(values[name]).any()]
@@ -42,7 +42,7 @@ def closure(views: Views, setup: Setup, scale: str, flattening: Flattening | Non
         "high; and a regression leans towards what it saw often, which shrinks both ends towards the middle."
     )
     figure = functools.partial(_closure, found, setup.schemas[OBJECTS], scale)
-    return Findings({"closure": found}, [Section("Closure", text, figures={"closure": figure})])
+    return Assessment({"closure": found}, sections=[Section("Closure", text, figures={"closure": figure})])
 
 
 def _closure(found: Mapping[str, Any], schema: Schema, scale: str) -> Figure:

@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 
 from scouting_sr.core.evaluation import correctionlib, plotting
 from scouting_sr.core.evaluation.statistics import cells_of, equal_bins, for_json, grid_of, profile, response_of
-from scouting_sr.core.interfaces.abilities import Findings
+from scouting_sr.core.interfaces.evidence import Setup
+from scouting_sr.core.interfaces.results import Assessment, Section
 from scouting_sr.core.interfaces.tables import OBJECTS, Array
-from scouting_sr.core.interfaces.task import Section, Setup
 from scouting_sr.core.tasks.residuals.report.scale import grid_table
 from scouting_sr.schemas.errors import DataError
 from scouting_sr.schemas.fields import Schema
@@ -21,20 +21,20 @@ from scouting_sr.schemas.fields import Schema
 _LEAST = 30
 
 
-def compare(setup: Setup, scale: str, runs: Mapping[str, xr.Dataset], twins: tuple[str, str] | None) -> Findings:
+def compare(setup: Setup, scale: str, runs: Mapping[str, xr.Dataset], twins: tuple[str, str] | None) -> Assessment:
     figure = functools.partial(_figure, runs, setup.schemas[OBJECTS], scale)
     together = Section("Response and resolution", "Each on its own test pairs.", figures={"comparison": figure})
     if twins is None:
-        return Findings({}, [together])
+        return Assessment({}, sections=[together])
     found = _ratios([runs[name] for name in twins], scale)
-    return Findings(found.metrics, [*found.sections, together], found.files)
+    return Assessment(found.metrics, sections=[*found.sections, together], files=found.files)
 
 
 def _response(run: xr.Dataset, scale: str) -> Array:
     return np.asarray(run[f"{scale}_corrected"].values / run[f"{scale}_offline"].values)
 
 
-def _ratios(runs: list[xr.Dataset], scale: str) -> Findings:
+def _ratios(runs: list[xr.Dataset], scale: str) -> Assessment:
     """The bins come from the range of the scale that both samples cover."""
     names = [name for name in (scale, "eta") if all(f"{name}_corrected" in run for run in runs)]
     values = [{name: run[f"{name}_corrected"].values for name in names} for run in runs]
@@ -72,8 +72,10 @@ def _ratios(runs: list[xr.Dataset], scale: str) -> Findings:
         variations = {"nominal": ratio, "up": ratio + spread, "down": ratio - spread}
         corrections.append(correctionlib.binned(f"{name}_ratio", text, "variation", edges, variations))
     document = correctionlib.document("Data over simulation. The inputs are corrected values.", *corrections)
-    return Findings(
-        {"data_over_simulation": metrics}, sections, {"ratios.json": json.dumps(document, indent=1).encode()}
+    return Assessment(
+        {"data_over_simulation": metrics},
+        sections=sections,
+        files={"ratios.json": json.dumps(document, indent=1).encode()},
     )
 
 

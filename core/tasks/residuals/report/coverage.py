@@ -9,15 +9,16 @@ from matplotlib.figure import Figure
 
 from scouting_sr.core.evaluation import plotting
 from scouting_sr.core.evaluation.statistics import ONE_SIGMA, figures_of
-from scouting_sr.core.interfaces.abilities import Findings
+from scouting_sr.core.interfaces.evidence import Setup
+from scouting_sr.core.interfaces.predictor import ERROR
+from scouting_sr.core.interfaces.results import Assessment, Section
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Columns
-from scouting_sr.core.interfaces.task import ERROR, Section, Setup
 from scouting_sr.core.tasks.residuals.views import Views
 
 OWN = "uncertainty"
 
 
-def coverage(views: Views, setup: Setup) -> Findings:
+def coverage(views: Views, setup: Setup) -> Assessment:
     pulls = {name: p for name, p in views.pulls(setup.schemas[OBJECTS]).items() if np.isfinite(p).sum() >= 20}
     axes = {name: views.online[name] for name in setup.axes[:2] if name in views.online}
     axes = {
@@ -26,7 +27,7 @@ def coverage(views: Views, setup: Setup) -> Findings:
     }
     found = {name: _of_output(pull, axes | {OWN: views.corrected[name + ERROR]}) for name, pull in pulls.items()}
     if not found:
-        return Findings({"uncertainties": found}, [])
+        return Assessment({"uncertainties": found})
     rows = [["Output", "Within 1σ", "Within 2σ", "Median pull", "Pull width", *(f"By {axis}" for axis in [*axes, OWN])]]
     for name, f in found.items():
         ranges = [f"{min(q['coverage']):.0%} to {max(q['coverage']):.0%}" for q in f["quartiles"].values()]
@@ -43,7 +44,9 @@ def coverage(views: Views, setup: Setup) -> Findings:
         "columns give the range over the quartiles of each quantity."
     )
     figure = functools.partial(_figure, found, pulls)
-    return Findings({"uncertainties": found}, [Section("Uncertainty of each object", text, rows, {"coverage": figure})])
+    return Assessment(
+        {"uncertainties": found}, sections=[Section("Uncertainty of each object", text, rows, {"coverage": figure})]
+    )
 
 
 def _of_output(pull: Array, axes: Columns) -> dict[str, Any]:

@@ -9,19 +9,19 @@ from matplotlib.figure import Figure
 
 from scouting_sr.core.evaluation import plotting
 from scouting_sr.core.evaluation.statistics import as_lists, equal_bins, profile
-from scouting_sr.core.interfaces.abilities import Findings
 from scouting_sr.core.interfaces.event import TIME
+from scouting_sr.core.interfaces.evidence import Setup
+from scouting_sr.core.interfaces.results import Assessment, Section
 from scouting_sr.core.interfaces.tables import Array
-from scouting_sr.core.interfaces.task import Section, Setup
 from scouting_sr.core.tasks.residuals.views import VIEWS, Views
 
 _ALL = "all objects"
 
 
-def drift(views: Views, setup: Setup, scale: str) -> Findings:
+def drift(views: Views, setup: Setup, scale: str) -> Assessment:
     time = views.online.get(TIME, np.zeros(0))
     if len(edges := equal_bins(time, 40)) < 4:
-        return Findings({}, [])
+        return Assessment({})
     regions = {name: rows for name, rows in views.regions(setup.regions).items() if 200 <= rows.sum() < len(views)}
     found: dict[str, Any] = {}
     for name, rows in [(_ALL, np.ones(len(views), bool)), *list(regions.items())[:3]]:
@@ -39,7 +39,7 @@ def drift(views: Views, setup: Setup, scale: str) -> Findings:
         )
     text = "The variation is the standard deviation of the bins' median responses, less their statistical errors."
     figure = functools.partial(_figure, found, scale, float(edges[0]))
-    return Findings({"drift": found}, [Section("Response against time", text, rows_, {"time": figure})])
+    return Assessment({"drift": found}, sections=[Section("Response against time", text, rows_, {"time": figure})])
 
 
 def _variation(bins: Array) -> float:

@@ -9,14 +9,13 @@ from matplotlib.figure import Figure
 
 from scouting_sr.core.evaluation import plotting
 from scouting_sr.core.evaluation.peaks import LEAST_ENTRIES, Peak, cruijff, fit_peak
-from scouting_sr.core.interfaces.abilities import Findings
 from scouting_sr.core.interfaces.parts import EventCheck
+from scouting_sr.core.interfaces.results import Assessment, Section
 from scouting_sr.core.interfaces.tables import Array, Columns, Table
-from scouting_sr.core.interfaces.task import Section
 from scouting_sr.core.tasks.residuals.views import VIEWS, Views
 
 
-def event_checks(views: Views, checks: Mapping[str, EventCheck], scale: str | None) -> Findings:
+def event_checks(views: Views, checks: Mapping[str, EventCheck], scale: str | None) -> Assessment:
     meta = views.meta
     views = views.take(np.lexsort((-views.online[scale] if scale else meta["row"], meta["entry"], meta["file"])))
     changes = (np.diff(views.meta["entry"]) != 0) | (np.diff(views.meta["file"]) != 0)
@@ -29,7 +28,7 @@ def event_checks(views: Views, checks: Mapping[str, EventCheck], scale: str | No
             values = {view: check.values(table) for view, table in sides.items()}
             metrics[name], section = _check(name, f"check{number}", check.peak, values, views.weight[offsets[:-1]])
             sections.append(section)
-    return Findings({"checks": metrics}, sections)
+    return Assessment({"checks": metrics}, sections=sections)
 
 
 def _check(

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from scouting_sr.core.interfaces.abilities import Findings
-from scouting_sr.core.interfaces.task import Section
+from scouting_sr.core.interfaces.results import Assessment, Section
 from scouting_sr.core.tasks.residuals.systematics import REPLICAS, sources
 
 
@@ -23,9 +22,9 @@ def grid_table(axes: Mapping[str, Sequence[float]], cells: Sequence[str]) -> lis
     ]
 
 
-def scale_uncertainty(stored: Mapping[str, Any] | None) -> Findings:
+def scale_uncertainty(stored: Mapping[str, Any] | None) -> Assessment:
     if stored is None:
-        return Findings({}, [])
+        return Assessment({})
     parts = sources(stored)
     cells = [f"{total:.2%} ({a:.2%}, {b:.2%})" for a, b, total in zip(*parts.values(), strict=True)]
     text = (
@@ -36,4 +35,4 @@ def scale_uncertainty(stored: Mapping[str, Any] | None) -> Findings:
         "correctionlib."
     )
     section = Section("Uncertainty of the scale", text, grid_table(stored["axes"], cells))
-    return Findings({"scale_uncertainty": {**stored, "total": parts["total"].tolist()}}, [section])
+    return Assessment({"scale_uncertainty": {**stored, "total": parts["total"].tolist()}}, sections=[section])

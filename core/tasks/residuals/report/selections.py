@@ -12,14 +12,14 @@ from matplotlib.figure import Figure
 
 from scouting_sr.core.evaluation import plotting
 from scouting_sr.core.evaluation.statistics import effective_size, weighted_quantile, wilson
-from scouting_sr.core.interfaces.abilities import Findings
+from scouting_sr.core.interfaces.evidence import Setup
+from scouting_sr.core.interfaces.results import Assessment, Section
 from scouting_sr.core.interfaces.tables import OBJECTS, Array
-from scouting_sr.core.interfaces.task import Section, Setup
 from scouting_sr.core.tasks.residuals.views import VIEWS, Views
 from scouting_sr.schemas.fields import Schema
 
 
-def selections(pairs: Views, unmatched: Views, setup: Setup, scale: str) -> Findings:
+def selections(pairs: Views, unmatched: Views, setup: Setup, scale: str) -> Assessment:
     """The efficiency and the purity of three cuts, before and after the correction, and the spectra."""
     schema = setup.schemas[OBJECTS]
     quantiles = weighted_quantile(pairs.offline[scale], [0.2, 0.5, 0.9], pairs.weight)
@@ -45,7 +45,7 @@ def selections(pairs: Views, unmatched: Views, setup: Setup, scale: str) -> Find
     )
     figure = functools.partial(_figure, pairs, unmatched, schema, scale, cuts[len(cuts) // 2])
     metrics = {"selections": found, "unmatched": len(unmatched)}
-    return Findings(metrics, [Section("Spectrum and selections", text, rows, {"spectrum": figure})])
+    return Assessment(metrics, sections=[Section("Spectrum and selections", text, rows, {"spectrum": figure})])
 
 
 def _rates(pairs: Views, unmatched: Views, scale: str, view: str, cut: float) -> dict[str, float | None]:

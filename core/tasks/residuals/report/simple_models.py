@@ -8,8 +8,8 @@ import numpy as np
 
 from scouting_sr.core.evaluation.statistics import cells_of, grid_of, quantile_with_error
 from scouting_sr.core.evaluation.trees import Rows, best_trees
+from scouting_sr.core.interfaces.evidence import Setup
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Columns
-from scouting_sr.core.interfaces.task import Setup
 from scouting_sr.core.nn.loss import Whitening, huber
 
 Rival = Callable[[Columns], Array]

@@ -1,0 +1,141 @@
+"""`Predictor`, the trainable model that a task makes, and the phases in which it is trained."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, cast
+
+from scouting_sr.core.interfaces.evidence import Evidence
+from scouting_sr.core.interfaces.tables import Array, Batch, Columns, Table
+
+if TYPE_CHECKING:
+    import numpy as np
+    import torch
+
+OUTPUTS = "outputs"
+"""The table that holds a model's outputs in a scored batch. An output called TABLE.NAME is in "outputs.TABLE"."""
+
+ERROR = "Err"
+"""The suffix of an output's uncertainty, which has the same unit: `ptErr` belongs to `pt`."""
+
+
+@dataclass(frozen=True)
+class Pace:
+    """The optimiser's settings for one phase of training. A setting in the user's configuration overrides them.
+
+    Attributes:
+        epochs: passes over the training split. With None, the number follows from the size of the split.
+        batch_size: objects in one step. With None, it follows from the size of the split.
+        learning_rate: Adam's peak learning rate.
+        weight_decay: the decoupled weight decay.
+    """
+
+    epochs: int | None = None
+    batch_size: int | None = None
+    learning_rate: float = 0.007
+    weight_decay: float = 0.1
+
+
+@dataclass(frozen=True)
+class Synthetic:
+    """Simulated training data that a phase makes anew in each epoch.
+
+    Attributes:
+        size: the number of objects in an epoch.
+        make: returns a labelled batch with the given number of objects.
+        uses: how often each object is trained on. Raise it if simulating costs more than learning.
+    """
+
+    size: int
+    make: Callable[["np.random.Generator", int], Batch]
+    uses: int = 1
+
+
+@dataclass(frozen=True)
+class Phase:
+    """One phase of training: which parameters learn, on which objects, and against which loss.
+
+    Attributes:
+        name: shown in the progress bar and over the learning curves.
+        parameters: those that learn. All others are frozen.
+        objective: takes an encoded batch, and returns the sum of its losses and the sum of its weights.
+        rows: returns the mask of the objects to train on. By default all are.
+        encode: replaces `Predictor.encode`. It may run whatever this phase leaves frozen, which saves doing so
+            in every epoch.
+        most_epochs: an upper limit, for a phase that needs fewer epochs than are configured.
+        start: called before the first epoch, and again if an interrupted phase is resumed.
+        pace: the optimiser's default settings.
+        synthetic: simulated data to use in place of the dataset. Fine-tuning skips such a phase.
+    """
+
+    name: str
+    parameters: Sequence["torch.nn.Parameter"]
+    objective: Callable[[Batch], tuple["torch.Tensor", "torch.Tensor"]]
+    rows: Callable[[Batch], Array] | None = None
+    encode: Callable[[Batch], Batch] | None = None
+    most_epochs: int | None = None
+    start: Callable[[Evidence], None] | None = None
+    pace: Pace = Pace()
+    synthetic: Synthetic | None = None
+
+
+class Predictor:
+    """A trainable model that goes from raw online tables to physical outputs.
+
+    Derive from `torch.nn.Module` and from this, in that order, or from `sr.networks.Learner`, which does both.
+    A subclass must give `inputs`, `outputs`, `forward` and `disagreement`. The other methods have defaults.
+    """
+
+    @property
+    def module(self) -> "torch.nn.Module":
+        """The torch module that holds the weights. By default it is the predictor itself."""
+        return cast("torch.nn.Module", self)
+
+    @property
+    def inputs(self) -> Mapping[str, Sequence[str]]:
+        """The names of the columns that it reads, for each table."""
+        raise NotImplementedError
+
+    @property
+    def outputs(self) -> Sequence[str]:
+        """The names of the columns that it returns besides `flags`. TABLE.NAME has a value for each row of TABLE."""
+        raise NotImplementedError
+
+    def __call__(self, tables: dict[str, Table]) -> Columns:
+        """Return the outputs and `flags` for tables of tensors. This is what `apply` runs and what is exported."""
+        raise NotImplementedError
+
+    def disagreement(self, ours: Columns, theirs: Columns) -> Array:
+        """Return for each row how far apart two sets of outputs are, in units of the outputs' natural spread."""
+        raise NotImplementedError
+
+    def encode(self, batch: Batch) -> Batch:
+        """Do the work on a batch of tensors that does not depend on the weights. The result is kept between epochs."""
+        return batch
+
+    def phases(self) -> Sequence[Phase]:
+        """Return the phases of training, in order."""
+        return []
+
+    def calibrate(self, evidence: Evidence) -> None:
+        """Make the choices that come after training, such as a working point."""
+
+    def state(self) -> dict[str, Any]:
+        """Return all that was fitted apart from the weights, as JSON values. `Task.restore` gets it back."""
+        return {}
+
+    def notes(self) -> list[str]:
+        """Return what a user should know about this model, as sentences."""
+        return []
+
+
+def with_outputs(batch: Batch, outputs: Columns) -> Batch:
+    """Return the batch with a model's outputs added as the table "outputs", and as "outputs.TABLE" for other rows."""
+    tables = {OUTPUTS: Table({name: column for name, column in outputs.items() if "." not in name})}
+    for key, column in outputs.items():
+        if "." not in key:
+            continue
+        table_name, _, name = key.partition(".")
+        rows = batch.inputs[table_name]
+        so_far = tables.get(f"{OUTPUTS}.{table_name}", Table({}, rows.offsets, rows.parent))
+        tables[f"{OUTPUTS}.{table_name}"] = so_far.with_columns(**{name: column})
+    return Batch(batch.inputs | tables, batch.labels, batch.meta)
