@@ -56,7 +56,7 @@ def test_the_layout_example_is_valid():
     from scouting_sr.core.io.layouts.catalogue import LayoutCatalogue
 
     (_, _, code), *_ = BLOCK.findall((generated.DOCS / "layouts.md").read_text())
-    assert LayoutCatalogue(Registry().types).get(text("changes.toml", code)).find("jet", "online")
+    assert LayoutCatalogue(Registry()).get(text("changes.toml", code)).find("jet", "online")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

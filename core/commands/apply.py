@@ -72,7 +72,7 @@ def apply(
     require_folder(folder, system)
     groups = _collections(as_list(models), registry, layout)
     declarations = [model.declaration for group in groups.values() for model in group]
-    chosen_layout = LayoutCatalogue([*declarations, *registry.types]).get(layout) if layout else None
+    chosen_layout = LayoutCatalogue(registry, declarations).get(layout) if layout else None
     writer = FriendWriter(
         models={name: [model.pointer() for model in group] for name, group in groups.items()},
         layout=chosen_layout,

@@ -161,7 +161,8 @@ class Trial:
     def _model(self) -> Model:
         if not self._declaration.learns:
             return FixedModel.of(
-                self._declaration, [LayoutCatalogue([self._declaration]).get(layout_of(self._declaration))]
+                self._declaration,
+                [LayoutCatalogue(Registry(self._plugins), [self._declaration]).get(layout_of(self._declaration))],
             )
         return load(train(self._run, epochs=EPOCHS, device="cpu", overwrite=True), plugins=self._plugins)
 

@@ -178,7 +178,7 @@ def _contest(work: Path, model: Model, training: Dataset, scorer: Scorer) -> Evi
 
 def _new_pairs(work: Path, model: Model, inputs: Inputs, registry: Registry, allow_other_kind: bool) -> Dataset:
     declaration, origin = model.declaration, model.manifest.origin
-    layout = LayoutCatalogue([declaration, *registry.types]).get(inputs.layout) if inputs.layout else origin.layout
+    layout = LayoutCatalogue(registry, [declaration]).get(inputs.layout) if inputs.layout else origin.layout
     found = open_files([LayoutChoice(declaration, [layout], chosen=True)], inputs)
     plan = plan_as_trained(declaration, layout, origin, found.online, found.offline)
     if not allow_other_kind:

@@ -61,7 +61,7 @@ def opened_inputs(
     declarations: Sequence[ObjectType], registry: Registry, inputs: Inputs, config: Config, work: Path
 ) -> Iterator[InputFiles]:
     """Open every file. With no files, simulate one that lasts as long as the block."""
-    catalogue, simulated = LayoutCatalogue([*declarations, *registry.types]), not inputs.files
+    catalogue, simulated = LayoutCatalogue(registry, declarations), not inputs.files
     with ExitStack() as stack:
         if simulated:
             for declaration in declarations:

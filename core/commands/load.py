@@ -73,7 +73,7 @@ def fixed_algorithm(name: Path, registry: Registry, layout: str | Path | None = 
     declaration = registry.get(str(name))
     if declaration.learns:
         return None
-    return FixedModel.of(declaration, LayoutCatalogue(registry.types).choice(declaration, layout).layouts)
+    return FixedModel.of(declaration, LayoutCatalogue(registry).choice(declaration, layout).layouts)
 
 
 def load_all(folder: Path, registry: Registry, layout: str | Path | None = None) -> list[Model]:

@@ -50,7 +50,7 @@ def simulate(
     path_if_free()
     with writing(path), Draft(MOUNTED, path, subject=path.name) as draft:
         with MOUNTED.creating(draft.path):
-            write_sample(draft.path, declarations, LayoutCatalogue([*declarations, *registry.types]), settings)
+            write_sample(draft.path, declarations, LayoutCatalogue(registry, declarations), settings)
         draft.publish_in_turn(path_if_free)
     return path
 

@@ -41,7 +41,7 @@ def validate(
     """Check files against an object type's fields. The result's `ok` is false if any of them cannot be used."""
     registry = Registry(plugins)
     declaration = registry.get(object)
-    choice = LayoutCatalogue([declaration, *registry.types]).choice(declaration, layout)
+    choice = LayoutCatalogue(registry, [declaration]).choice(declaration, layout)
     online_files, offline_files = expand(files), expand(offline)
     if not online_files:
         raise UsageError("There is no file to validate.", "Name the files that hold the online objects.")

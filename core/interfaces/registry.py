@@ -35,6 +35,10 @@ class Hooks:
     def sr_object_types(self) -> Iterable[ObjectType]:  # type: ignore[empty-body]
         """Return the declarations that this plugin provides."""
 
+    @pluggy.HookspecMarker(GROUP)
+    def sr_layouts(self) -> Iterable[Path]:  # type: ignore[empty-body]
+        """Return TOML files, or folders of them. Each adds its sections to the layout that is named like the file."""
+
 
 @dataclass(frozen=True)
 class Plugin:
@@ -44,6 +48,7 @@ class Plugin:
     origin: str
     types: tuple[ObjectType, ...] = ()
     problem: str | None = None
+    layouts: tuple[Path, ...] = ()
 
 
 class Registry:
@@ -63,6 +68,11 @@ class Registry:
     @property
     def types(self) -> list[ObjectType]:
         return [declaration for plugin in self.plugins for declaration in plugin.types]
+
+    @property
+    def layouts(self) -> list[Path]:
+        """The layout files, and folders of them, that the plugins announce."""
+        return [path for plugin in self.plugins for path in plugin.layouts]
 
     def providers(self, name: str) -> list[Plugin]:
         return [plugin for plugin in self.plugins for declaration in plugin.types if declaration.name == name]
@@ -115,7 +125,8 @@ def _load(name: str, origin: str, load: Callable[[], object]) -> Plugin:
         manager.register(load(), name)
         manager.check_pending()
         types = tuple(declaration for found in manager.hook.sr_object_types() for declaration in found)
-        if not types or not all(isinstance(declaration, ObjectType) for declaration in types):
+        layouts = tuple(Path(path) for found in manager.hook.sr_layouts() for path in found)
+        if not (types or layouts) or not all(isinstance(declaration, ObjectType) for declaration in types):
             raise PluginError(
                 "It gives no list of object types.",
                 "Define sr_object_types(), marked @sr.hookimpl, to return such a list.",
@@ -132,7 +143,7 @@ def _load(name: str, origin: str, load: Callable[[], object]) -> Plugin:
         return Plugin(name, origin, problem=f"{error.title}: {explain(error)}.")
     except Exception as error:  # A plugin is somebody else's code, and may raise anything.
         return Plugin(name, origin, problem=f"{type(error).__name__}: {error}")
-    return Plugin(name, origin, types)
+    return Plugin(name, origin, types, layouts=layouts)
 
 
 def _import_file(file: Path) -> ModuleType:

@@ -1,5 +1,6 @@
 """The regressor: a backbone on the packed cloud, and a head that also sees the object's fields and the time."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import torch
@@ -19,6 +20,11 @@ BACKBONES: dict[str, type[DeepSets] | type[EdgeConv] | type[Transformer]] = {
     "transformer": Transformer,
 }
 CURVES = 2
+
+
+def backbone_columns(config: NetworkConfig) -> Collection[str]:
+    """Return the encoded columns that the configured backbone reads beside "features"."""
+    return BACKBONES[config.backbone].NEEDS
 
 
 class Regression(NamedTuple):

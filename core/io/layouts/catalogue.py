@@ -5,6 +5,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from scouting_sr.core.interfaces.object_type import ObjectType
+from scouting_sr.core.interfaces.registry import Registry
 from scouting_sr.core.io.layouts.checks import check_layout
 from scouting_sr.core.io.layouts.inventory import LayoutChoice
 from scouting_sr.schemas.errors import UsageError, suggest, unknown
@@ -14,10 +15,15 @@ from scouting_sr.schemas.text import read_toml
 
 
 class LayoutCatalogue:
-    def __init__(self, declarations: Iterable[ObjectType]) -> None:
-        self._declarations = list(declarations)
+    def __init__(self, registry: Registry, declarations: Iterable[ObjectType] = ()) -> None:
+        """`declarations` are the types in use, which come before the registry's."""
+        self._declarations = [*declarations, *registry.types]
         self.built_in: dict[str, Layout] = {}
-        folders = [Path(str(files("scouting_sr.schemas") / "layouts")), *(d.layouts for d in self._declarations)]
+        folders = [
+            Path(str(files("scouting_sr.schemas") / "layouts")),
+            *(d.layouts for d in self._declarations),
+            *registry.layouts,
+        ]
         for folder in dict.fromkeys(filter(None, folders)):
             for path in sorted(folder.glob("*.toml")):
                 name = path.stem.lower()

@@ -13,7 +13,7 @@ from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, F
 from scouting_sr.core.nn.crossings import CONSTANTS, CROSSINGS
 from scouting_sr.core.nn.encoder import Encoder
 from scouting_sr.core.nn.layers import layers, zero_linear
-from scouting_sr.core.nn.regressor import BACKBONES, CURVES, Regression, Regressor
+from scouting_sr.core.nn.regressor import CURVES, Regression, Regressor, backbone_columns
 from scouting_sr.core.objects.clouds import PARTICLES
 from scouting_sr.core.tasks.residuals import calibration, learning
 from scouting_sr.core.tasks.residuals.fitted import Fitted
@@ -44,7 +44,7 @@ class Corrector(nn.Module, Predictor):
         super().__init__()
         self.targets, self.setup, self.fitted, config = targets, setup, fitted, setup.config.network
         self.schema, self.physical = setup.schemas[OBJECTS], config.outputs == "physical"
-        self.encoder = Encoder(setup.schemas, fitted.scaling, BACKBONES[config.backbone].NEEDS)
+        self.encoder = Encoder(setup.schemas, fitted.scaling, backbone_columns(config))
         drifting = [self.schema[name].scales_with_momentum for name in fitted.learned] or [False]
         self.network = Regressor(self.encoder.widths, drifting, fitted.scaling.stretches, config)
         size, place = len(drifting), self.encoder.place_width

@@ -4,7 +4,6 @@ import math
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -21,6 +20,7 @@ from scouting_sr.core.nn.backbones.edgeconv import EdgeConv as EdgeConvBackbone
 from scouting_sr.core.nn.crossings import crossings
 from scouting_sr.core.nn.regressor import BACKBONES
 from scouting_sr.schemas.config import NetworkConfig
+from support.files import PROJECT
 
 K = 16
 SIZES = [0, 1, 2, K - 1, K, K + 1, K + 2, 0, 80, 33]
@@ -183,7 +183,7 @@ def test_compiled_operations_on_clouds_are_the_plain_ones(processor, sizes, chan
 
 def test_the_triton_kernels_in_tritons_interpreter():
     pytest.importorskip("triton")
-    script = Path(__file__).parent / "support" / "interpreted.py"
+    script = PROJECT / "tests" / "support" / "interpreted.py"
     subprocess.run([sys.executable, script], env=os.environ | {"TRITON_INTERPRET": "1"}, check=True)
 
 
