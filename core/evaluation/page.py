@@ -40,6 +40,6 @@ def write_report(
 
 
 def write_page(path: Path, **content: object) -> None:
-    loader = jinja2.PackageLoader("scouting_sr.core.report")
+    loader = jinja2.PackageLoader("scouting_sr.core.evaluation")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     write_bytes(path, environment.get_template(REPORT).render(content).encode(errors="backslashreplace"))
