@@ -71,6 +71,7 @@ from .core.objects.features import RingSum as RingSum
 from .core.objects.kinematics import ISOLATION_SHARE as ISOLATION_SHARE
 from .core.objects.kinematics import Kinematics as Kinematics
 from .core.objects.kinematics import isolation as isolation
+from .core.objects.labelling import labelled_batch as labelled_batch
 from .core.objects.masses import PairMass as PairMass
 from .core.objects.matchers import Nearest as Nearest
 from .core.objects.matchers import SameEvent as SameEvent
