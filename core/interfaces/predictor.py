@@ -54,10 +54,15 @@ class Synthetic:
 class Phase:
     """One phase of training: which parameters learn, on which objects, and against which loss.
 
+    A phase with no parameters is a plain step between two others, such as a choice made on the validation split:
+    `Phase("choose", start=choose)`. Only its `start` is run, and it has no learning curve. If training resumes in a
+    later phase, the step is run again, with the weights of the checkpoint.
+
     Attributes:
         name: shown in the progress bar and over the learning curves.
         parameters: those that learn. All others are frozen.
-        objective: takes an encoded batch, and returns the sum of its losses and the sum of its weights.
+        objective: takes an encoded batch, and returns the sum of its losses and the sum of its weights. A plain step
+            needs none.
         rows: returns the mask of the objects to train on. By default all are.
         encode: replaces `Predictor.encode`. It may run whatever this phase leaves frozen, which saves doing so
             in every epoch.
@@ -68,14 +73,18 @@ class Phase:
     """
 
     name: str
-    parameters: Sequence["torch.nn.Parameter"]
-    objective: Callable[[Batch], tuple["torch.Tensor", "torch.Tensor"]]
+    parameters: Sequence["torch.nn.Parameter"] = ()
+    objective: Callable[[Batch], tuple["torch.Tensor", "torch.Tensor"]] | None = None
     rows: Callable[[Batch], Array] | None = None
     encode: Callable[[Batch], Batch] | None = None
     most_epochs: int | None = None
     start: Callable[[Evidence], None] | None = None
     pace: Pace = Pace()
     synthetic: Synthetic | None = None
+
+    def __post_init__(self) -> None:
+        if self.parameters and self.objective is None:
+            raise ValueError(f"the phase '{self.name}' has parameters to learn; give it an objective")
 
 
 class Predictor:

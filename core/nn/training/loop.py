@@ -1,9 +1,10 @@
-"""Adam with a warm-up and a cosine decay, keeping the epoch with the best validation loss."""
+"""Trains a predictor phase by phase with AdamW, and keeps the epoch of each with the lowest validation loss."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,51 +15,30 @@ from scouting_sr.core.interfaces.evidence import Evidence
 from scouting_sr.core.interfaces.predictor import Pace, Phase, Predictor
 from scouting_sr.core.nn.training.checkpoint import Checkpoint, optimiser_tensors, restore_optimiser
 from scouting_sr.core.nn.training.loader import BatchLoader
+from scouting_sr.core.nn.training.schedule import choose_pace, rate_factor
 from scouting_sr.schemas.config import Config
 from scouting_sr.schemas.errors import DataError
 
-
-class Schedule(NamedTuple):
-    epochs: int
-    batch_size: int
-    learning_rate: float
-    weight_decay: float
-
-
-def batch_size(config: Config, objects: int, pace: Pace = Pace()) -> int:  # noqa: B008 (it is frozen)
-    """By default a power of two from 64 to 4096 that gives an epoch 128 to 256 steps, or the phase's if larger."""
-    usual = min(max(2 ** int(math.log2(max(objects, 128) / 128)), 64), 4096)
-    return config.training.batch_size or max(usual, pace.batch_size or 0)
-
-
-def schedule(config: Config, phase: Phase, objects: int, *, fine_tuning: bool = False) -> Schedule:
-    """The configuration's settings, and the phase's where it has none. The usual epochs are enough for 6,000 steps."""
-    settings, pace = config.training, phase.pace
-    size = batch_size(config, objects, pace)
-    epochs = settings.epochs
-    if epochs is None:
-        epochs = pace.epochs or min(max(6000 * size // max(objects, 1), 40), 100)
-    decay = pace.weight_decay if settings.weight_decay is None else settings.weight_decay
-    return Schedule(
-        min(epochs, phase.most_epochs or epochs),
-        size,
-        settings.learning_rate or pace.learning_rate / (3 if fine_tuning else 1),
-        # Decay acts once a step. A small sample has few steps, and needs it most.
-        decay * math.sqrt(max(200 * size / max(objects, 1), 1)),
-    )
-
-
-def rate_factor(done: float, warmup: float) -> float:
-    """The learning rate over its peak, when the share `done` of the training is."""
-    return done / warmup if done < warmup else 0.5 + 0.5 * math.cos(math.pi * (done - warmup) / max(1 - warmup, 1e-9))
-
-
-def autocast(device: torch.device, precision: str) -> torch.autocast:
-    return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bfloat16")
+_SMALLEST_WEIGHT = 1e-30
+"""A sum of weights is raised to this before it divides a loss."""
+_EVALUATION_BATCH = {"cpu": 512, "cuda": 8192}
+"""The batch size with which a loss is computed without gradients."""
 
 
 @dataclass(frozen=True)
 class Trainer:
+    """Runs all phases of a predictor's training, and resumes them after an interruption.
+
+    Attributes:
+        predictor: the model. It is trained in place.
+        dataset: gives the training and the validation split.
+        config: the user's settings.
+        device: where the model is trained.
+        checkpoint: the file in which the progress is saved after each epoch.
+        samples: what each phase's `start` is given.
+        fine_tuning: whether the model was trained before. It then learns more slowly, and not from synthetic data.
+    """
+
     predictor: Predictor
     dataset: Dataset
     config: Config
@@ -68,111 +48,179 @@ class Trainer:
     fine_tuning: bool = False
 
     def run(self, request: str) -> dict[str, list[Any]]:
-        """Train every phase, and return the history. Epoch 0 of a phase is its starting point.
+        """Train every phase, and return the losses of each epoch. Epoch 0 of a phase is its starting point.
 
-        A checkpoint is resumed only if it is of the same `request`.
+        Args:
+            request: identifies the data and the settings. A checkpoint is resumed only if it has the same.
         """
         state = Checkpoint.load(self.checkpoint, request)
         module = self.predictor.module.to(self.device)
-        if state.weights:
-            module.load_state_dict(state.weights)
         phases = [phase for phase in self.predictor.phases() if not (phase.synthetic and self.fine_tuning)]
-        for number, phase in list(enumerate(phases))[state.phase :]:
+        if state.weights:
+            phases = self._resume(phases, state)
+
+        number = state.phase
+        for phase in phases:
+            self._start(phase)
+            if not phase.parameters:
+                continue
             if number > state.phase:
                 state = Checkpoint(phase=number, history=state.history)
-            module.eval()
-            if phase.start:
-                phase.start(self.samples)
             self._phase(phase, state, request)
             module.load_state_dict(state.best)
+            number += 1
         module.eval()
         return state.history
 
-    def _phase(self, phase: Phase, state: Checkpoint, request: str) -> None:
+    def _resume(self, phases: list[Phase], state: Checkpoint) -> list[Phase]:
+        """Restore the weights, repeat the plain steps before the interrupted phase, and return the phases left."""
         module = self.predictor.module
-        train, validation = (
-            BatchLoader(self.dataset, s, self.predictor, phase, self.config.data.memory_mb, self.device)
-            for s in ("train", "validation")
-        )
+        trained_positions = [position for position, phase in enumerate(phases) if phase.parameters]
+        interrupted = trained_positions[state.phase]
+        module.load_state_dict(state.weights)
+        for phase in phases[:interrupted]:
+            if not phase.parameters:
+                self._start(phase)
+                # What the step does to the weights is in the checkpoint already.
+                module.load_state_dict(state.weights)
+        return phases[interrupted:]
+
+    def _start(self, phase: Phase) -> None:
+        self.predictor.module.eval()
+        if phase.start:
+            phase.start(self.samples)
+
+    def _phase(self, phase: Phase, state: Checkpoint, request: str) -> None:
+        """Run the epochs of a phase that `state` does not have yet, and save it after each."""
+        module = self.predictor.module
+        train, validation = self._loaders(phase)
+        pace = choose_pace(self.config, phase, train.size, fine_tuning=self.fine_tuning)
+        epochs = pace.epochs
+        assert epochs is not None
+
+        _freeze_all_but(module, phase.parameters)
+        optimiser = _new_optimiser(phase.parameters, pace)
+        restore_optimiser(optimiser, state.optimiser)
+        if state.best_loss is None:
+            self._record_epoch(phase, state, self._mean_loss(phase, train), self._mean_loss(phase, validation))
+
+        # A log file has no progress bar. It gets about ten lines for a long phase, and fewer for a short one.
+        epochs_per_line = max(epochs // 10, min(epochs, 4))
+        with progress(f"Learning {phase.name} on {self.device}", epochs) as advance:
+            advance(state.epoch, "")
+            while state.epoch < epochs:
+                train_loss = self._train_epoch(phase, train, optimiser, state, pace)
+                validation_loss = self._mean_loss(phase, validation)
+                state.epoch += 1
+                self._record_epoch(phase, state, train_loss, validation_loss)
+                state.weights = module.state_dict()
+                state.optimiser = optimiser_tensors(optimiser)
+                state.save(self.checkpoint, request)
+
+                status = f"loss {train_loss:.3f}, validation {validation_loss:.3f}"
+                advance(1, status)
+                if not console.is_terminal and state.epoch % epochs_per_line == 0:
+                    log.info("Learning %s, epoch %d of %d: %s", phase.name, state.epoch, epochs, status)
+
+    def _loaders(self, phase: Phase) -> tuple[BatchLoader, BatchLoader]:
+        """Return the loaders of the training and the validation split."""
+        memory_mb = self.config.data.memory_mb
+        train = BatchLoader(self.dataset, "train", self.predictor, phase, memory_mb, self.device)
+        validation = BatchLoader(self.dataset, "validation", self.predictor, phase, memory_mb, self.device)
         if train.size and not validation.size:
             raise DataError(
                 f"The validation split has none of the objects that the phase '{phase.name}' learns from, so no "
                 "epoch can be chosen as the best.",
                 "Give more events.",
             )
-        plan = schedule(self.config, phase, train.size, fine_tuning=self.fine_tuning)
-        epochs = plan.epochs
         if train.streamed and not phase.synthetic:
-            log.info(
-                "The training split exceeds data.memory_mb = %g, so it is streamed from disk.",
-                self.config.data.memory_mb,
-            )
-        module.requires_grad_(False)
-        for parameter in phase.parameters:
-            parameter.requires_grad_(True)
-        # Decay is for weights. It would only bias the offsets and curves, which have one dimension.
-        groups: list[dict[str, Any]] = [
-            {"params": [p for p in phase.parameters if p.ndim > 1]},
-            {"params": [p for p in phase.parameters if p.ndim <= 1], "weight_decay": 0.0},
-        ]
-        optimiser = torch.optim.AdamW(groups, plan.learning_rate, weight_decay=plan.weight_decay, fused=True)
-        restore_optimiser(optimiser, state.optimiser)
-        if state.best_loss is None:
-            self._record(phase, state, self._loss(phase, train), self._loss(phase, validation))
-        with progress(f"Learning {phase.name} on {self.device}", epochs) as advance:
-            advance(state.epoch, "")
-            while state.epoch < epochs:
-                loss = self._epoch(phase, train, optimiser, state, plan)
-                state.epoch += 1
-                status = self._record(phase, state, loss, self._loss(phase, validation))
-                state.weights, state.optimiser = module.state_dict(), optimiser_tensors(optimiser)
-                state.save(self.checkpoint, request)
-                advance(1, status)
-                if not console.is_terminal and state.epoch % max(epochs // 10, min(epochs, 4)) == 0:
-                    log.info("Learning %s, epoch %d of %d: %s", phase.name, state.epoch, epochs, status)
+            log.info("The training split exceeds data.memory_mb = %g, so it is streamed from disk.", memory_mb)
+        return train, validation
 
-    def _epoch(
-        self, phase: Phase, feed: BatchLoader, optimiser: torch.optim.Optimizer, state: Checkpoint, plan: Schedule
+    def _train_epoch(
+        self, phase: Phase, loader: BatchLoader, optimiser: torch.optim.Optimizer, state: Checkpoint, pace: Pace
     ) -> float:
+        """Take one optimiser step for each batch, and return the weighted mean of the losses."""
+        assert phase.objective is not None
+        assert pace.batch_size is not None
+        assert pace.epochs is not None
         settings = self.config.training
+        # Seeding each epoch anew lets a resumed run draw the same numbers, with no generator's state to store.
         rng = np.random.default_rng([self.config.seed, state.phase, state.epoch])
         torch.manual_seed(rng.integers(2**63))
         self.predictor.module.train()
-        sums, seen = torch.zeros(2, device=self.device, dtype=torch.float64), 0
-        for step, batch in enumerate(feed.batches(plan.batch_size, rng), start=1):
-            done = (state.epoch + (seen + len(batch) / 2) / feed.size) / plan.epochs
+
+        losses = _LossSums(self.device)
+        n_seen = 0
+        for step, batch in enumerate(loader.batches(pace.batch_size, rng), start=1):
+            epoch_fraction = (n_seen + len(batch) / 2) / loader.size
+            phase_fraction = (state.epoch + epoch_fraction) / pace.epochs
             for group in optimiser.param_groups:
-                group["lr"] = plan.learning_rate * rate_factor(done, settings.warmup)
-            seen += len(batch)
-            with autocast(self.device, settings.precision):
-                total, weight = phase.objective(batch)
-            sums += torch.stack([total.detach(), weight])
+                group["lr"] = pace.learning_rate * rate_factor(phase_fraction, settings.warmup)
+            n_seen += len(batch)
+
+            with torch.autocast(self.device.type, torch.bfloat16, enabled=settings.precision == "bfloat16"):
+                loss, weight = phase.objective(batch)
+            losses.add(loss, weight)
+            # Dividing by this batch's own weight would take the weight of a rare heavy event away again.
+            mean_batch_weight = (losses.weight / step).float().clamp(min=_SMALLEST_WEIGHT)
             optimiser.zero_grad()
-            # Over the mean weight of a batch, not this one's: a rare heavy event would otherwise lose its weight.
-            (total / (sums[1] / step).float().clamp(min=1e-30)).backward()
+            (loss / mean_batch_weight).backward()
             torch.nn.utils.clip_grad_norm_(phase.parameters, settings.clip, foreach=True)
             optimiser.step()
-        return float(sums[0] / sums[1].clamp(min=1e-30))
+        return losses.mean()
 
-    def _loss(self, phase: Phase, feed: BatchLoader) -> float:
+    def _mean_loss(self, phase: Phase, loader: BatchLoader) -> float:
+        """Return the weighted mean loss of a split, without training on it."""
+        assert phase.objective is not None
         self.predictor.module.eval()
-        sums = torch.zeros(2, device=self.device, dtype=torch.float64)
+        losses = _LossSums(self.device)
         with torch.no_grad():
-            for batch in feed.batches(512 if self.device.type == "cpu" else 8192):
-                sums += torch.stack(phase.objective(batch))
-        return float(sums[0] / sums[1].clamp(min=1e-30))
+            for batch in loader.batches(_EVALUATION_BATCH[self.device.type]):
+                losses.add(*phase.objective(batch))
+        return losses.mean()
 
-    def _record(self, phase: Phase, state: Checkpoint, train: float, validation: float) -> str:
-        if not math.isfinite(train + validation):
+    def _record_epoch(self, phase: Phase, state: Checkpoint, train_loss: float, validation_loss: float) -> None:
+        """Add the losses to the history, and keep a copy of the weights if they are the best so far."""
+        if not math.isfinite(train_loss + validation_loss):
             raise DataError(f"The loss is no longer finite in epoch {state.epoch}.", "Lower training.learning_rate.")
-        for name, value in {
-            "phase": phase.name,
-            "epoch": state.epoch,
-            "train": train,
-            "validation": validation,
-        }.items():
-            state.history[name].append(value)
-        if state.best_loss is None or validation < state.best_loss:
-            state.best_loss = validation
+        state.history["phase"].append(phase.name)
+        state.history["epoch"].append(state.epoch)
+        state.history["train"].append(train_loss)
+        state.history["validation"].append(validation_loss)
+        if state.best_loss is None or validation_loss < state.best_loss:
+            state.best_loss = validation_loss
             state.best = {name: tensor.detach().clone() for name, tensor in self.predictor.module.state_dict().items()}
-        return f"loss {train:.3f}, validation {validation:.3f}"
+
+
+class _LossSums:
+    """The running sums of losses and of weights. They stay on the device, so that no step waits for a GPU."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._sums = torch.zeros(2, device=device, dtype=torch.float64)
+
+    def add(self, loss: torch.Tensor, weight: torch.Tensor) -> None:
+        self._sums += torch.stack([loss.detach(), weight])
+
+    @property
+    def weight(self) -> torch.Tensor:
+        return self._sums[1]
+
+    def mean(self) -> float:
+        loss, weight = self._sums
+        return float(loss / weight.clamp(min=_SMALLEST_WEIGHT))
+
+
+def _freeze_all_but(module: torch.nn.Module, parameters: Sequence[torch.nn.Parameter]) -> None:
+    module.requires_grad_(False)
+    for parameter in parameters:
+        parameter.requires_grad_(True)
+
+
+def _new_optimiser(parameters: Sequence[torch.nn.Parameter], pace: Pace) -> torch.optim.Optimizer:
+    """Return AdamW with weight decay on the matrices only. Decay would bias offsets and curves, which are vectors."""
+    groups: list[dict[str, Any]] = [
+        {"params": [parameter for parameter in parameters if parameter.ndim > 1]},
+        {"params": [parameter for parameter in parameters if parameter.ndim <= 1], "weight_decay": 0.0},
+    ]
+    return torch.optim.AdamW(groups, pace.learning_rate, weight_decay=pace.weight_decay, fused=True)

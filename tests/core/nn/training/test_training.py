@@ -12,7 +12,7 @@ import xarray as xr
 import scouting_sr as sr
 from scouting_sr.core.dataset.store import Dataset
 from scouting_sr.core.nn.tensors import to_tensors
-from scouting_sr.core.nn.training.loop import rate_factor
+from scouting_sr.core.nn.training.schedule import rate_factor
 from support.files import (
     IDS,
     OFFLINE,
