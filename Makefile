@@ -10,10 +10,10 @@ SOURCES := $(sort $(shell find core plugins schemas -type f -not -path '*/__pyca
 STAMP := .linked-$(firstword $(shell echo $(SOURCES) | cksum))
 LINKED := $(VENV)/$(STAMP)
 
-# The quick tests reach every library that the package requires.
-QUICK := $(shell grep -v '^\#' tests/quick.txt)
+# These tests reach every library that the package requires.
+EVERY_LIBRARY := $(shell grep -v '^\#' tests/every_library.txt)
 
-.PHONY: install demo lint compiled test test-quick test-oldest test-gpu gpu bench docs clean
+.PHONY: install demo lint compiled quick unit-tests test test-oldest test-gpu gpu bench docs clean
 
 install: $(LINKED)
 
@@ -45,8 +45,12 @@ test: install
 	$(MAKE) --jobs 2 lint compiled
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-test-quick: install
-	$(BIN)/pytest $(QUICK)
+# Lint, types, and the unit and property tests, for use while editing.
+quick: install
+	$(MAKE) --jobs 2 lint unit-tests
+
+unit-tests: install
+	$(BIN)/pytest --quiet -m quick
 
 # uv works out the lowest version of each requirement from pyproject.toml itself, among those that have a wheel.
 $(OLDEST)/.installed: pyproject.toml
@@ -63,7 +67,7 @@ $(OLDEST)/$(STAMP): $(OLDEST)/.installed
 	touch $@
 
 test-oldest: $(OLDEST)/$(STAMP)
-	$(OLDEST)/bin/pytest $(QUICK)
+	$(OLDEST)/bin/pytest $(EVERY_LIBRARY)
 
 test-gpu: install
 	$(BIN)/pytest -m gpu
@@ -79,7 +83,7 @@ bench: install
 	$(BIN)/python tests/benchmarks/run.py $(ARGS)
 
 docs: install
-	$(BIN)/python tests/support/generated.py
+	cd tests && $(abspath $(BIN))/python -m support.generated
 
 clean:
 	rm -rf $(VENV) $(OLDEST) build runs *.egg-info

@@ -21,34 +21,57 @@ CONSTANTS = {"pi": math.pi, "missing": math.nan, "true": True, "false": False}
 REDUCTIONS = {"count": 1, "sum": 1, "first": 2}
 """Functions from a collection's rows to one value per event, with their numbers of arguments."""
 
+_GEV_PER_TESLA_CM = 0.0029979
+"""pt = this * B * R, for a unit charge on a circle of radius R."""
+
 
 def wrap(angle: Any, xp: Any = np) -> Any:
-    """The same angle in [-pi, pi]. One that is already there keeps every bit."""
+    """Return an angle in radians, moved into [-pi, pi] by whole turns. One that is already there is not changed.
+
+    Args:
+        angle: a number or an array.
+        xp: the module of the array, numpy or torch.
+
+    >>> round(float(wrap(3.5)), 4)
+    -2.7832
+    """
     return angle - math.tau * xp.round(angle / math.tau)
 
 
 def bend(xp: Any, pt: Any, eta: Any, field: Any, radius: Any, z: Any) -> Any:
-    """The azimuth that a unit charge loses from the origin to a cylinder (GeV, T, cm), along its helix."""
-    curvature = 0.0029979 * field / (2 * pt)
-    to_barrel = xp.asin(xp.clip(curvature * radius, -1, 1))
-    return xp.minimum(to_barrel, curvature * z / xp.clip(xp.abs(xp.sinh(eta)), 1e-6, None))
+    """Return how far in azimuth a particle of unit charge is bent on its way from the origin to the calorimeter.
+
+    Args:
+        xp: the module of the arrays, numpy or torch.
+        pt: in GeV.
+        eta: the pseudorapidity.
+        field: the solenoid's field in tesla.
+        radius: of the barrel, in cm.
+        z: the distance of the endcaps, in cm.
+    """
+    inverse_diameter = _GEV_PER_TESLA_CM * field / (2 * pt)
+    to_barrel = xp.asin(xp.clip(inverse_diameter * radius, -1, 1))
+    to_endcap = inverse_diameter * z / xp.clip(xp.abs(xp.sinh(eta)), 1e-6, None)
+    return xp.minimum(to_barrel, to_endcap)
 
 
-def _same(name: str) -> Callable[..., Any]:
+def _array_function(name: str) -> Callable[..., Any]:
+    """Return the function that numpy and torch both have under this name."""
     return lambda xp, *arguments: getattr(xp, name)(*arguments)
 
 
-_PLAIN = "abs sqrt exp log log10 log1p sin cos tan sinh cosh tanh asin acos atan asinh sign floor"
+_ONE_ARGUMENT = "abs sqrt exp log log10 log1p sin cos tan sinh cosh tanh asin acos atan asinh sign floor"
 FUNCTIONS: dict[str, tuple[int, Callable[..., Any]]] = {
-    **{name: (1, _same(name)) for name in _PLAIN.split()},
-    "atan2": (2, _same("atan2")),
-    "min": (2, _same("minimum")),
-    "max": (2, _same("maximum")),
+    **{name: (1, _array_function(name)) for name in _ONE_ARGUMENT.split()},
+    "atan2": (2, _array_function("atan2")),
+    "min": (2, _array_function("minimum")),
+    "max": (2, _array_function("maximum")),
     "hypot": (2, lambda xp, a, b: xp.sqrt(a * a + b * b)),
     "where": (3, lambda xp, condition, a, b: xp.where(condition != 0, a, b)),
     "wrap": (1, lambda xp, angle: wrap(angle, xp)),
     "bend": (5, bend),
 }
+"""For each function: its number of arguments, and its implementation, which takes the array module first."""
 
 _ARITHMETIC = {
     ast.Add: operator.add,
@@ -77,18 +100,28 @@ _OPERATORS: dict[type, Callable[..., Any]] = {**_ARITHMETIC, **_BITWISE, **_COMP
 _ROOT_SPELLINGS = {"&&": " and ", "||": " or ", "!": " not "}
 
 Lookup = Callable[[str], Any]
+"""Returns the column of a name."""
+
 Reduce = Callable[[str, "Expression", Any], Any]
+"""Computes a reduction from its name, the expression inside it, and the default for an event with no rows."""
 
 
 class Expression:
-    """A checked expression. `names` are the columns that it reads, `row_names` those outside any reduction."""
+    """An expression that has been parsed and checked. Make one with `parse`, and call it with the columns.
+
+    Attributes:
+        text: the expression, with its white space tidied.
+        names: all columns that it reads.
+        row_names: the columns that it reads outside any reduction, such as sum(...).
+        marks_missing: whether it can give the constant `missing`.
+    """
 
     def __init__(self, text: str) -> None:
         self.text = " ".join(text.split())
         if len(self.text) > limits.EXPRESSION_LENGTH:
             raise self._error(f"is longer than the limit of {limits.EXPRESSION_LENGTH} characters")
         self._quoted: dict[str, str] = {}
-        source = re.sub(r"`([^`]+)`|&&|\|\||!(?!=)", self._respell, self.text).strip()
+        source = re.sub(r"`([^`]+)`|&&|\|\||!(?!=)", self._as_python, self.text).strip()
         if not source:
             raise self._error("is empty", "Remove the line, or write false.")
         if "#" in source:
@@ -99,25 +132,27 @@ class Expression:
             raise self._error(
                 "cannot be parsed", "A branch name with unusual characters goes in `backticks`."
             ) from None
-        self._seen: dict[str, None] = {}
-        self._reduced: dict[ast.AST, Expression] = {}
+        self._names_seen: dict[str, None] = {}
+        self._reductions: dict[ast.AST, Expression] = {}
         self._check(self._tree, 0)
-        self.row_names = tuple(name for name in self._seen if name not in CONSTANTS)
-        reduced = (name for inner in self._reduced.values() for name in inner.names)
+        self.row_names = tuple(name for name in self._names_seen if name not in CONSTANTS)
+        reduced = (name for inner in self._reductions.values() for name in inner.names)
         self.names: tuple[str, ...] = tuple(dict.fromkeys([*self.row_names, *reduced]))
-        self.marks_missing = "missing" in self._seen
+        self.marks_missing = "missing" in self._names_seen
 
     @property
     def is_name(self) -> bool:
+        """Whether the whole expression is the name of one column."""
         return self._name(self._tree) in self.names
 
     def terms(self) -> list["Expression"]:
-        """The operands of a top-level `and`, or this expression alone."""
+        """Return the operands of a top-level `and`, or this expression alone."""
         if isinstance(self._tree, ast.BoolOp) and isinstance(self._tree.op, ast.And):
-            return [self._part(value) for value in self._tree.values]
+            return [self._subexpression(value) for value in self._tree.values]
         return [self]
 
     def __call__(self, columns: Mapping[str, Any] | Lookup, xp: Any = np, reduce: Reduce | None = None) -> Any:
+        """Evaluate the expression on columns from the module `xp`. Only with `reduce` may it hold a reduction."""
         lookup = columns.__getitem__ if isinstance(columns, Mapping) else columns
         try:
             with np.errstate(all="ignore"):
@@ -130,26 +165,38 @@ class Expression:
         shown = self.text if len(self.text) <= 120 else self.text[:120] + "..."
         return UsageError(f"The expression '{shown}' {problem}.", remedy)
 
-    def _respell(self, match: re.Match[str]) -> str:
+    def _as_python(self, match: re.Match[str]) -> str:
+        """Turn ROOT's && || ! into Python's words, and a name in backticks into a placeholder that Python can parse."""
         if match[1] is None:
             return _ROOT_SPELLINGS[match[0]]
-        self._quoted[alias := f"_quoted{len(self._quoted)}_"] = match[1]
-        return f" {alias} "
+        placeholder = f"_quoted{len(self._quoted)}_"
+        self._quoted[placeholder] = match[1]
+        return f" {placeholder} "
 
-    def _part(self, node: ast.AST) -> "Expression":
-        return parse(re.sub(r"_quoted\d+_", lambda m: f"`{self._quoted.get(m[0], m[0])}`", ast.unparse(node)))
+    def _subexpression(self, node: ast.AST) -> "Expression":
+        """Return a part of this expression as one of its own, with the names in backticks put back."""
+
+        def in_backticks(placeholder: re.Match[str]) -> str:
+            return f"`{self._quoted.get(placeholder[0], placeholder[0])}`"
+
+        return parse(re.sub(r"_quoted\d+_", in_backticks, ast.unparse(node)))
 
     def _name(self, node: ast.AST) -> str | None:
-        suffix = ""
+        """Return the name that a node spells, with any dots, or None if it is not a name."""
+        members = ""
         while isinstance(node, ast.Attribute):
-            suffix, node = f".{node.attr}{suffix}", node.value
-        return self._quoted.get(node.id, node.id) + suffix if isinstance(node, ast.Name) else None
+            members = f".{node.attr}{members}"
+            node = node.value
+        if not isinstance(node, ast.Name):
+            return None
+        return self._quoted.get(node.id, node.id) + members
 
     def _check(self, node: ast.AST, depth: int) -> None:
+        """Raise unless the node is plain arithmetic all the way down, and record the names that it reads."""
         if depth > limits.EXPRESSION_DEPTH:
             raise self._error(f"is nested deeper than the limit of {limits.EXPRESSION_DEPTH}")
         if name := self._name(node):
-            self._seen[name] = None
+            self._names_seen[name] = None
             return
         match node:
             case ast.Constant(value=int() | float()):
@@ -169,26 +216,29 @@ class Expression:
                 operands = arguments
                 self._check_call(function, len(arguments))
                 if function in REDUCTIONS:
-                    self._reduced[node], operands = self._reduction(arguments[0]), arguments[1:]
+                    self._reductions[node] = self._reduction(arguments[0])
+                    operands = arguments[1:]
             case _:
                 raise self._error(f"holds something other than arithmetic ({type(node).__name__})")
         for operand in operands:
             self._check(operand, depth + 1)
 
     def _reduction(self, node: ast.AST) -> "Expression":
+        """Return the checked expression inside a reduction."""
         inside = list(ast.walk(node))
         if len(inside) > 2 * limits.EXPRESSION_DEPTH:
             raise self._error("reduces too long an expression")
         if any(isinstance(call, ast.Call) and self._name(call.func) in REDUCTIONS for call in inside):
             raise self._error("has one reduction inside another")
-        return self._part(node)
+        return self._subexpression(node)
 
     def _check_precedence(self, node: ast.Compare, operands: list[ast.expr]) -> None:
-        """`a > 1 & b < 2` means `a > (1 & b) < 2` to Python, which nobody intends."""
+        """Refuse `a > 1 & b < 2`, which means `a > (1 & b) < 2` to Python."""
         for operand in operands:
-            bare = len(operands) > 2 or operand.col_offset == node.col_offset
-            bare = bare or operand.end_col_offset == node.end_col_offset
-            if bare and isinstance(operand, ast.BinOp) and isinstance(operand.op, ast.BitAnd | ast.BitOr):
+            is_bitwise = isinstance(operand, ast.BinOp) and isinstance(operand.op, ast.BitAnd | ast.BitOr)
+            # An operand in parentheses starts after the comparison does, and ends before it.
+            reaches_an_end = operand.col_offset == node.col_offset or operand.end_col_offset == node.end_col_offset
+            if is_bitwise and (reaches_an_end or len(operands) > 2):
                 raise self._error("mixes & or | with a comparison", "Write 'and' or 'or', or add parentheses.")
 
     def _check_call(self, function: str, given: int) -> None:
@@ -200,6 +250,8 @@ class Expression:
             raise self._error(f"gives {function} {given} arguments, and it takes {known[function]}")
 
     def _value(self, node: Any, lookup: Lookup, xp: Any, reduce: Reduce | None) -> Any:
+        """Evaluate one node of the syntax tree."""
+
         def value(child: ast.AST) -> Any:
             return self._value(child, lookup, xp, reduce)
 
@@ -211,12 +263,14 @@ class Expression:
             return CONSTANTS[name] if name in CONSTANTS else lookup(name)
         match node:
             case ast.Constant(number):
-                return _bounded(number)
+                return _at_most_64_bits(number)
             case ast.BinOp(left, op, right):
-                return _bounded(_binary(type(op), value(left), value(right)))
+                return _at_most_64_bits(_binary(type(op), value(left), value(right)))
+            case ast.UnaryOp(ast.Not(), operand):
+                return value(operand) == 0
             case ast.UnaryOp(op, operand):
-                x = value(operand)
-                return x == 0 if isinstance(op, ast.Not) else _bounded(x * (-1 if isinstance(op, ast.USub) else 1))
+                sign = -1 if isinstance(op, ast.USub) else 1
+                return _at_most_64_bits(value(operand) * sign)
             case ast.BoolOp(op, values):
                 join = operator.and_ if isinstance(op, ast.And) else operator.or_
                 return functools.reduce(join, (value(v) != 0 for v in values))
@@ -224,19 +278,22 @@ class Expression:
                 sides = [value(side) for side in (left, *others)]
                 results = (_OPERATORS[type(op)](a, b) for op, a, b in zip(ops, sides, sides[1:], strict=False))
                 return functools.reduce(operator.and_, results)
-        if node not in self._reduced:
-            return FUNCTIONS[node.func.id][1](xp, *map(array, node.args))
+        if node not in self._reductions:
+            _, function = FUNCTIONS[node.func.id]
+            return function(xp, *map(array, node.args))
         if reduce is None:
             raise self._error(f"uses {node.func.id}(), which needs a collection")
-        return reduce(node.func.id, self._reduced[node], value(node.args[1]) if len(node.args) > 1 else 0)
+        default = value(node.args[1]) if len(node.args) > 1 else 0
+        return reduce(node.func.id, self._reductions[node], default)
 
 
-def _bounded(x: Any) -> Any:
-    """A whole number that no 64-bit type holds becomes a float."""
+def _at_most_64_bits(x: Any) -> Any:
+    """Turn a whole number that no 64-bit type holds into a float."""
     return float(x) if isinstance(x, int) and not -(2**63) <= x < 2**64 else x
 
 
 def _binary(op: type, a: Any, b: Any) -> Any:
+    """Apply a binary operator to numbers or arrays."""
     if isinstance(a, int | float) and isinstance(b, int | float) and op in (ast.Pow, ast.LShift):
         # Python's own integers would grow without bound, and a negative base would turn complex.
         return float(np.float64(a) ** b) if op is ast.Pow else int(np.uint64(a) << np.uint64(b))
@@ -249,4 +306,5 @@ def _binary(op: type, a: Any, b: Any) -> Any:
 
 @functools.lru_cache(maxsize=4096)
 def parse(text: str) -> Expression:
+    """Return the checked expression, or raise UsageError with what is wrong in it."""
     return Expression(text)

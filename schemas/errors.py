@@ -5,7 +5,13 @@ from collections.abc import Iterable
 
 
 class SRError(Exception):
-    """A failure that the user can put right."""
+    """A failure that the user can put right. Every error that the package raises on purpose derives from this.
+
+    Attributes:
+        cause: what went wrong, with the file and the field where there are any.
+        remedy: what to do about it.
+        exit_status: the status with which the command ends.
+    """
 
     exit_status = 1
 
@@ -34,12 +40,12 @@ class PluginError(UsageError):
 
 def suggest(name: str, known: Iterable[str], likeness: float = 0.7) -> str:
     """Return " Did you mean ...?" for the known name closest to `name`, or nothing if none is close."""
-    folded = {candidate.lower(): candidate for candidate in known}
-    close = difflib.get_close_matches(name.lower(), folded, n=1, cutoff=likeness)
-    return f" Did you mean '{folded[close[0]]}'?" if close else ""
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    closest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=likeness)
+    return f" Did you mean '{by_lower_case[closest[0]]}'?" if closest else ""
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
-    """The error for a name that is not among the `known` ones."""
+    """Return the error for a name that is not among the `known` ones. `kind` says what it should name."""
     names = sorted(known)
     return UsageError(f"There is no {kind} '{name}'.{suggest(name, names)}", f"Choose from: {', '.join(names)}.")

@@ -21,11 +21,19 @@ class InputTransform(Protocol):
     """Turns one field into the network's input columns, before they are standardised."""
 
     def encode(self, x: Any, xp: Any) -> Sequence[Any]:
-        """`x` is a flat array and `xp` its module, numpy or torch. NaN stands for "missing" and must stay NaN."""
+        """Return one or more columns, each of the shape of `x`.
+
+        Args:
+            x: (rows,), the field's values. NaN stands for a missing value, and must stay NaN.
+            xp: the module that `x` is from, numpy or torch.
+        """
 
 
 class FieldSpec(Value):
-    """Everything that is declared about one field. Build one with `field`."""
+    """Everything that is declared about one field. The attributes are the arguments of `sr.field`.
+
+    Use this directly where a field is declared outside a `Fields` class, as for a `Feature` or a cloud's `extra`.
+    """
 
     unit: str = ""
     description: str = ""
@@ -50,7 +58,7 @@ class FieldSpec(Value):
         return data
 
     def accepts(self, x: Any) -> Any:
-        """Whether a number, or each number of an array, is finite and in range."""
+        """Return whether a number, or each number of an array, is finite and in range."""
         if self.gt is not None:
             above = x > (self.gt or _SMALLEST_ENERGY.get(self.unit, 1 / LARGEST))
         else:
@@ -59,12 +67,20 @@ class FieldSpec(Value):
 
     @property
     def is_azimuth(self) -> bool:
+        """Whether the field was declared with `sr.angle`."""
         return self.unit == "rad" and (self.ge, self.le) == _AZIMUTH
 
     @property
     def range(self) -> str:
-        low = f"({self.gt:g}" if self.gt is not None else f"[{self.ge:g}" if self.ge is not None else "(-inf"
-        return f"{low}, {self.le:g}]" if self.le is not None else f"{low}, inf)"
+        """The valid range as text, such as "(0, 14000]"."""
+        if self.gt is not None:
+            lower = f"({self.gt:g}"
+        elif self.ge is not None:
+            lower = f"[{self.ge:g}"
+        else:
+            lower = "(-inf"
+        upper = "inf)" if self.le is None else f"{self.le:g}]"
+        return f"{lower}, {upper}"
 
 
 def field(
@@ -108,37 +124,53 @@ def field(
 
 
 def angle(description: str = "Azimuth", **options: Any) -> Any:
-    """Declare an azimuth. Both [-pi, pi] and [0, 2 pi] are valid, with room for rounding."""
+    """Declare an azimuth in radians. Both [-pi, pi] and [0, 2 pi] are valid, with room for rounding.
+
+    Args:
+        description: one line for `sr schema`.
+        options: any of `input`, `required` and `formula`, as for `sr.field`.
+    """
     return field("rad", description, ge=_AZIMUTH[0], le=_AZIMUTH[1], odd="phi", **options)
 
 
 class Fields(BaseModel):
-    """The fields of one table: a pydantic model whose attributes are made with `field`."""
+    """The base of a class that declares the fields of one table, each with `sr.field`.
+
+    >>> import scouting_sr as sr
+    >>> class Vertex(sr.Fields):
+    ...     z: float = sr.field("cm", "Position along the beam", ge=-50, le=50, input=sr.Linear(), required=True)
+    >>> Vertex.specs()["z"].range
+    '[-50, 50]'
+    """
 
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
     @classmethod
     def specs(cls) -> dict[str, FieldSpec]:
+        """Return the declaration of each field, in the order of the class."""
         specs = {}
         for name, info in cls.model_fields.items():
-            found = [item for item in info.metadata if isinstance(item, FieldSpec)]
-            if not found:
+            declared = [item for item in info.metadata if isinstance(item, FieldSpec)]
+            if not declared:
                 raise ValueError(f"{cls.__name__}.{name} has no unit or range; write {name}: float = sr.field(...)")
-            specs[name] = found[0]
+            specs[name] = declared[0]
         return specs
 
 
-def _specs(value: Any) -> Any:
+def _as_schema(value: Any) -> Any:
+    """Turn a `Fields` class into its schema, and leave anything else for pydantic to check."""
     return value.specs() if isinstance(value, type) and issubclass(value, Fields) else value
 
 
 Schema = Mapping[str, FieldSpec]
-DeclaredFields = Annotated[dict[str, FieldSpec], BeforeValidator(_specs)]
+"""The declared fields of one table, by name."""
+
+DeclaredFields = Annotated[dict[str, FieldSpec], BeforeValidator(_as_schema)]
 """A schema in a declaration, where a `Fields` class may stand for it."""
 
 
 def json_schema(title: str, schema: Schema) -> dict[str, Any]:
-    """The JSON Schema of one row."""
+    """Return the JSON Schema of one row of a table with these fields."""
     properties = {}
     for name, spec in schema.items():
         entry = {

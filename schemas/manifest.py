@@ -18,8 +18,9 @@ from scouting_sr.schemas.units import Magnitudes
 from scouting_sr.schemas.values import Value, explain
 
 SPLITS = ("train", "validation", "test")
+
 UNPAIRED = "unpaired"
-"""Stored beside the splits: the objects of the test events that have no label."""
+"""The folder beside the splits that holds the test events' objects with no offline match."""
 
 
 class Manifest(Value):
@@ -29,16 +30,18 @@ class Manifest(Value):
     """Version 2 only adds entries, each with a default, so a document of version 1 is read as it is."""
 
     def document(self) -> dict[str, Any]:
+        """Return what is written to the JSON file: the format version, the content, and a checksum of both."""
         content = {"format_version": self.FORMAT, **self.model_dump(mode="json")}
         return {**content, "checksum": _checksum(content)}
 
     @classmethod
     def load(cls, path: Path) -> tuple[Self, str]:
-        """The manifest and its checksum."""
+        """Read and verify a manifest, and return it with its checksum."""
         restore = "Restore it from a copy, or make it again."
         try:
             content = json.loads(path.read_bytes())
-            version, checksum = content["format_version"], content.pop("checksum", None)
+            version = content["format_version"]
+            checksum = content.pop("checksum", None)
             if version > cls.FORMAT:
                 cause = f"{path} has format version {version}, and this release reads up to {cls.FORMAT}."
                 raise DataError(cause, "Upgrade scouting-sr.")
@@ -58,26 +61,35 @@ def _checksum(content: dict[str, Any]) -> str:
 
 
 class FileRecord(Value):
+    """One of the files that a dataset was prepared from."""
+
     name: str
     signature: str
+    """A hash of its size and of both its ends."""
     entries: int
     checksum: str | None = None
     """A hash of every byte. For a ROOT file at a URL it is the signature. Only format version 1 has none."""
 
 
 class StageRecord(Value):
+    """An earlier model whose outputs were inputs."""
+
     hash: str
     folder: str
+    """Where it was at the time."""
 
 
 class Origin(Value):
-    """Where pairs came from and how they were read."""
+    """Which files the online-offline pairs of a dataset came from, and how those were read."""
 
     layout: Layout
     online: Binding
+    """The branches that gave the inputs."""
     truth: Binding
+    """The branches that gave the labels."""
     simulation: bool
     runs: tuple[int, int] | None
+    """The first and the last run number."""
     files: tuple[FileRecord, ...]
     offline_files: tuple[FileRecord, ...] = ()
     lumi_mask: str | None = None
@@ -86,11 +98,11 @@ class Origin(Value):
 
     @property
     def identifies(self) -> bool:
-        """Whether identifiers tell its events from all others. Simulated samples reuse theirs."""
+        """Whether run and event number are enough to recognise one of its events. Simulated samples reuse them."""
         return self.online.identified and not self.simulation
 
     def without_folders(self) -> "Origin":
-        """A copy with bare file names, for a model: its folders, servers and access tokens must not be published."""
+        """Return a copy with bare file names for a model, which must not publish folders, servers or tokens."""
         layout = _file_name(self.layout.name)
         return self.replace(
             layout=self.layout.replace(name=layout),
@@ -108,6 +120,8 @@ def _file_name(location: str) -> str:
 
 
 class Shard(Value):
+    """The Parquet files that hold one split's objects from one input file."""
+
     name: str
     rows: tuple[int, ...]
     """Objects in each row group."""
@@ -121,32 +135,42 @@ class CutFlow(Value):
     events: dict[str, int]
     objects: dict[str, int]
     cautions: dict[str, int]
-    """Pairs that were kept with a flag."""
+    """For each flag, the number of pairs that were kept with it."""
     fields: Tallies
+    """The invalid values of each field."""
     profiles: dict[str, list[tuple[float, int, int]]]
-    """For each axis, fine bins as (value, selected objects, pairs)."""
+    """For the plots of the matched fraction: along each axis, fine bins as (centre, selected objects, matched ones)."""
 
 
 class DatasetManifest(Manifest):
+    """The content of `dataset.json`."""
+
     request: str
-    """A hash of all that decides the content."""
+    """A hash of the files and settings that it was made from. If they are asked for again, the dataset is kept."""
     declaration: dict[str, Any]
     config: Config
     origin: Origin
     cut_flow: CutFlow
     parents: dict[str, str | None]
+    """The parent of each table."""
     shards: dict[str, list[Shard]]
+    """The files of each split."""
     notes: list[str]
 
     @property
     def counts(self) -> dict[str, int]:
+        """The number of pairs in each split."""
         return {split: sum(sum(shard.rows) for shard in self.shards[split]) for split in SPLITS}
 
 
 class ModelManifest(Manifest):
+    """The content of `model.json`."""
+
     object: str
     declaration: dict[str, Any]
+    """The whole `ObjectType`, from which the model is rebuilt."""
     fingerprint: str
+    """A hash of the declaration."""
     dataset: str
     """The checksum of the dataset that it was trained on."""
     config: Config
@@ -154,6 +178,7 @@ class ModelManifest(Manifest):
     state: dict[str, Any]
     """The task's fitted transforms, training ranges and choices."""
     history: dict[str, list[Any]]
+    """The learning curves."""
     versions: dict[str, str]
     device: str
     start: str | None = None

@@ -9,7 +9,7 @@ from scouting_sr.schemas.errors import UsageError
 
 
 def read_text(path: Path, limit: int) -> str:
-    """The text of a UTF-8 file of at most `limit` bytes."""
+    """Return the text of a UTF-8 file, or raise UsageError if it is larger than `limit` bytes."""
     try:
         if path.stat().st_size > limit:
             raise UsageError(
@@ -25,6 +25,7 @@ def read_text(path: Path, limit: int) -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    """Return the content of a TOML file, or raise UsageError with the line that is wrong."""
     try:
         return tomllib.loads(read_text(path, limits.TEXT_BYTES))
     except ValueError as error:

@@ -7,19 +7,44 @@ from scouting_sr.schemas.units import Magnitudes
 
 
 class FieldReport(FieldTally):
+    """What one file holds of one field, with the counts of `FieldTally`.
+
+    Attributes:
+        name: as "table.field".
+        required: whether a row is invalid without it.
+        unit: the unit that it should be in.
+        present: whether the file gives it.
+        source: the expression of branches that gives it, or the reason why there is none.
+        type: the types of those branches.
+        suspicion: advice on the unit, if the values look too large for it.
+    """
+
     name: str
-    """As "table.field"."""
     required: bool
     unit: str
     present: bool
     source: str
-    """The expression that gives it, or why there is none."""
     type: str | None = None
     suspicion: str | None = None
     magnitudes: Magnitudes = Field(default_factory=dict, exclude=True)
 
 
 class FileReport(BaseModel):
+    """What was found in one file.
+
+    Attributes:
+        file: its path or URL.
+        layout: the layout that it was read with.
+        entries: the number of its entries.
+        simulation: whether it counts as simulation.
+        collections: the name of the collection that gives each table.
+        fields: the report on each field.
+        targets: whether the file supports each target. It is empty for a file with only one of the two views.
+        cloud: the particle cloud that it gives, in words.
+        notes: what is worth knowing, and does not stop a run.
+        problems: the reasons why it cannot be used.
+    """
+
     file: str
     layout: str | None = None
     entries: int | None = None
@@ -27,13 +52,19 @@ class FileReport(BaseModel):
     collections: dict[str, str] = Field(default_factory=dict)
     fields: list[FieldReport] = Field(default_factory=list)
     targets: dict[str, bool] = Field(default_factory=dict)
-    """Whether the file supports each. It is empty for a file with only one of the two views."""
     cloud: str | None = None
     notes: list[str] = Field(default_factory=list)
     problems: list[str] = Field(default_factory=list)
 
 
 class Validation(BaseModel):
+    """The result of `sr.validate`.
+
+    Attributes:
+        object: the name of the object type.
+        files: a report for each file, with the fields' counts of invalid values, `notes` and `problems`.
+    """
+
     format_version: int = 1
     object: str
     files: list[FileReport]
@@ -41,4 +72,5 @@ class Validation(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def ok(self) -> bool:
+        """Whether every file can be used."""
         return not any(file.problems for file in self.files)

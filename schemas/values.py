@@ -18,23 +18,24 @@ class Value(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _spell_keys(cls, data: Any) -> Any:
+    def _normalise_keys(cls, data: Any) -> Any:
+        """Give each key the letter case of its field, and refuse a key that is unknown or given twice."""
         if not isinstance(data, Mapping) or data.keys() <= cls.model_fields.keys():
             return data
         known = {name.lower(): name for name in cls.model_fields}
-        spelt = {}
+        normalised = {}
         for key, value in data.items():
             name = known.get(str(key).lower())
             if name is None:
                 keys = ", ".join(cls.model_fields)
                 raise ValueError(f"unknown key '{key}'.{suggest(str(key), cls.model_fields)} The keys are: {keys}")
-            if name in spelt:
+            if name in normalised:
                 raise ValueError(f"the key '{name}' is given twice")
-            spelt[name] = value
-        return spelt
+            normalised[name] = value
+        return normalised
 
     def replace(self, **changes: Any) -> Self:
-        """A validated copy with some fields changed."""
+        """Return a validated copy with some fields changed."""
         return type(self)(**{**dict(self), **changes})
 
 
@@ -56,7 +57,7 @@ class Part(Value):
 
     @classmethod
     def kind(cls) -> str:
-        """The top-level package and the class name, which stay the same when a class moves between modules."""
+        """Return the top-level package and the class name, which stay the same when a class moves between modules."""
         return f"{cls.__module__.partition('.')[0]}.{cls.__name__}"
 
     @staticmethod
@@ -66,7 +67,7 @@ class Part(Value):
         return {known._definition.name: known for known in Part._classes.get(kind, []) if known._definition}
 
     def stored(self) -> dict[str, Any]:
-        """The kind and the fields. If the package has two parts of this name, the kind is the class's full name."""
+        """Return the kind and the fields as JSON values. Of two parts with one name, each gets its full name."""
         definition = self._definition
         assert definition is not None
         namesakes = Part._classes_of(self.kind())
@@ -82,6 +83,7 @@ class Part(Value):
 
     @staticmethod
     def from_stored(stored: Mapping[str, Any]) -> "Part":
+        """Make the part that `stored()` gave this for, or raise PluginError if its class is not loaded."""
         fields = dict(stored)
         kind = str(fields.pop("kind", ""))
         words = re.split("[.:]", kind)
@@ -110,7 +112,7 @@ class Part(Value):
 
 
 def slot(protocol: Any, *others: Any) -> GetPydanticSchema:
-    """Annotation for a field that holds any `Part` with the members of `protocol`, or of one of the `others`."""
+    """Return the annotation for a field that holds a `Part` with the methods of `protocol`, or of one of `others`."""
 
     def validate(value: Any) -> Part:
         part = Part.from_stored(value) if isinstance(value, Mapping) else value
@@ -128,7 +130,7 @@ def slot(protocol: Any, *others: Any) -> GetPydanticSchema:
 
 
 def explain(error: ValidationError) -> str:
-    """Pydantic's findings as `path: problem`, for a message."""
+    """Return pydantic's first few findings as `path: problem`, for a message."""
     findings = []
     for item in error.errors()[:5]:
         where = ".".join(map(str, item["loc"]))

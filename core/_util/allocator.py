@@ -1,14 +1,23 @@
-"""Keeping freed memory, in the processes that are this package's own."""
+"""A setting of the C library's memory allocator, for the processes that are this package's own."""
 
 import ctypes
 import platform
 
-_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
+# The numbers of mallopt's parameters, from glibc's malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_TOP_PAD = -2
+_M_MMAP_THRESHOLD = -3
+
+_MEGABYTES = {_M_TRIM_THRESHOLD: 256, _M_TOP_PAD: 64, _M_MMAP_THRESHOLD: 32}
 
 
 def keep_freed_memory() -> None:
-    """Every batch allocates and frees the same few megabytes. By default glibc hands them back to the system each
-    time, and faulting them in again takes a third of `apply`."""
-    if platform.libc_ver()[0] == "glibc":
-        for setting, megabytes in {_TRIM_THRESHOLD: 256, _TOP_PAD: 64, _MMAP_THRESHOLD: 32}.items():
-            ctypes.CDLL(None).mallopt(setting, megabytes << 20)
+    """Tell glibc to keep freed memory for reuse.
+
+    Every batch allocates and frees the same few megabytes. By default glibc hands them back to the system each time,
+    and getting them again takes a third of the time of `sr apply`.
+    """
+    if platform.libc_ver()[0] != "glibc":
+        return
+    for parameter, megabytes in _MEGABYTES.items():
+        ctypes.CDLL(None).mallopt(parameter, megabytes << 20)

@@ -13,7 +13,11 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_
 
 @contextmanager
 def progress(label: str, total: int) -> Iterator[Callable[[int, str], None]]:
-    """A bar, if the log's level is INFO or lower. Call the result with the amount done and a status."""
+    """Show a progress bar, unless the log is set to warnings only.
+
+    Yields:
+        A function to call with each further amount of work that is done, and a short status text.
+    """
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(),

@@ -11,33 +11,41 @@ from typing import Any, TypeVar
 Item = TypeVar("Item")
 
 
-def _one_thread() -> bool:
+def _limited_to_one_thread() -> bool:
     return os.environ.get("OMP_NUM_THREADS", "").strip() == "1"
 
 
 def prefetch(items: Iterator[Item], *, mostly_waiting: bool = False) -> Generator[Item, None, None]:
-    """The same items, none of which is None, each made while the one before it is in use."""
-    if _one_thread() and not mostly_waiting:
+    """Yield the items, computing the next one in a background thread.
+
+    Args:
+        items: none of them may be None.
+        mostly_waiting: whether making an item mostly waits for the network. That is worth a thread even on one core.
+    """
+    if _limited_to_one_thread() and not mostly_waiting:
         yield from items
         return
     with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = thread.submit(next, items, None)
+        next_item = thread.submit(next, items, None)
+        while (item := next_item.result()) is not None:
+            next_item = thread.submit(next, items, None)
             yield item
 
 
 class BackgroundWriter:
-    """Calls made in order, each while the caller prepares the next. A failure shows at the next call, or at the end."""
+    """Runs writes in a background thread, one at a time and in order, while the caller prepares the next.
+
+    If a write fails, its error is raised by the next call or by `close`.
+    """
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1)
-        self._last: Future[Any] | None = None
+        self._pending: Future[Any] | None = None
 
     def __call__(self, function: Callable[..., Any], *arguments: Any) -> None:
         self._wait()
-        self._last = self._thread.submit(function, *arguments)
-        if _one_thread():
+        self._pending = self._thread.submit(function, *arguments)
+        if _limited_to_one_thread():
             self._wait()
 
     def close(self) -> None:
@@ -45,6 +53,7 @@ class BackgroundWriter:
             self._wait()
 
     def _wait(self) -> None:
-        last, self._last = self._last, None
-        if last:
-            last.result()
+        pending = self._pending
+        self._pending = None
+        if pending:
+            pending.result()

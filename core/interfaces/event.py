@@ -4,12 +4,18 @@ from scouting_sr.core.transforms.inputs import Linear
 from scouting_sr.schemas.fields import Fields, field
 
 IDENTIFIERS = ("run", "lumi", "number")
+"""The fields that together identify an event."""
+
 TIME = "time"
+"""The field along which a calibration can drift."""
+
 TRIGGER = "trigger."
-"""Before the name of a trigger path: whether it fired. It sorts the report, and is never an input."""
+"""The prefix of a column that says whether a trigger path fired. The report uses it, and no network ever does."""
 
 
 class Event(Fields):
+    """The fields under [event] of a layout. Those with an `input` transform are inputs of every object in the event."""
+
     run: int = field("", "Run number", dtype="uint64", le=2**32 - 1)
     lumi: int = field("", "Luminosity block", dtype="uint64", le=2**32 - 1)
     number: int = field("", "Event number", dtype="uint64")

@@ -1,4 +1,7 @@
-"""The protocols of the parts that a declaration is made of. An implementation derives from `Part`."""
+"""The kinds of part that an `ObjectType` is put together from.
+
+Each is a protocol. To write your own, derive a class from `sr.Part` and give it the protocol's methods.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
@@ -9,8 +12,13 @@ from scouting_sr.schemas.fields import FieldSpec, Schema
 
 
 class Reader(Protocol):
+    """A part that reads online tables from the files."""
+
     def tables(self) -> Mapping[str, Schema]:
-        """The online tables that this part reads, by their section names in a layout. A file may lack any of them."""
+        """Return the fields of each table that it reads, by the table's section name in a layout.
+
+        A file may lack any of these tables.
+        """
 
 
 @runtime_checkable
@@ -18,42 +26,52 @@ class Builder(Reader, Protocol):
     """Makes the objects out of other tables, for a type that files do not hold as a collection."""
 
     def needs(self, given: Collection[str]) -> Sequence[str]:
-        """Which of its tables a file must have, if the first one has the `given` fields."""
+        """Return the names of the tables that a file must have, if the first table has the `given` fields."""
 
     def schemas(self) -> Mapping[str, Schema]:
-        """The fields of the tables that it makes below the objects, if any."""
+        """Return the fields of each table that it makes below the objects."""
 
     def build(self, events: Events) -> dict[str, Table]:
-        """First "objects", with the declared fields, perhaps `flags`, and offsets into the events. Then the tables of
-        `schemas`, each with its `parent`."""
+        """Make the objects of these events.
+
+        Returns:
+            First the table "objects", with the declared fields, offsets into the events, and optionally `flags`.
+            Then the tables of `schemas`, each with its `parent` set.
+        """
 
 
 @runtime_checkable
 class Rule(Protocol):
-    """What must hold between tables. A row that breaks it is flagged, and a file with many such rows is refused."""
+    """A consistency check between tables. A row that breaks it is flagged, and a file with many is refused."""
 
     def about(self) -> tuple[str, str]:
-        """The "table.field" that it judges, and what is wrong with such values, to follow "3 values"."""
+        """Return the "table.field" that is checked, and the fault in words that can follow "3 values of FIELD"."""
 
     def broken(self, events: Events) -> Array:
-        """For each row of that table."""
+        """Return the mask of the rows of that table that break the rule."""
 
 
 @runtime_checkable
 class Feature(Reader, Protocol):
-    """An input of an object that is computed from other tables."""
+    """An input of an object that is computed from other tables, such as an isolation sum."""
 
-    def spec(self) -> FieldSpec: ...
+    def spec(self) -> FieldSpec:
+        """Return the feature's unit, description and input transform."""
 
     def compute(self, objects: Table, events: Events) -> Array | None:
-        """One value per object, or None if the file lacks what it takes."""
+        """Return one value for each object, or None if the file lacks what it takes."""
 
 
 class Cloud(NamedTuple):
+    """What a `CloudBuilder` returns.
+
+    Attributes:
+        tables: as a rule just "particles". Each has offsets into the objects, or into an earlier one of these tables.
+        flags: one `Flag` value for each object.
+    """
+
     tables: dict[str, Table]
-    """Each with offsets into the objects, or into an earlier table of the cloud."""
     flags: Array
-    """One `Flag` value per object."""
 
 
 @runtime_checkable
@@ -61,13 +79,19 @@ class CloudBuilder(Reader, Protocol):
     """Collects the particles round each object."""
 
     def schemas(self) -> Mapping[str, Schema]:
-        """The fields of the tables that `build` returns. A formula may read the object's fields as `object.NAME`."""
+        """Return the fields of the tables that `build` makes. A formula may read the object's as `object.NAME`."""
 
     def describe(self, tables: Mapping[str, Any]) -> str | None:
-        """The cloud that a file with these tables gives, in words; None if it gives none."""
+        """Say in a few words which cloud a file with these tables gives, or return None if it gives none."""
 
     def build(self, objects: Table, events: Events, radius: float | None) -> Cloud:
-        """`objects["row"]` is each object's row in its event. `radius` is the layout's, if it sets one."""
+        """Return the cloud of each object.
+
+        Args:
+            objects: with offsets into the events. The column "row" is each object's row within its event.
+            events: the online tables of those events.
+            radius: the layout's `cloud_radius`, if it sets one.
+        """
 
 
 @runtime_checkable
@@ -80,7 +104,7 @@ class Ablatable(Protocol):
 
 @runtime_checkable
 class SelfChecking(Protocol):
-    """A cloud builder or a feature with expressions of its own."""
+    """A cloud builder or a feature with expressions of its own, which it checks when its plugin is loaded."""
 
     def check(self, fields: Schema) -> None:
         """Raise ValueError if it reads something that an object with these fields cannot have."""
@@ -91,7 +115,7 @@ class CheckedCloud(Protocol):
     """A cloud builder whose tables must fit the objects. A file in which over 1% of the rows do not is refused."""
 
     def rules(self, radius: float | None) -> Sequence[Rule]:
-        """`radius` is the layout's, if it sets one."""
+        """Return the checks. `radius` is the layout's `cloud_radius`, if it sets one."""
 
 
 @runtime_checkable
@@ -99,24 +123,33 @@ class Matcher(Protocol):
     """Finds the offline partner of each online object."""
 
     def fields(self) -> Sequence[str]:
-        """The fields that it reads on both sides."""
+        """Return the names of the fields that it reads, both online and offline."""
 
     def match(self, online: Table, offline: Table, radius: float | None) -> Array:
-        """For each online row, a row of `offline` in the same event, or -1. `radius` is the layout's, if any."""
+        """Return for each online row the number of its partner's row in `offline`, or -1 if it has none.
+
+        Args:
+            online: the objects, with offsets into the events.
+            offline: the possible partners, with offsets into the same events.
+            radius: the layout's `match_radius`, if it sets one.
+        """
 
 
 @runtime_checkable
 class ResidualTransform(Protocol):
-    """The space in which a target's error is measured. `xp` is numpy or torch, whichever the arrays are."""
+    """The function f in which a target's error is measured, such as a logarithm for a momentum.
+
+    In each method, `xp` is the module of the arrays: numpy or torch.
+    """
 
     def residual(self, value: Any, reference: Any, xp: Any) -> Any:
-        """f(value) - f(reference)."""
+        """Return f(value) - f(reference)."""
 
     def shift(self, value: Any, step: Any, xp: Any) -> Any:
-        """The inverse: the quantity whose residual from `value` is `step`."""
+        """Return the quantity whose residual from `value` is `step`. This is the inverse of `residual`."""
 
     def physical(self, value: Any, xp: Any) -> Any:
-        """The nearest value that the quantity can take."""
+        """Return the nearest value that the quantity can take, such as 0 for a negative mass."""
 
 
 @runtime_checkable
@@ -125,24 +158,30 @@ class EventCheck(Protocol):
 
     @property
     def peak(self) -> tuple[float, float] | None:
-        """The range in which it has a peak to fit. Without one, its ratio to the offline value is fitted."""
+        """The range in GeV in which it has a peak to fit. With None, its ratio to the offline value is fitted."""
 
     def fields(self) -> Sequence[str]:
-        """The fields that it cannot do without."""
+        """Return the names of the fields that it cannot do without."""
 
     def values(self, objects: Table) -> Array:
-        """One value in GeV per event, or NaN. An event's objects come by falling online pt, the same in each view."""
+        """Return one value in GeV for each event, or NaN.
+
+        The objects of an event are in falling order of their online pt, whichever view they are.
+        """
 
 
 @runtime_checkable
 class Finaliser(Protocol):
-    """Settles the outputs across each event, as when objects compete for the same particles."""
+    """Decides the outputs of each event as a whole, for example when objects compete for the same particles."""
 
     def columns(self) -> Mapping[str, Schema]:
-        """What is written: under "objects" the type's own collection, and any others under their names."""
+        """Return the fields of each collection that is written. The type's own collection is called "objects"."""
 
     def finalise(self, outputs: Table, scored: Batch, events: Events) -> dict[str, Table]:
-        """Those tables, with offsets into the events. It may leave objects out.
+        """Return the collections of `columns`, with offsets into the events. Objects may be left out.
 
-        `outputs` has each object's fields and outputs. `scored` is the batch of the `corrected` ones, with theirs.
+        Args:
+            outputs: the fields and the network's outputs of every object.
+            scored: the batch of the objects whose `corrected` is true, with their outputs attached.
+            events: the online tables.
         """

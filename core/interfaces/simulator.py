@@ -1,4 +1,4 @@
-"""What a plugin's simulator and the core's detector simulation hand each other."""
+"""What a plugin's simulator and the core's toy detector hand each other."""
 
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
@@ -11,53 +11,62 @@ from scouting_sr.schemas.config import SimulationConfig
 
 @dataclass(frozen=True)
 class Generated:
-    """A plugin's true objects and the particles that they are made of."""
+    """A plugin's generator-level objects, and the particles that they are made of.
+
+    Attributes:
+        primaries: pt (GeV), eta, phi and any other columns, with offsets into the events.
+        particles: pt (GeV), eta, phi and pdgId, with offsets into the primaries.
+    """
 
     primaries: Table
-    """pt, eta, phi and any other columns, with offsets into the events."""
     particles: Table
-    """pt, eta, phi and pdgId, with offsets into the primaries."""
 
 
 @dataclass(frozen=True)
 class Collisions:
-    """Simulated events as the detector saw them."""
+    """Simulated events, with pile-up, as the toy detector saw them. Each table has offsets into the events.
+
+    Attributes:
+        event: the event's fields, `vertex_z` in cm, and `lag`, the relative error of the trigger's ECAL calibration.
+        online: the trigger's particle-flow candidates, with pt, eta, phi, pdgId, dz, dxy and normChi2.
+        offline: the offline candidates, with the same columns.
+        tracks: the trigger's pixel tracks, whether or not a candidate was made from them.
+    """
 
     event: Table
-    """The event fields, `vertex_z` in cm, and `lag`: the relative error of the trigger's ECAL calibration."""
     online: Table
-    """The trigger's candidates: pt, eta, phi, pdgId, dz, dxy, normChi2."""
     offline: Table
-    """The offline candidates, with the same columns."""
     tracks: Table
-    """The trigger's pixel tracks, promoted or not."""
 
     def of_events(self, name: str, table: Table) -> Array:
-        """An event column, repeated for the rows of `table`."""
+        """Return the event's column `name`, repeated for each row of `table`."""
         return np.repeat(self.event[name], np.diff(table.offsets))
 
 
 @runtime_checkable
-class OwnDetector(Protocol):
-    """A simulator that makes whole events by itself."""
+class Simulator(Protocol):
+    """Puts one object type into the toy detector that the corrected types share."""
 
-    @property
-    def layout(self) -> str:
-        """The built-in layout that its files are written in."""
+    def generate(self, rng: np.random.Generator, events: int, settings: SimulationConfig) -> Generated:
+        """Return this type's generator-level objects for the given number of events."""
 
-    def simulate(self, rng: np.random.Generator, events: int, settings: SimulationConfig) -> dict[str, Table]:
-        """The type's online and true tables, by name. A column of "event" that is no field is written as it is."""
+    def reconstruct(self, rng: np.random.Generator, primaries: Table, collisions: Collisions) -> dict[str, Table]:
+        """Return the tables "online" and "offline", and any others of this type, with offsets into the events.
+
+        A table with no offsets has one row for each event.
+        """
 
 
 @runtime_checkable
-class Simulator(Protocol):
-    """Puts its objects into the toy detector that all such simulators share."""
+class OwnDetector(Protocol):
+    """A simulator that makes whole events by itself, without the toy detector."""
 
-    def generate(self, rng: np.random.Generator, events: int, settings: SimulationConfig) -> Generated:
-        """Put this type's objects into each of so many events."""
+    @property
+    def layout(self) -> str:
+        """The name of the built-in layout that its files are written in."""
 
-    def reconstruct(self, rng: np.random.Generator, primaries: Table, collisions: Collisions) -> dict[str, Table]:
-        """The tables "online" and "offline", and any others of this type's own, with offsets into the events.
+    def simulate(self, rng: np.random.Generator, events: int, settings: SimulationConfig) -> dict[str, Table]:
+        """Return the type's online and true tables, by name, for the given number of events.
 
-        A table with no offsets has one row per event.
+        A column of the table "event" that is not a declared field is written under its own name.
         """

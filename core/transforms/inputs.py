@@ -1,4 +1,9 @@
-"""How a field is shown to the network. Every resulting column is then standardised."""
+"""The built-in input transforms. Each turns a field into one or more columns, which are then standardised.
+
+To add one, derive a class from `Part` and give it `encode(x, xp)`. `xp` is the module of `x`, numpy or torch,
+so one definition serves training, `apply` and the ONNX export. An optional method `written(name)` gives the transform
+as a formula, for a classifier's exported description.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +14,7 @@ from scouting_sr.schemas.values import Part
 
 
 class Linear(Part):
-    """The value itself. Rescaling to [0, 1] first would change nothing, since a z-score follows."""
+    """Use the value as it is."""
 
     def encode(self, x: Any, xp: Any) -> Sequence[Any]:
         return [x]
@@ -19,7 +24,11 @@ class Linear(Part):
 
 
 class Log(Part):
-    """log(max(x, floor)). The floor keeps zero and slightly negative masses finite."""
+    """Use log(max(x, floor)), as for a momentum or a mass.
+
+    Attributes:
+        floor: in the field's unit. It keeps the result finite for masses that are zero or slightly negative.
+    """
 
     floor: float = Field(0.05, gt=0)
 
@@ -28,7 +37,12 @@ class Log(Part):
 
 
 class LogAbs(Part):
-    """The logarithm of max(|x|, floor), to the base e or 10."""
+    """Use log(max(|x|, floor)), for a signed quantity whose size spans many decades.
+
+    Attributes:
+        floor: in the field's unit.
+        decimal: whether the logarithm is to the base 10, and not e.
+    """
 
     floor: float = Field(1e-10, gt=0)
     decimal: bool = False
@@ -38,11 +52,20 @@ class LogAbs(Part):
         return [xp.log10(size) if self.decimal else xp.log(size)]
 
     def written(self, name: str) -> str:
-        return f"{'log10' if self.decimal else 'log'}(max(abs({name}), {self.floor:g}))"
+        function = "log10" if self.decimal else "log"
+        return f"{function}(max(abs({name}), {self.floor:g}))"
 
 
 class Log1p(Part):
-    """sign(x) log(1 + |x| / scale): linear below `scale`, logarithmic above it."""
+    """Use sign(x) log(1 + |x| / scale), for a quantity with long tails that can be zero or negative.
+
+    Attributes:
+        scale: in the field's unit. The transform is linear below it and logarithmic above it.
+
+    >>> import numpy as np
+    >>> Log1p(scale=2).encode(np.array([-2.0, 0.0, 2.0]), np)[0].round(3).tolist()
+    [-0.693, 0.0, 0.693]
+    """
 
     scale: float = Field(1.0, gt=0)
 
@@ -51,16 +74,22 @@ class Log1p(Part):
 
 
 class SinCos(Part):
-    """An angle, with no jump at +-pi."""
+    """Use the sine and the cosine of an angle in radians, which do not jump at phi = +-pi."""
 
     def encode(self, x: Any, xp: Any) -> Sequence[Any]:
         return [xp.sin(x), xp.cos(x)]
 
 
 class OneHot(Part):
-    """A category from 0 to `classes` - 1."""
+    """Use one column for each category: 1 for the value's own category, and 0 for the others.
+
+    Attributes:
+        classes: the number of categories. The values run from 0 to `classes` - 1.
+    """
 
     classes: int = Field(ge=2)
 
     def encode(self, x: Any, xp: Any) -> Sequence[Any]:
-        return list(xp.clip(1 - xp.abs(x - xp.arange(self.classes, dtype=x.dtype, device=x.device)[:, None]), 0, None))
+        categories = xp.arange(self.classes, dtype=x.dtype, device=x.device)[:, None]
+        # Unlike a test for equality, this arithmetic keeps a missing value NaN.
+        return list(xp.clip(1 - xp.abs(x - categories), 0, None))

@@ -1,4 +1,4 @@
-"""The spaces in which a target's error is measured."""
+"""The built-in residual transforms, which say how a target's error is measured. See `ResidualTransform`."""
 
 from typing import Any
 
@@ -10,7 +10,12 @@ _PI = 3.1415925
 
 
 class Difference(Part):
-    """The plain difference. Outputs are kept between `low` and `high`."""
+    """Measure the error as the plain difference, as for eta or an energy fraction.
+
+    Attributes:
+        low: the least value of the corrected output, if it has one.
+        high: the greatest value, if it has one.
+    """
 
     low: float | None = None
     high: float | None = None
@@ -22,11 +27,20 @@ class Difference(Part):
         return value + step
 
     def physical(self, value: Any, xp: Any) -> Any:
-        return value if self.low is None and self.high is None else xp.clip(value, self.low, self.high)
+        if self.low is None and self.high is None:
+            return value
+        return xp.clip(value, self.low, self.high)
 
 
 class SignedLog(Part):
-    """The difference of sign(x) log(1 + |x|): a relative error that is finite at zero. Outputs are not negative."""
+    """Measure the error as the difference of sign(x) log(1 + |x|), as for a momentum or a mass.
+
+    Well above 1 GeV that is the relative error, and it stays finite at zero. The corrected output is never negative.
+
+    >>> import numpy as np
+    >>> SignedLog().residual(np.array([110.0]), np.array([100.0]), np).round(3).tolist()
+    [0.094]
+    """
 
     def residual(self, value: Any, reference: Any, xp: Any) -> Any:
         return _signed_log(value, xp) - _signed_log(reference, xp)
@@ -40,7 +54,7 @@ class SignedLog(Part):
 
 
 class Wrapped(Part):
-    """The difference of two angles, the short way round. Outputs lie in [-pi, pi]."""
+    """Measure the error of an azimuth the short way round the circle. The corrected output lies in [-pi, pi]."""
 
     def residual(self, value: Any, reference: Any, xp: Any) -> Any:
         return wrap(value - reference, xp)

@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 import scouting_sr as sr
 from scouting_sr.core.expressions import FUNCTIONS, parse
 
+pytestmark = pytest.mark.quick
+
 COLUMNS = {
     "x": np.array([0.5, -2.0]),
     "n": np.array([6, 1]),

@@ -1,10 +1,11 @@
-"""The parts of the docs that come from the code. Run this file to bring them up to date."""
+"""The parts of the docs that come from the code. `make docs` brings them up to date."""
 
 import re
 from pathlib import Path
 
 import scouting_sr as sr
 from scouting_sr.schemas import limits
+from support.reference import api_reference
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -55,7 +56,7 @@ def limit_table():
 
 
 def refreshed(page):
-    parts = {"fields": fields, "configuration": configuration, "limits": limit_table}
+    parts = {"fields": fields, "configuration": configuration, "limits": limit_table, "api": api_reference}
     pattern = r"(?s)(<!-- generated: (\w+) -->\n).*?(<!-- end -->)"
     return re.sub(pattern, lambda match: f"{match[1]}{parts[match[2]]()}\n{match[3]}", page.read_text())
 
