@@ -1,1 +1,5 @@
-"""Files: finding them, reading their branches in chunks, and writing without ever showing a partial result."""
+"""Finds files, reads their branches in chunks, and writes outputs without ever showing a partial result.
+
+Reading goes from `paths` (which files), through `files` (open one) and `sources` with `formats` (its branches), to
+`layouts` (named fields). The output formats are in `output.writers`.
+"""

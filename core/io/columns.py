@@ -1,4 +1,4 @@
-"""Branches as flat numpy arrays, whatever held them."""
+"""`Column` and `Chunk`: branches as flat numpy arrays, the form in which every file format delivers them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,11 +11,20 @@ from scouting_sr.core.interfaces.tables import Array, offsets_of
 from scouting_sr.schemas import limits
 from scouting_sr.schemas.errors import DataError
 
+_NUMBER_KINDS = "biuf"
+"""numpy's codes for booleans, signed and unsigned integers, and floats."""
+
 
 class Column(NamedTuple):
+    """Consecutive entries of one branch.
+
+    Attributes:
+        values: the values of all entries, one after another.
+        offsets: entry i has `values[offsets[i] : offsets[i + 1]]`. It is None for a branch with one value per entry.
+    """
+
     values: Array
     offsets: Array | None
-    """None for one value per event."""
 
     @property
     def entries(self) -> int:
@@ -33,6 +42,7 @@ class Column(NamedTuple):
         return Column(self.values[bounds[0] : bounds[-1]], bounds - bounds[0])
 
     def equals(self, other: "Column") -> bool:
+        """Return whether both have the same entries. NaN counts as equal to NaN."""
         if self.offsets is None or other.offsets is None:
             same_shape = self.offsets is other.offsets
         else:
@@ -42,7 +52,14 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True)
 class Chunk:
-    """Some branches of the entries from `first` on, in the file named `source`."""
+    """Some branches of consecutive entries of a file.
+
+    Attributes:
+        source: the file's name, for messages.
+        first: the position of the first entry in the file.
+        size: the number of entries.
+        columns: the branches, by name.
+    """
 
     source: str
     first: int
@@ -60,24 +77,38 @@ def joined(columns: Sequence[Column]) -> Column:
 
 
 def to_column(source: str, name: str, array: Any) -> Column:
-    """Flatten an awkward array with one number, or one list of numbers, per event. Nulls become NaN."""
-    node = array.layout
-    if isinstance(node, ak.contents.ListOffsetArray) and _plain(node.content) and not node.parameter("__array__"):
-        bounds = np.asarray(node.offsets.data, np.int64)
-        column = Column(np.asarray(node.content.data)[bounds[0] : bounds[-1]], bounds - bounds[0])
-    elif _plain(node):
-        column = Column(np.asarray(node.data), None)
-    elif array.ndim > 2 or array.fields:
-        raise not_numbers(source, name, str(array.type.content))
-    else:
-        flat = ak.to_numpy(ak.flatten(array) if array.ndim == 2 else array)
-        values = np.ma.getdata(flat)
-        if np.ma.is_masked(flat) and values.dtype.kind in "biuf":
-            values = np.where(flat.mask, np.nan, values)
-        column = Column(values, offsets_of(list_lengths(array)) if array.ndim == 2 else None)
-    if column.values.dtype.kind not in "biuf":
+    """Flatten an awkward array with one number, or one list of numbers, per event. Nulls become NaN.
+
+    `source` and `name` are those of the file and the branch, for the error that any other array causes.
+    """
+    column = _view_as_column(array.layout)
+    if column is None and array.ndim <= 2 and not array.fields:
+        column = _copy_to_column(array)
+    if column is None or column.values.dtype.kind not in _NUMBER_KINDS:
         raise not_numbers(source, name, str(array.type.content))
     return column
+
+
+def _view_as_column(node: Any) -> Column | None:
+    """Return an awkward layout's own buffers, if they have the form of a column already. That is much the quickest."""
+    if _is_flat_numbers(node):
+        return Column(np.asarray(node.data), None)
+    # Strings are lists of bytes with this parameter.
+    is_list = isinstance(node, ak.contents.ListOffsetArray) and not node.parameter("__array__")
+    if is_list and _is_flat_numbers(node.content):
+        bounds = np.asarray(node.offsets.data, np.int64)
+        return Column(np.asarray(node.content.data)[bounds[0] : bounds[-1]], bounds - bounds[0])
+    return None
+
+
+def _copy_to_column(array: Any) -> Column:
+    """Flatten an array of values or of lists in any layout, such as one that was selected or has nulls."""
+    is_list = array.ndim == 2
+    masked_values = ak.to_numpy(ak.flatten(array) if is_list else array)
+    values = np.ma.getdata(masked_values)
+    if np.ma.is_masked(masked_values) and values.dtype.kind in _NUMBER_KINDS:
+        values = np.where(masked_values.mask, np.nan, values)
+    return Column(values, offsets_of(list_lengths(array)) if is_list else None)
 
 
 def list_lengths(array: Any) -> Array:
@@ -85,7 +116,7 @@ def list_lengths(array: Any) -> Array:
     return np.asarray(ak.to_numpy(ak.fill_none(ak.num(array), 0)))
 
 
-def _plain(node: Any) -> bool:
+def _is_flat_numbers(node: Any) -> bool:
     return isinstance(node, ak.contents.NumpyArray) and len(node.shape) == 1
 
 
@@ -98,6 +129,7 @@ def not_numbers(source: str, name: str, typename: str) -> DataError:
 
 
 def refuse_long_lists(source: str, name: str, lengths: Array) -> None:
+    """Raise if an entry of a branch has more values than an event can reasonably have."""
     longest = lengths.max(initial=0)
     if longest > limits.ROWS_PER_EVENT:
         raise DataError(

@@ -1,6 +1,9 @@
 """The ways in which reading a file fails. Each has its own error, since each has its own remedy."""
 
-from scouting_sr.schemas.errors import DataError
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from scouting_sr.schemas.errors import DataError, SRError
 
 
 class InaccessibleFileError(DataError):
@@ -31,3 +34,14 @@ def reason_of(error: BaseException) -> str:
 def damaged(name: str, error: BaseException, where: str = "") -> DamagedFileError:
     """Return the error for a file whose content a parser or a decompressor has rejected."""
     return DamagedFileError(f"{name} is damaged{where} ({reason_of(error)}).", "Copy or produce the file again.")
+
+
+@contextmanager
+def parser_failures(name: str) -> Iterator[None]:
+    """Report whatever a parser raises in this block as damage to the file. This program's own errors pass through."""
+    try:
+        yield
+    except (SRError, MemoryError):
+        raise
+    except Exception as error:
+        raise damaged(name, error) from None

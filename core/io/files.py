@@ -1,4 +1,4 @@
-"""Opening a ROOT or Parquet file, here or at a URL, with a clear message for each way in which that fails."""
+"""Opens a ROOT or Parquet file, here or at a URL, with a clear message for each way in which that fails."""
 
 import functools
 import hashlib
@@ -11,17 +11,26 @@ from typing import Any
 import uproot
 import xxhash
 
-from scouting_sr.core.io.failures import DamagedFileError, damaged
+from scouting_sr.core.io.failures import DamagedFileError, parser_failures
 from scouting_sr.core.io.formats.ntuples import NTupleSource
 from scouting_sr.core.io.formats.trees import TreeSource
 from scouting_sr.core.io.sources import Source
 from scouting_sr.core.io.storage import LocalStorage, Storage, StorageStream, local_failures
-from scouting_sr.schemas.errors import DataError, SRError, suggest
+from scouting_sr.schemas.errors import DataError, suggest
 from scouting_sr.schemas.locations import is_url
 
-_TREES = {"TTree": TreeSource, "TNtuple": TreeSource, "TNtupleD": TreeSource, "ROOT::RNTuple": NTupleSource}
-_SAMPLE = 1 << 16
-_CHECKSUM_BLOCK = 8 << 20
+_SOURCE_OF_CLASS = {"TTree": TreeSource, "TNtuple": TreeSource, "TNtupleD": TreeSource, "ROOT::RNTuple": NTupleSource}
+"""Each ROOT class that holds events, with the source that reads it."""
+_DEFAULT_TREE = "Events"
+
+_SIGNATURE_BYTES = 1 << 16
+"""A signature covers this much of each end of a file."""
+_CHECKSUM_BLOCK_BYTES = 8 << 20
+_MOST_KEPT_OPEN = 32
+
+_ROOT_HEADER_BYTES = 100
+_ROOT_LARGE_FILE_VERSION = 1_000_000
+"""ROOT adds this to the version in the header of a file whose positions take 8 bytes and not 4."""
 
 
 class NoTreeError(DataError):
@@ -29,24 +38,33 @@ class NoTreeError(DataError):
 
 
 class DataFile:
-    """An open file. Neither `signature` nor `checksum` changes when it is moved or renamed.
+    """An open ROOT or Parquet file. Its first bytes decide which it is, not its name. Get one from `open_file`.
 
-    `signature` is a hash of the size and of both ends. It is cheap, and a file with another signature is another file.
-    Only `checksum` can show that two files are the same.
+    Attributes:
+        name: its path or URL.
+        size: in bytes.
+        signature: a hash of the size and of both ends. It is cheap, and a file with another signature is another file.
+            Only `checksum` can show that two files are the same. Neither changes when a file is moved or renamed.
+        root: uproot's top directory, or None for a Parquet file.
+        parquet: pyarrow's `ParquetFile`, or None for a ROOT file.
     """
 
     def __init__(self, name: str, stack: ExitStack) -> None:
+        """Open the file. It stays open until `stack` is closed."""
         self.name = name
         self._storage = _open_storage(name, stack)
         self._is_closed = False
-        stack.callback(setattr, self, "_is_closed", True)
+        stack.callback(self._mark_closed)
+
         self.size = self._storage.size
-        head, tail = self._storage.read_ranges([(0, _SAMPLE), (max(self.size - _SAMPLE, 0), self.size)])
+        tail_start = max(self.size - _SIGNATURE_BYTES, 0)
+        head, tail = self._storage.read_ranges([(0, _SIGNATURE_BYTES), (tail_start, self.size)])
         self.signature = hashlib.sha256(b"%d" % self.size + head + tail).hexdigest()[:32]
+
         self.root: Any = None
         self.parquet: Any = None
         if head.startswith(b"root"):
-            self._check_length(head)
+            self._refuse_truncated_root_file(head)
             self.root = stack.enter_context(uproot.open(StorageStream(self._storage), array_cache=None))
         elif head.startswith(b"PAR1"):
             # pyarrow is slow to import, and many jobs have no use for it.
@@ -72,69 +90,96 @@ class DataFile:
         with ExitStack() as stack:
             # The checksum may be asked for after the file has been closed.
             storage = _open_storage(self.name, stack) if self._is_closed else self._storage
-            for start in range(0, storage.size, _CHECKSUM_BLOCK):
-                digest.update(storage.read(start, start + _CHECKSUM_BLOCK))
+            for start in range(0, storage.size, _CHECKSUM_BLOCK_BYTES):
+                digest.update(storage.read(start, start + _CHECKSUM_BLOCK_BYTES))
         return digest.hexdigest()
 
-    def _check_length(self, head: bytes) -> None:
-        large = int.from_bytes(head[4:8]) >= 1_000_000
-        end = int.from_bytes(head[12 : 20 if large else 16])
-        if self.size < max(end, 100):
+    def trees(self) -> dict[str, str]:
+        """Return the path of each TTree and RNTuple in the file, with its ROOT class. A Parquet file has none."""
+        if self.root is None:
+            return {}
+        classes = self.root.classnames(cycle=False)
+        return {path: class_name for path, class_name in classes.items() if class_name in _SOURCE_OF_CLASS}
+
+    def source(self, tree: str | None) -> Source:
+        """Return the events of the tree with this path. With None, that is the file's only tree, or else "Events".
+
+        A Parquet file is a single table of events, which is returned whatever `tree` is.
+        """
+        with parser_failures(self.name):
+            if self.parquet is None:
+                return self._root_source(tree)
+            from scouting_sr.core.io.formats.parquet import ParquetSource
+
+            return ParquetSource(self.name, self.parquet)
+
+    def _root_source(self, tree: str | None) -> Source:
+        trees = self.trees()
+        if tree:
+            path = tree.strip("/")
+        elif len(trees) == 1:
+            (path,) = trees
+        else:
+            path = _DEFAULT_TREE
+        if path not in trees:
+            raise NoTreeError(
+                f"{self.name} has no tree '{path}'.{suggest(path, trees)} It has: "
+                f"{', '.join(trees) or 'no tree at all'}.",
+                'Name the tree at the top of a layout file: tree = "folder/name".',
+            )
+        source: Source = _SOURCE_OF_CLASS[trees[path]](self.name, self.root[path], self._storage)
+        source.path = path
+        return source
+
+    def _refuse_truncated_root_file(self, header: bytes) -> None:
+        """Raise if the file ends before the position fEND that its header gives."""
+        version = int.from_bytes(header[4:8])
+        end_field = header[12:20] if version >= _ROOT_LARGE_FILE_VERSION else header[12:16]
+        end = int.from_bytes(end_field)
+        if self.size < max(end, _ROOT_HEADER_BYTES):
             cause = f"{self.name} is truncated: it has {self.size:,} of {end:,} bytes."
             raise DamagedFileError(cause, "Copy the file again.")
 
-    def trees(self) -> dict[str, str]:
-        classes = self.root.classnames(cycle=False) if self.root is not None else {}
-        return {path: kind for path, kind in classes.items() if kind in _TREES}
-
-    def source(self, tree: str | None) -> Source:
-        """The events under this path. With None: "Events", or else the file's only tree."""
-        try:
-            if self.parquet is not None:
-                from scouting_sr.core.io.formats.parquet import ParquetSource
-
-                return ParquetSource(self.name, self.parquet)
-            trees = self.trees()
-            path = tree.strip("/") if tree else next(iter(trees)) if len(trees) == 1 else "Events"
-            if path not in trees:
-                raise NoTreeError(
-                    f"{self.name} has no tree '{path}'.{suggest(path, trees)} It has: "
-                    f"{', '.join(trees) or 'no tree at all'}.",
-                    'Name the tree at the top of a layout file: tree = "folder/name".',
-                )
-            source: Source = _TREES[trees[path]](self.name, self.root[path], self._storage)
-            source.path = path
-        except (SRError, MemoryError):
-            raise
-        except Exception as error:
-            raise damaged(self.name, error) from None
-        return source
+    def _mark_closed(self) -> None:
+        self._is_closed = True
 
 
-_kept: ContextVar[tuple[ExitStack, dict[str, DataFile]] | None] = ContextVar("kept", default=None)
-_MOST_KEPT = 32
+class _KeptFiles:
+    """The files that stay open until `stack` is closed, by name."""
+
+    def __init__(self, stack: ExitStack) -> None:
+        self._stack = stack
+        self._files: dict[str, DataFile] = {}
+
+    def accepts(self, name: str) -> bool:
+        """Return whether the file is kept already, or is a local one for which there is room."""
+        return name in self._files or (len(self._files) < _MOST_KEPT_OPEN and not is_url(name))
+
+    def open(self, name: str) -> DataFile:
+        if name not in self._files:
+            self._files[name] = DataFile(name, self._stack)
+        return self._files[name]
+
+
+_kept_files: ContextVar[_KeptFiles | None] = ContextVar("kept_files", default=None)
 
 
 @contextmanager
 def keeping_open() -> Iterator[None]:
-    """Within this block the first few files stay open, since a small file takes longer to open than to read."""
+    """Keep the first few files open until this block ends, since a small file takes longer to open than to read."""
     with ExitStack() as stack:
-        stack.callback(_kept.reset, _kept.set((stack, {})))
+        token = _kept_files.set(_KeptFiles(stack))
+        stack.callback(_kept_files.reset, token)
         yield
 
 
 @contextmanager
 def open_file(name: str) -> Iterator[DataFile]:
+    """Open the file at a path or URL for the length of this block, or of the `keeping_open` block around it."""
+    kept = _kept_files.get()
     with ExitStack() as stack:
-        owner, kept = _kept.get() or (stack, {})
-        if name not in kept and (len(kept) >= _MOST_KEPT or is_url(name)):
-            owner, kept = stack, {}
-        try:
-            file = kept[name] = kept.get(name) or DataFile(name, owner)
-        except (SRError, MemoryError):
-            raise
-        except Exception as error:
-            raise damaged(name, error) from None
+        with parser_failures(name):
+            file = kept.open(name) if kept and kept.accepts(name) else DataFile(name, stack)
         yield file
 
 

@@ -66,6 +66,7 @@ class BranchNames:
         return len(meanings) > 1 and all(self.stored[meaning].full_name != name for meaning in meanings)
 
     def ambiguous(self, name: str) -> DataError:
+        """Return the error for a name that several branches answer to."""
         choices = [meaning if meaning[0] != "/" else f"`{meaning}`" for meaning in self.meanings[name]]
         return DataError(
             f"{self._source}: the name {name} is ambiguous. It could mean {' or '.join(choices)}.",
@@ -74,6 +75,7 @@ class BranchNames:
 
     @property
     def usual(self) -> list[str]:
+        """One name for each branch: the shortest kind of name that is not ambiguous."""
         names = []
         for qualified, branch in self.stored.items():
             choices = (*branch.other_names, branch.full_name, qualified)
@@ -82,9 +84,12 @@ class BranchNames:
 
     @functools.cached_property
     def synonyms(self) -> Mapping[str, frozenset[str]]:
+        """For each name that reads the same values as others do: all of those names, itself included."""
         names_of_data: dict[Hashable, set[str]] = defaultdict(set)
         for name, meanings in self.meanings.items():
-            for meaning in () if self._is_refused(name) else meanings:
+            if self._is_refused(name):
+                continue
+            for meaning in meanings:
                 names_of_data[self.stored[meaning].data or meaning].add(name)
         synonyms: dict[str, frozenset[str]] = {}
         for names in names_of_data.values():

@@ -31,7 +31,7 @@ FIRST_WAIT = 0.25
 TIMEOUT = 60
 """Seconds for which a server may be silent before an attempt counts as failed."""
 
-_PATIENCE = 120
+_PATIENCE_SECONDS = 120
 """Seconds after which no third or later attempt is made. A dead server makes each last until its time-out."""
 _LONGEST_WAIT = 60
 """The most seconds that a server can ask for with Retry-After."""
@@ -58,6 +58,8 @@ def open_remote(url: str, stack: ExitStack) -> Storage:
 
 
 class RemoteStorage(Storage):
+    """A file on a server that can send parts of it. Nearby ranges are fetched together, and failures are retried."""
+
     read_ahead = 8 << 20
 
     def __init__(self, url: str, system: Any, path: str, size: int) -> None:
@@ -132,6 +134,7 @@ def _serves_ranges(system: Any, path: str, size: int | None) -> bool:
 
 
 def _download(system: Any, path: str, size: int | None, copy: Path) -> None:
+    """Fetch a whole file, and raise if less or more arrives than the server announced."""
     system.get_file(path, str(copy))
     received = copy.stat().st_size
     if size is not None and received != size:
@@ -153,7 +156,8 @@ def matching_urls(pattern: str) -> list[str]:
 
     def walk(folder: str, depth: int) -> Iterator[str]:
         wanted = parts[: depth + 1]
-        listed = folder if _is_http(pattern) else folder.rstrip("/") or "/"
+        without_last_slash = folder.rstrip("/") or "/"
+        listed = folder if _is_http(pattern) else without_last_slash
         for entry in with_retries(system.unstrip_protocol(folder), lambda: system.ls(listed, detail=True)):
             # XRootD adds a second slash after the folder.
             inside = entry["name"].removeprefix(folder).lstrip("/")
@@ -209,7 +213,7 @@ def with_retries(url: str, request: Callable[[], Result]) -> Result:
         except Exception as error:  # Each protocol has its own exceptions.
             raise _explained(url, error) from error
 
-    too_slow = tenacity.stop_after_attempt(2) & tenacity.stop_after_delay(_PATIENCE)
+    too_slow = tenacity.stop_after_attempt(2) & tenacity.stop_after_delay(_PATIENCE_SECONDS)
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(UnreachableFileError),
         stop=tenacity.stop_after_attempt(ATTEMPTS) | too_slow,
@@ -236,11 +240,12 @@ class _RequestedWait(tenacity.wait.wait_base):
 
 
 def _original(error: BaseException) -> BaseException:
-    """fsspec raises FileNotFoundError whatever went wrong in asking a web server for a file's size."""
+    """Return the error behind a `FileNotFoundError`, which fsspec raises for any failure to get a web file's size."""
     return error.__cause__ if isinstance(error, FileNotFoundError) and error.__cause__ else error
 
 
 def _explained(url: str, error: BaseException) -> InaccessibleFileError:
+    """Return the error that says what a failed request means. Only an `UnreachableFileError` is worth a retry."""
     error = _original(error)
     status = None
     reason = reason_of(error)

@@ -4,6 +4,7 @@ TTrees, RNTuples and Parquet files have theirs in the modules `trees`, `ntuples`
 """
 
 import abc
+import itertools
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -40,10 +41,12 @@ class Source(abc.ABC):
         self.branches: Mapping[str, Any] = self._names.meanings
 
     @abc.abstractmethod
-    def _typename(self, handle: Any) -> str: ...
+    def _typename(self, handle: Any) -> str:
+        """Return the type of a branch, in the format's own words."""
 
     @abc.abstractmethod
-    def _is_list(self, handle: Any) -> bool: ...
+    def _is_list(self, handle: Any) -> bool:
+        """Return whether a branch has a list of values in each entry."""
 
     @abc.abstractmethod
     def _streams(self, handles: Mapping[str, Any], size: int) -> list[Iterator[Part]]:
@@ -74,21 +77,22 @@ class Source(abc.ABC):
         return self._names.stored[self._names.resolve(branch)[0]].handle
 
     def chunks(self, names: Collection[str], size: int) -> Iterator[Chunk]:
-        """These branches, at most `size` entries and `CHUNK_BYTES` at a time. A thread reads ahead of the caller."""
+        """Yield these branches, at most `size` entries and `CHUNK_BYTES` at a time. A thread reads ahead."""
         return prefetch(self._chunks(sorted(names), size), mostly_waiting=is_url(self.name))
 
     def head(self, names: Collection[str]) -> Chunk | None:
-        """The first entry, if there is one."""
+        """Return these branches of the first entry, or None if there is no entry."""
         return next(self._chunks(sorted(names), 1), None)
 
     def _chunks(self, names: list[str], size: int) -> Iterator[Chunk]:
         meanings = {name: self._names.resolve(name) for name in names}
-        handles = {meaning: self._names.stored[meaning].handle for found in meanings.values() for meaning in found}
+        all_meanings = itertools.chain.from_iterable(meanings.values())
+        handles = {meaning: self._names.stored[meaning].handle for meaning in all_meanings}
         first = 0
         try:
             for part in self._parts(handles, size) if self.entries else ():
                 self._check(part, meanings)
-                columns = {name: part[found[0]] for name, found in meanings.items()}
+                columns = {name: part[meaning] for name, (meaning, *_) in meanings.items()}
                 yield Chunk(self.name, first, entries_in(part), columns)
                 first += entries_in(part)
         except (SRError, MemoryError):
@@ -101,6 +105,7 @@ class Source(abc.ABC):
         return chunked(self._streams(handles, size), self.entries, size)
 
     def _check(self, part: Part, meanings: Mapping[str, list[str]]) -> None:
+        """Raise for an overlong list, or if two branches that answer to one name have different values."""
         for name, (meaning, *copies) in meanings.items():
             column = part[meaning]
             if column.offsets is not None:

@@ -61,8 +61,8 @@ def packed_type(branch: Any) -> str | None:
             return _PACKED_LEAVES[leaf.classname]
         if leaf.classname == "TLeafElement" and leaf.member("fType") in _PACKED_MEMBERS:
             return _PACKED_MEMBERS[leaf.member("fType")]
-    found = re.search("Double32_t|Float16_t", _declared_type(branch))
-    return found[0] if found else None
+    match = re.search("Double32_t|Float16_t", _declared_type(branch))
+    return match[0] if match else None
 
 
 def entry_format(branch: Any) -> EntryFormat | None:
@@ -75,7 +75,8 @@ def entry_format(branch: Any) -> EntryFormat | None:
     if type(numbers) is not uproot.AsDtype:
         return None
     shape = numbers.from_dtype.shape
-    if numbers.from_dtype.base.kind not in "biuf" or len(shape) + variable > 1:
+    list_depth = len(shape) + (1 if variable else 0)
+    if numbers.from_dtype.base.kind not in "biuf" or list_depth > 1:
         return None
     encoding = Plain(numbers.from_dtype.base, numbers.to_dtype.base)
     header = interpretation.header_bytes if variable else 0
@@ -83,6 +84,7 @@ def entry_format(branch: Any) -> EntryFormat | None:
 
 
 def _packed_format(branch: Any, typename: str) -> EntryFormat | None:
+    """Return how a branch of Double32_t or Float16_t is stored, or None if it cannot be decoded."""
     leaf, *other_leaves = branch.member("fLeaves")
     dimensions, _, leaf_specification = leaf.member("fTitle").partition("/")
     variable = leaf.member("fLeafCount") is not None
@@ -107,8 +109,13 @@ def _packed_format(branch: Any, typename: str) -> EntryFormat | None:
     else:
         return None
     encoding = packed_encoding(typename, title)
-    shape = "[]" if variable else f"[{length}]" if length else ""
-    return EntryFormat(encoding, typename + shape, variable, header, length) if encoding else None
+    if encoding is None:
+        return None
+    if variable:
+        typename += "[]"
+    elif length:
+        typename += f"[{length}]"
+    return EntryFormat(encoding, typename, variable, header, length)
 
 
 def _member(branch: Any) -> Any:
@@ -145,6 +152,8 @@ def basket_records(branch: Any) -> list[Record]:
 
 @dataclass(frozen=True)
 class _Basket:
+    """One open basket: some consecutive entries of a branch."""
+
     first_entry: int
     entries: int
     read: Callable[[int, int], Array]
@@ -162,6 +171,7 @@ def read_branch(branch: Any, form: EntryFormat, fetcher: RecordFetcher) -> Itera
 
 
 def _baskets(branch: Any, fetcher: RecordFetcher) -> Iterator[_Basket]:
+    """Yield a branch's baskets in order. Each can be read until the next is asked for."""
     first_entry = 0
     for record in basket_records(branch):
         read = fetcher.open(record)
@@ -185,7 +195,10 @@ def _slicer(array: Array) -> Callable[[int, int], Array]:
 
 
 def _recorded_starts(content: Unpacked, values_size: int, key_size: int) -> Callable[[int, int], Array]:
-    """The table follows the values and its own length. It counts bytes from the start of the basket's header."""
+    """Return a reader of the basket's table of where each entry starts, in bytes from the first value.
+
+    The table follows the values and its own length. As stored, it counts from the start of the basket's header.
+    """
     table = values_size + _OFFSET.itemsize
 
     def starts(first: int, stop: int) -> Array:
@@ -196,6 +209,7 @@ def _recorded_starts(content: Unpacked, values_size: int, key_size: int) -> Call
 
 
 def _fixed_entries(basket: _Basket, form: EntryFormat) -> Iterator[Column]:
+    """Yield in parts the entries of a basket that are all of one length."""
     entry_size = form.encoding.stored.itemsize * (form.length or 1)
     if basket.size != basket.entries * entry_size:
         raise ValueError(f"a basket of {basket.entries:,} entries of {form.typename} has {basket.size:,} bytes")
@@ -207,6 +221,7 @@ def _fixed_entries(basket: _Basket, form: EntryFormat) -> Iterator[Column]:
 
 
 def _variable_entries(branch: Any, basket: _Basket, form: EntryFormat) -> Iterator[Column]:
+    """Yield in parts the entries of a basket of lists, and raise if their lengths do not add up."""
     value_size = form.encoding.stored.itemsize
     position = 0
     for first in range(0, basket.entries, _ENTRIES_AT_ONCE):
@@ -233,6 +248,7 @@ def _variable_entries(branch: Any, basket: _Basket, form: EntryFormat) -> Iterat
 
 
 def _without_headers(content: Array, entry_starts: Array, header: int) -> Array:
+    """Return the bytes of some entries, without the `header` bytes with which each starts."""
     is_value = np.ones(len(content), bool)
     is_value[entry_starts[:, None] + np.arange(header)] = False
     return content[is_value]

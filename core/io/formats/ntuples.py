@@ -16,11 +16,12 @@ from scouting_sr.core.io.storage import Storage
 Take = Callable[[int], Array]
 """Returns the next so many elements of a column."""
 
+_FEWEST_ENTRIES_AT_ONCE = 1000
 _MOST_ENTRIES_AT_ONCE = 1 << 16
 
 
 class NTupleSource(NestedSource):
-    """uproot describes the fields. Their pages are read here, since uproot reads no less than a whole cluster."""
+    """The events of an RNTuple. Its pages are read here, since uproot reads no less than a whole cluster."""
 
     def __init__(self, name: str, ntuple: Any, storage: Storage) -> None:
         super().__init__(name, ntuple.num_entries, ntuple.to_akform()[0])
@@ -51,6 +52,7 @@ class NTupleSource(NestedSource):
         return [self._stream(name, forms, reader, size) for name, forms in levels.items()]
 
     def _stream(self, name: str, levels: list[Any], reader: Callable[[Any], Take], size: int) -> Iterator[Part]:
+        """Yield the entries of one field in parts. `levels` are its forms, and `reader` opens the column of each."""
         *holders, innermost = levels
         take_values = reader(innermost)
         take_lengths = None
@@ -61,7 +63,7 @@ class NTupleSource(NestedSource):
                 take_values = _optional(reader(form), take_values, np.nan)
             else:
                 take_lengths = _optional(reader(form), take_lengths, 0)
-        step = min(max(size, 1000), _MOST_ENTRIES_AT_ONCE)
+        step = min(max(size, _FEWEST_ENTRIES_AT_ONCE), _MOST_ENTRIES_AT_ONCE)
         for first in range(0, self.entries, step):
             count = min(step, self.entries - first)
             if take_lengths is None:
@@ -76,12 +78,12 @@ class NTupleSource(NestedSource):
 
 
 def _column_of(form: Any) -> int:
-    """uproot's key for a form is "column-7", or that with a suffix."""
+    """Return the number of a form's column. uproot's key for the form is "column-7", or that with a suffix."""
     return int(form.form_key.split("-")[1])
 
 
 def _optional(take_lengths: Take, take_present: Take, absent: float) -> Take:
-    """An optional value is stored as a list of one element or of none."""
+    """Return a reader of optional values, with `absent` for a null. Each is stored as a list of one or none."""
 
     def take(count: int) -> Array:
         is_present = take_lengths(count) > 0

@@ -78,16 +78,17 @@ def packed_encoding(typename: str, title: str) -> Plain | None:
 
 def _specification(title: str) -> tuple[float, float, int]:
     """Return the bounds and the number of bits, with ROOT's defaults for what is absent or out of range."""
-    found = _SPECIFICATION.search(title)
+    brackets = _SPECIFICATION.search(title)
     # ROOT looks past one pair of brackets, which may hold an array's length, and no further.
-    if found is None or title.count("]", 0, found.start()) > 1:
+    if brackets is None or title.count("]", 0, brackets.start()) > 1:
         return 0.0, 0.0, 32
-    written = _LEADING_INTEGER.match(found[3] or "")
+    written = _LEADING_INTEGER.match(brackets[3] or "")
     bits = int(written[0]) if written else 32
-    return _bound(found[1]), _bound(found[2]), bits if 2 <= bits <= 32 else 32
+    return _bound(brackets[1]), _bound(brackets[2]), bits if 2 <= bits <= 32 else 32
 
 
 def _bound(text: str) -> float:
+    """Return the number that ROOT reads from a bound such as "-pi" or "1.5e3". Anything else is zero."""
     text = text.lower().replace(" ", "")
     for spelling, multiple in _MULTIPLES_OF_PI.items():
         if spelling in text:

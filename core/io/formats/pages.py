@@ -17,6 +17,8 @@ _ELEMENTS_AT_ONCE = PART_BYTES // 4
 
 
 class Page(NamedTuple):
+    """One page of a column: where it is stored, and how many elements it has."""
+
     record: Record
     """With the checksum, if there is one."""
     has_checksum: bool
@@ -36,6 +38,7 @@ def pages_of(ntuple: Any, columns: Iterable[int]) -> dict[int, list[Page]]:
 
 
 def _pages(ntuple: Any, alternatives: list[int]) -> list[Page]:
+    """Return the pages of one column. `alternatives` are all the columns in which a cluster may store its field."""
     pages = []
     for cluster, columns in zip(ntuple.cluster_summaries, ntuple.page_link_list, strict=True):
         # A cluster lacks the columns that were added after it was written.
@@ -43,7 +46,7 @@ def _pages(ntuple: Any, alternatives: list[int]) -> list[Page]:
         descriptions = columns[used[0]].pages if used else []
         for number, page in enumerate(descriptions):
             first_entry = cluster.num_first_entry + cluster.num_entries * number // len(descriptions)
-            length = page.locator.num_bytes + _CHECKSUM_BYTES * page.has_checksum
+            length = page.locator.num_bytes + (_CHECKSUM_BYTES if page.has_checksum else 0)
             record = Record(first_entry, page.locator.offset, length)
             pages.append(Page(record, page.has_checksum, page.num_elements, used[0], number == 0))
     return pages
@@ -75,9 +78,11 @@ def read_column(ntuple: Any, column: int, pages: list[Page], fetcher: RecordFetc
 
 
 def _read_page(ntuple: Any, page: Page, read: ReadBytes) -> Iterator[Array]:
+    """Verify a page, and yield its decoded elements in parts."""
     metadata = ntuple.get_field_metadata(page.column)
-    stored_size = page.record.length - _CHECKSUM_BYTES * page.has_checksum
+    stored_size = page.record.length
     if page.has_checksum:
+        stored_size -= _CHECKSUM_BYTES
         _verify_checksum(read, stored_size)
     # A split page has the first byte of every element, then the second byte of every element, and so on.
     planes = metadata.nbits // 8 if metadata.split else 1
@@ -106,7 +111,7 @@ def _whole_bytes(bits: int) -> int:
 
 
 def _verify_checksum(read: ReadBytes, stored_size: int) -> None:
-    """ROOT writes a checksum after each page, which uproot does not look at."""
+    """Raise unless the page matches the checksum that ROOT wrote after it. uproot does not look at that."""
     digest = xxhash.xxh3_64()
     for start in range(0, stored_size, LARGE_BYTES):
         digest.update(read(start, min(start + LARGE_BYTES, stored_size)))

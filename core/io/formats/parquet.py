@@ -19,6 +19,7 @@ _VALUE_BYTES = 8
 
 
 def open_parquet(storage: Storage) -> Any:
+    """Return pyarrow's reader for the file, set to read in small parts and to verify the pages' checksums."""
     # Without a buffer of a set size, pyarrow reads a column of a row group whole.
     return pyarrow.parquet.ParquetFile(
         StorageStream(storage), pre_buffer=False, buffer_size=PART_BYTES, page_checksum_verification=True
@@ -26,6 +27,8 @@ def open_parquet(storage: Storage) -> Any:
 
 
 class ParquetSource(NestedSource):
+    """The events of a Parquet file, one per row. Only the columns that are asked for are read."""
+
     def __init__(self, name: str, file: Any) -> None:
         self._file = file
         self._schema = file.schema_arrow
@@ -65,6 +68,7 @@ class ParquetSource(NestedSource):
         return rows
 
     def _part(self, handles: Mapping[str, Any], batches: list[Any]) -> Part:
+        """Convert Arrow batches to flat columns. The list is emptied, so that its memory is freed."""
         table = pa.Table.from_batches(batches)
         batches.clear()
         outer_names = {path[0] for path in handles.values()}

@@ -28,6 +28,8 @@ ReadBytes = Callable[[int, int], bytes | memoryview]
 
 
 class Record(NamedTuple):
+    """Where a basket or a page lies in the file, in bytes."""
+
     first_entry: int
     """The entry at which it is first needed, or a guess at that."""
     position: int
@@ -46,6 +48,7 @@ class RecordFetcher:
         self._fetched: dict[Record, bytes] = {}
 
     def open(self, record: Record) -> ReadBytes:
+        """Return a function that reads the record's stored bytes."""
         if record.position + record.length > self._storage.size:
             raise ValueError("it points to a place beyond its last byte")
         if record.length > LARGE_BYTES:
@@ -57,6 +60,7 @@ class RecordFetcher:
         return lambda start, stop: content[start:stop]
 
     def _fetch(self, needed: Record) -> None:
+        """Read a record, and with it as many of the others of the same chunk as the storage's read-ahead allows."""
         wanted = [needed]
         room = self._storage.read_ahead - sum(map(len, self._fetched.values()))
         while self._upcoming and room > 0 and self._upcoming[0].first_entry < needed.first_entry + self._chunk_entries:
@@ -69,6 +73,8 @@ class RecordFetcher:
 
 
 class _Block(NamedTuple):
+    """One compressed block: where it lies in the record, and where its content lies in the unpacked whole."""
+
     packed_start: int
     packed_stop: int
     start: int
@@ -83,13 +89,14 @@ class Unpacked:
     """
 
     def __init__(self, read: ReadBytes, start: int, stop: int, length: int, places: int) -> None:
-        """
+        """Find the record's blocks, and unpack them if it is small.
+
         Args:
             read: gives the record's bytes.
             start: where the packed content starts in the record.
             stop: where it stops.
             length: its size when unpacked.
-            places: at how many places the caller reads on in turn.
+            places: the number of positions in the content from which the caller reads side by side.
         """
         self._read = read
         self._start = start
@@ -150,6 +157,7 @@ class Unpacked:
 
 
 def _blocks_of(read: ReadBytes, packed_start: int, packed_stop: int, length: int) -> list[_Block]:
+    """Return the compressed blocks of a record, from their headers."""
     blocks = []
     position = packed_start
     unpacked = 0

@@ -18,7 +18,7 @@ _BASE_CLASS = 1
 
 
 class TreeSource(Source):
-    """A member of a split object is read as `hlt.pt`, or as `pt` if no other branch has that name."""
+    """The events of a TTree. A member of a split object is read as `hlt.pt`, or as `pt` if no other has that name."""
 
     def __init__(self, name: str, tree: Any, storage: Storage) -> None:
         branches = list(_leaf_branches(tree.branches, "", ""))
@@ -33,7 +33,9 @@ class TreeSource(Source):
 
     def _typename(self, handle: Any) -> str:
         form = entry_format(handle)
-        return form.typename if form else packed_type(handle) or str(handle.typename)
+        if form:
+            return form.typename
+        return packed_type(handle) or str(handle.typename)
 
     def _is_list(self, handle: Any) -> bool:
         form = entry_format(handle)
@@ -45,6 +47,7 @@ class TreeSource(Source):
         return [self._stream(name, branch, fetcher) for name, branch in handles.items()]
 
     def _stream(self, name: str, branch: Any, fetcher: RecordFetcher) -> Iterator[Part]:
+        """Yield the entries of one branch in parts, or raise if it does not hold numbers."""
         if branch.num_entries < self.entries:
             raise DataError(
                 f"{self.name}: the branch {name} has {branch.num_entries:,} entries, and its tree {self.entries:,}.",

@@ -1,4 +1,4 @@
-"""Writing so that nothing partial is ever visible under a final name."""
+"""Writes and removes files and folders so that nothing partial is ever visible under a final name."""
 
 import json
 import os
@@ -17,10 +17,14 @@ from scouting_sr.schemas.locations import local_path
 
 @contextmanager
 def atomic(final: Path, *, sync: bool = True) -> Iterator[Path]:
-    """Give a hidden path near `final`, for a file or a folder. It becomes `final` when the block ends well.
+    """Yield a hidden path at which to write a file or a folder, and rename it to `final` if the block succeeds.
 
-    What killed processes left of the same output is removed, and the drafts of live ones are not. Without `sync`, a
-    power cut may leave damaged content, which suits only what has checksums and can be made again.
+    Drafts of the same output that killed processes left behind are removed. Those of running processes are not.
+
+    Args:
+        final: the name that the result is to have. Whatever has that name is replaced.
+        sync: whether the content is flushed to disk before it is renamed. If not, a power cut may leave it damaged,
+            which suits only what has checksums and can be made again.
     """
     with writing(final), Draft(MOUNTED, final, subject=final.name) as draft:
         with MOUNTED.creating(draft.path) if sync else nullcontext():
@@ -33,7 +37,7 @@ def atomic(final: Path, *, sync: bool = True) -> Iterator[Path]:
 
 @contextmanager
 def writing(path: Path | str) -> Iterator[None]:
-    """Explain a failure to write."""
+    """Turn an `OSError` in this block into an error which says that `path` cannot be written, and what to do."""
     try:
         yield
     except OSError as error:
@@ -44,9 +48,10 @@ def writing(path: Path | str) -> Iterator[None]:
 
 @contextmanager
 def scratch(parent: Path, purpose: str) -> Iterator[Path]:
-    """An empty hidden folder beside the outputs, where workers on other machines can reach it too.
+    """Yield an empty hidden folder in `parent`, and remove it afterwards.
 
-    The caller must have claimed `parent`. The folder's name is one that no user would give to a folder of their own.
+    It lies beside the outputs so that workers on other machines can reach it too. A folder of the same name is removed
+    first, so the caller must make sure that no other process is writing to `parent`.
     """
     folder = parent.absolute() / f".{purpose}.sr-scratch"
     try:
@@ -63,10 +68,12 @@ def require_folder(path: Path, system: FileSystem = MOUNTED) -> None:
     local_path(path, "--out")
     with writing(system.address(path)):
         for place in (path, *path.absolute().parents):
-            if status := system.status(place):
-                if not status.is_folder:
-                    raise UsageError(f"{system.address(place)} is a file.", "Give a folder with --out.")
+            status = system.status(place)
+            if status is None:
+                continue
+            if status.is_folder:
                 return
+            raise UsageError(f"{system.address(place)} is a file.", "Give a folder with --out.")
 
 
 def remove(path: Path) -> None:
@@ -74,19 +81,24 @@ def remove(path: Path) -> None:
     if not os.path.lexists(path):
         return
     if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path.rename(path.with_name(f".{uuid.uuid4().hex[:12]}.removed")), ignore_errors=True)
+        hidden = path.with_name(f".{uuid.uuid4().hex[:12]}.removed")
+        path.rename(hidden)
+        shutil.rmtree(hidden, ignore_errors=True)
     else:
         path.unlink(missing_ok=True)
 
 
 def write_bytes(path: Path, content: bytes | memoryview) -> None:
-    with atomic(path) as partial:
-        partial.write_bytes(content)
+    """Write a file, which appears under its name only once it is complete."""
+    with atomic(path) as draft:
+        draft.write_bytes(content)
 
 
 def json_bytes(value: Any) -> bytes:
+    """Return a value as indented JSON. NaN and infinity, which JSON does not have, raise `ValueError`."""
     return json.dumps(value, indent=1, allow_nan=False).encode() + b"\n"
 
 
 def write_json(path: Path, value: Any) -> None:
+    """Write a value as a JSON file, which appears under its name only once it is complete."""
     write_bytes(path, json_bytes(value))

@@ -16,6 +16,7 @@ This needs nothing but renames. File locks would not do: XRootD has none, and on
 import hashlib
 import os
 import random
+import re
 import socket
 import time
 import uuid
@@ -31,6 +32,7 @@ _TURN = "turn"
 _LONGEST_TURN_SECONDS = 20.0
 _LONGEST_SILENCE_SECONDS = 24 * 3600
 _ATTEMPTS = 50
+_JOB_NAME = re.compile(r"(?P<subject>[^-]*)-(?P<machine>[^-]*)-(?P<process>[0-9]+)-(?P<random>[^-]*)")
 
 
 class Draft:
@@ -58,7 +60,7 @@ class Draft:
         self._system.make_folder(self._shared.parent)
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
-                self._make_own_folder(self._job)
+                self._make_job_folder(self._job)
                 break
             except OSError:  # A job that has just finished may have removed the shared folder under this one.
                 if not attempts_left:
@@ -95,7 +97,7 @@ class Draft:
             return target
 
     def was_removed(self) -> bool:
-        """Whether another job took this one for dead."""
+        """Return whether another job took this one for dead."""
         return not self._system.status(self.path.parent) and not self._system.status(self._path_in_turn)
 
     def remove_leftovers(self) -> None:
@@ -112,6 +114,7 @@ class Draft:
                 self._system.remove_empty_folder(folder)
 
     def _is_abandoned(self, job: str) -> bool:
+        """Return whether a job's draft can be removed, because the job is dead or its result is out of date."""
         running = _is_running(job)
         if running is False:
             return True
@@ -126,6 +129,7 @@ class Draft:
         return status is not None and time.time() - status.modified > _LONGEST_SILENCE_SECONDS
 
     def _status_of(self, job: str) -> Status | None:
+        """Return the status of a job's draft, wherever it is, or else that of the job's folder."""
         draft = self._draft_of(job)
         for path in (draft, self._shared / _TURN / draft.name, draft.parent):
             if status := self._system.status(path):
@@ -133,6 +137,7 @@ class Draft:
         return None
 
     def _take_turn(self) -> None:
+        """Wait until this job's draft is in the turn folder. End the turn of a job that is dead or too slow."""
         turn = self._shared / _TURN
         first_seen: dict[str, float] = {}
         failures = 0
@@ -160,7 +165,8 @@ class Draft:
             time.sleep(random.uniform(0.01, 0.05))
 
     def _end_turn_of(self, job: str, draft: Path) -> None:
-        self._make_own_folder(job)
+        """Move a job's draft from the turn folder back into that job's folder."""
+        self._make_job_folder(job)
         try:
             self._system.rename(draft, self._draft_of(job))
         except OSError:
@@ -169,7 +175,7 @@ class Draft:
             if self._system.status(draft) is not None:
                 raise
 
-    def _make_own_folder(self, job: str) -> None:
+    def _make_job_folder(self, job: str) -> None:
         for folder in (self._shared, self._shared / job):
             self._system.make_folder(folder, shared_like=self._shared.parent)
 
@@ -188,7 +194,7 @@ def _short_hash(text: str) -> str:
 
 
 def _this_machine() -> str:
-    """Containers may share a host name and yet number their processes apart, so each counts as a machine."""
+    """Return a name for this machine. A container counts as one, since it numbers its processes for itself."""
     namespace = 0
     with suppress(OSError):
         namespace = Path("/proc/self/ns/pid").stat().st_ino
@@ -196,11 +202,11 @@ def _this_machine() -> str:
 
 
 def _is_running(job: str) -> bool | None:
-    """Whether the process of a job still runs, or None if it is on another machine."""
-    parts = job.split("-")
-    if len(parts) != 4 or parts[1] != _this_machine() or not parts[2].isdigit():
+    """Return whether the process of a job still runs, or None if it is on another machine."""
+    name = _JOB_NAME.fullmatch(job)
+    if name is None or name["machine"] != _this_machine():
         return None
-    process = int(parts[2])
+    process = int(name["process"])
     try:
         os.kill(process, 0)  # This sends no signal.
     except ProcessLookupError:

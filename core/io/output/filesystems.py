@@ -22,13 +22,15 @@ BLOCK_BYTES = 4 << 20
 
 
 class Status(NamedTuple):
+    """What a file system says of a file or folder: its size in bytes, and when it changed in seconds since 1970."""
+
     is_folder: bool
     size: int
     modified: float
 
 
 class ReadableFileSystem(abc.ABC):
-    """Every method raises OSError if it fails."""
+    """A file system from which outputs can be read. Every method raises OSError if it fails."""
 
     @abc.abstractmethod
     def address(self, path: Path) -> Path | str:
@@ -48,7 +50,7 @@ class ReadableFileSystem(abc.ABC):
 
     @contextmanager
     def local_copy(self, path: Path) -> Iterator[Path]:
-        """Give a path on this machine from which the file can be read during the block."""
+        """Yield a path on this machine from which the file can be read during the block."""
         with _nameless_file() as local:
             with self.open(path) as remote, local.open("wb") as copy:
                 shutil.copyfileobj(remote, copy, BLOCK_BYTES)
@@ -56,7 +58,7 @@ class ReadableFileSystem(abc.ABC):
 
 
 class FileSystem(ReadableFileSystem):
-    """One that outputs can be written to."""
+    """A file system to which outputs can be written."""
 
     @abc.abstractmethod
     def make_folder(self, folder: Path, *, shared_like: Path | None = None) -> None:
@@ -67,7 +69,8 @@ class FileSystem(ReadableFileSystem):
         """Rename in one step. This replaces a file, but never a folder that holds anything."""
 
     @abc.abstractmethod
-    def remove_empty_folder(self, folder: Path) -> None: ...
+    def remove_empty_folder(self, folder: Path) -> None:
+        """Remove a folder, and fail if it holds anything."""
 
     @abc.abstractmethod
     def remove(self, path: Path) -> None:
@@ -75,19 +78,21 @@ class FileSystem(ReadableFileSystem):
 
     @abc.abstractmethod
     def creating(self, path: Path) -> AbstractContextManager[Path]:
-        """Give a path on this machine to write to. When the block ends, its content is safely stored as `path`."""
+        """Yield a path on this machine to write to. When the block ends, its content is safely stored as `path`."""
 
 
 class MountedFileSystem(FileSystem):
+    """A local disk, or a network file system that is mounted on this machine."""
+
     def address(self, path: Path) -> Path:
         return path
 
     def status(self, path: Path) -> Status | None:
         try:
-            found = path.lstat()
+            info = path.lstat()
         except (FileNotFoundError, NotADirectoryError):
             return None
-        return Status(path.is_dir(), found.st_size, found.st_mtime)
+        return Status(path.is_dir(), info.st_size, info.st_mtime)
 
     def names_in(self, folder: Path) -> list[str]:
         try:
@@ -133,6 +138,8 @@ MOUNTED = MountedFileSystem()
 
 
 class XRootDServer(FileSystem):
+    """The files of a server at root://HOST/. An output is written locally first, and then uploaded."""
+
     def __init__(self, host: str) -> None:
         self._host = host
 
@@ -155,10 +162,10 @@ class XRootDServer(FileSystem):
         if "?" in str(path):
             raise OSError("XRootD takes a '?' for the end of the name")
         # fsspec's `exists` would also answer False for a server that is merely busy or refuses to tell.
-        found = self._ask(path, self._client.info)
-        if found is None:
+        info = self._ask(path, self._client.info)
+        if info is None:
             return None
-        return Status(found["type"] == "directory", found["size"], found.get("mtime", 0))
+        return Status(info["type"] == "directory", info["size"], info.get("mtime", 0))
 
     def names_in(self, folder: Path) -> list[str]:
         names = self._ask(folder, functools.partial(self._client.ls, detail=False)) or []
@@ -243,13 +250,13 @@ class FileAtUrl(ReadableFileSystem):
 
 @contextmanager
 def _nameless_file() -> Iterator[Path]:
-    """A temporary file that even a killed process does not leave behind."""
+    """Yield the path of a temporary file that even a killed process does not leave behind."""
     with tempfile.TemporaryFile() as file:
         yield Path(f"/dev/fd/{file.fileno()}")
 
 
 def locate_for_reading(location: str) -> tuple[ReadableFileSystem, Path]:
-    """As `locate`, but a URL that could not be written to is taken for that of a file."""
+    """Return what `locate` does, except that a URL of any other protocol is accepted as that of a single file."""
     try:
         return locate(location, "The friend")
     except UsageError:

@@ -1,9 +1,15 @@
-"""Writing events as a NanoAOD-style TTree, or as Parquet with the same column names."""
+"""The output formats: a NanoAOD-style TTree, and Parquet with the same column names.
 
+To add a format, derive a class from `Writer` and enter it in `WRITERS`, which `--format` chooses from. `sr apply` opens
+its outputs again to check and update them, so the format must also be readable: see `DataFile` in `io.files`,
+`SUFFIXES` in `io.paths`, and the three functions at the end of this module.
+"""
+
+import abc
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import awkward as ak
 import numpy as np
@@ -15,51 +21,84 @@ from scouting_sr.core.io.files import DataFile
 
 TREE = "Events"
 PROVENANCE = "sr_provenance"
+"""The key under which a file says, as JSON, which models and which source it was made from."""
 SEAL = "sr_seal"
+"""The key of a file's seal."""
 
 
-def to_awkward(table: Table) -> Any:
-    """A list of records for each parent."""
-    contents = [ak.contents.NumpyArray(column) for column in table.columns.values()]
-    records = ak.contents.RecordArray(contents, list(table.columns))
-    return ak.Array(ak.contents.ListOffsetArray(ak.index.Index64(table.offsets), records))
+class Writer(abc.ABC):
+    """Writes events to one new file. In a `with` block, call `write` once or more, and then perhaps `describe`.
 
-
-class TreeWriter:
-    """The first call of `write` fixes the branches, so it must be made even for no events.
-
-    A `seal` is stored as plain text at the start of the file, and once more by `describe`. It can therefore be found
-    in a file that is too damaged to open.
+    Args:
+        path: the file to create.
+        seal: a text that is stored uncompressed near the start of the file, and once more by `describe`. The caller
+            finds it there to fill in the file's checksum, and can find it again in a file too damaged to open.
     """
 
-    suffix = ".root"
-    compression = uproot.ZSTD(1)
+    suffix: ClassVar[str]
+    """The ending of the format's file names, with its dot."""
 
     def __init__(self, path: Path, seal: str = "") -> None:
-        self._stream = path.open("w+b")
-        self._file = uproot.recreate(self._stream, compression=self.compression)
-        self._tree: Any = None
         self._seal = seal
-        self._write_seal(SEAL)
+        self._open(path)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._stream:
-            self._file.close()
+        self.close()
+
+    @abc.abstractmethod
+    def _open(self, path: Path) -> None:
+        """Create the file."""
+
+    @abc.abstractmethod
+    def write(self, scalars: Mapping[str, Array], collections: Mapping[str, Table]) -> None:
+        """Append some events. The first call fixes the branches, so it must be made even if there are no events.
+
+        Args:
+            scalars: the branches with one value per event.
+            collections: tables with offsets into the events. NAME becomes the branches nNAME and NAME_field.
+        """
+
+    @abc.abstractmethod
+    def describe(self, provenance: Mapping[str, Any]) -> None:
+        """Store these JSON values under `PROVENANCE`, and the second copy of the seal."""
+
+    @abc.abstractmethod
+    def close(self) -> None:
+        """Finish the file. This is called after a failure too."""
+
+
+class TreeWriter(Writer):
+    """Writes a ROOT file with the TTree "Events"."""
+
+    suffix = ".root"
+    compression = uproot.ZSTD(1)
+
+    def _open(self, path: Path) -> None:
+        self._stream = path.open("w+b")
+        self._file = uproot.recreate(self._stream, compression=self.compression)
+        self._tree: Any = None
+        self._write_seal(SEAL)
 
     def write(self, scalars: Mapping[str, Array], collections: Mapping[str, Table]) -> None:
         arrays = {**scalars, **{name: to_awkward(table) for name, table in collections.items()}}
         if self._tree is None:
-            types = {name: a.dtype if isinstance(a, np.ndarray) else a.type.content for name, a in arrays.items()}
-            self._tree = self._file.mktree(TREE, types)  # Assigning to the file would make an RNTuple.
-        if len(next(iter(arrays.values()))):
+            types = {name: _entry_type(array) for name, array in arrays.items()}
+            # Assigning the arrays to the file would make an RNTuple.
+            self._tree = self._file.mktree(TREE, types)
+        n_events = len(next(iter(arrays.values())))
+        if n_events:
             self._tree.extend(arrays)
 
     def describe(self, provenance: Mapping[str, Any]) -> None:
         self._file[PROVENANCE] = json.dumps(provenance)
         self._write_seal(f"{SEAL}_copy")
+
+    def close(self) -> None:
+        with self._stream:
+            self._file.close()
 
     def _write_seal(self, key: str) -> None:
         if self._seal:
@@ -68,23 +107,14 @@ class TreeWriter:
             self._file.compression = self.compression
 
 
-class ParquetWriter:
-    """It is used like a `TreeWriter`."""
+class ParquetWriter(Writer):
+    """Writes a Parquet file with one row per event, and a column for each branch that the TTree would have."""
 
     suffix = ".parquet"
 
-    def __init__(self, path: Path, seal: str = "") -> None:
+    def _open(self, path: Path) -> None:
         self._stream = path.open("wb")
         self._writer: Any = None
-        self._seal = seal
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        with self._stream:
-            if self._writer is not None:
-                self._writer.close()
 
     def write(self, scalars: Mapping[str, Array], collections: Mapping[str, Table]) -> None:
         columns = {name: Column(values, None) for name, values in scalars.items()}
@@ -94,51 +124,76 @@ class ParquetWriter:
         self.write_columns(columns)
 
     def write_columns(self, columns: Mapping[str, Column]) -> None:
+        """Append some events that are given as finished branches, such as those of a chunk that was read."""
+        # pyarrow is slow to import, and many jobs have no use for it.
         import pyarrow as pa
-        import pyarrow.parquet
+        import pyarrow.parquet as pq
 
-        arrays = {
-            name: pa.array(values)
-            if offsets is None
-            else pa.ListArray.from_arrays(offsets.astype(np.int32), pa.array(values))
-            for name, (values, offsets) in columns.items()
-        }
-        rows = pa.table(arrays)
+        arrays = {}
+        for name, (values, offsets) in columns.items():
+            arrays[name] = pa.array(values)
+            if offsets is not None:
+                arrays[name] = pa.ListArray.from_arrays(offsets.astype(np.int32), arrays[name])
+        events = pa.table(arrays)
         if self._writer is None:
-            options = {"compression": "zstd", "use_dictionary": False, "store_schema": False}
             sink = pa.PythonFile(self._stream, mode="w")
-            self._writer = pyarrow.parquet.ParquetWriter(sink, rows.schema, **options)
+            self._writer = pq.ParquetWriter(
+                sink, events.schema, compression="zstd", use_dictionary=False, store_schema=False
+            )
             # Readers find each column by its offset in the footer, so they never see the bytes before the first.
             sink.write(self._seal.encode())
-        self._writer.write_table(rows)
+        self._writer.write_table(events)
 
     def describe(self, provenance: Mapping[str, Any]) -> None:
         self._writer.add_key_value_metadata({PROVENANCE: json.dumps(provenance)})
         if self._seal:
             self._writer.add_key_value_metadata({SEAL: self._seal})
 
+    def close(self) -> None:
+        with self._stream:
+            if self._writer is not None:
+                self._writer.close()
 
-WRITERS: dict[str, type[TreeWriter] | type[ParquetWriter]] = {"root": TreeWriter, "parquet": ParquetWriter}
+
+WRITERS: dict[str, type[Writer]] = {"root": TreeWriter, "parquet": ParquetWriter}
+"""Each output format, by the name that `--format` takes."""
+
+
+def to_awkward(table: Table) -> Any:
+    """Return a table as an awkward array that has a list of records for each event."""
+    contents = [ak.contents.NumpyArray(column) for column in table.columns.values()]
+    records = ak.contents.RecordArray(contents, list(table.columns))
+    return ak.Array(ak.contents.ListOffsetArray(ak.index.Index64(table.offsets), records))
+
+
+def _entry_type(array: Any) -> Any:
+    """Return the type of one entry of a numpy or an awkward array."""
+    return array.dtype if isinstance(array, np.ndarray) else array.type.content
+
+
+def _parquet_metadata(file: DataFile) -> Mapping[bytes, bytes]:
+    return file.parquet.metadata.metadata or {}
 
 
 def read_provenance(file: DataFile) -> dict[str, Any] | None:
-    """What `describe` wrote, if this file is one of ours."""
+    """Return what `Writer.describe` stored in a file, or None if this program did not write it."""
+    text: bytes | str | None
     if file.parquet is not None:
-        text = (file.parquet.metadata.metadata or {}).get(PROVENANCE.encode())
+        text = _parquet_metadata(file).get(PROVENANCE.encode())
     else:
         text = str(file.root[PROVENANCE]) if PROVENANCE in file.root else None
     return dict(json.loads(text)) if text else None
 
 
 def was_sealed(file: DataFile) -> bool:
-    """Whether the file was written with a seal, whatever has become of that."""
+    """Return whether the file was written with a seal, even if that is damaged now."""
     if file.parquet is not None:
-        return SEAL.encode() in (file.parquet.metadata.metadata or {})
+        return SEAL.encode() in _parquet_metadata(file)
     return SEAL in file.root
 
 
 def empty_columns(file: DataFile) -> dict[str, Column]:
-    """Return each branch of a file that these writers wrote, in order, with its type and no entries."""
+    """Return each branch of a file that a `Writer` wrote, in order, with its type and no entries."""
     if file.parquet is not None:
         events = ak.from_arrow(file.parquet.schema_arrow.empty_table())
         arrays = {name: events[name] for name in events.fields}
