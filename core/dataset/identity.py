@@ -1,4 +1,8 @@
-"""Hashes of events: who an event is, what it holds, and which split it falls in."""
+"""Hashes that recognise an event again, and that decide which split it belongs to.
+
+An event is known in two ways: by its identifiers (run, luminosity block and event number), and by its digest, a hash
+of its objects. The digest still works where the identifiers are missing or were changed.
+"""
 
 from collections.abc import Iterable
 
@@ -6,48 +10,79 @@ import numpy as np
 
 from scouting_sr.core.interfaces.event import IDENTIFIERS
 from scouting_sr.core.interfaces.object_type import ObjectType
-from scouting_sr.core.interfaces.tables import Array, Columns, Table
+from scouting_sr.core.interfaces.tables import Array, Columns, Events, Table
+from scouting_sr.schemas.manifest import SPLITS
+
+TRAIN = SPLITS.index("train")
+VALIDATION = SPLITS.index("validation")
+TEST = SPLITS.index("test")
 
 
 def mix(columns: Iterable[Array]) -> Array:
-    """A 64-bit hash of each row, with the finaliser of SplitMix64. Stored splits depend on it: it must not change."""
+    """Return a 64-bit hash of each row of the columns, made with the finaliser of SplitMix64.
+
+    Stored splits and models depend on these values, so they must never change.
+    """
     state = np.zeros(1, np.uint64)
     for column in columns:
-        bits = (column + 0.0).view(f"u{column.itemsize}") if column.dtype.kind == "f" else column
-        state = state + bits.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
+        state = state + _bits(column) + np.uint64(0x9E3779B97F4A7C15)
         state = (state ^ (state >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
         state = (state ^ (state >> 27)) * np.uint64(0x94D049BB133111EB)
         state ^= state >> 31
     return state
 
 
+def _bits(column: Array) -> Array:
+    if column.dtype.kind == "f":
+        # Adding zero turns -0.0 into 0.0, which is equal but has other bits.
+        column = (column + 0.0).view(f"u{column.itemsize}")
+    return column.astype(np.uint64)
+
+
+def identify_events(declaration: ObjectType, events: Events) -> Columns:
+    """Return the `run`, `lumi`, `number` and `digest` of each event.
+
+    A dataset stores these with each pair, and `event_keys` takes them.
+    """
+    anchor = declaration.anchor
+    return identifiers(events["event"]) | {"digest": digest(events[anchor], leading_fields(declaration, anchor))}
+
+
+def event_keys(events: Columns) -> Columns:
+    """Return the two hashes by which a model remembers its training events: `identity` and `digest`.
+
+    Args:
+        events: the result of `identify_events`, or the `meta` of a stored batch.
+    """
+    return {"identity": mix(events[name] for name in IDENTIFIERS), "digest": events["digest"]}
+
+
 def identifiers(event: Table) -> Columns:
-    """Run, block and number; zeros for those that the layout does not give."""
+    """Return the `run`, `lumi` and `number` of each event, with zeros for any that the layout does not give."""
     return {name: event.columns.get(name, np.zeros(event.size, np.uint64)) for name in IDENTIFIERS}
 
 
 def leading_fields(declaration: ObjectType, table: str) -> list[str]:
+    """Return the fields of a table that every file gives as they are, so that a digest of them is always the same."""
     schema = (declaration.online_tables() | declaration.truth_tables())[table]
     return [name for name, spec in schema.items() if spec.required and not spec.formula]
 
 
 def digest(table: Table, fields: Iterable[str]) -> Array:
-    """A hash of each event's rows, whatever their order."""
-    running = np.zeros(table.size + 1, np.uint64)
-    np.cumsum(mix(table[name] for name in fields), out=running[1:])
-    return np.asarray(np.diff(running[table.offsets]))
-
-
-def event_keys(events: Columns) -> Columns:
-    """Two ways to know an event again: by its identifiers, and by what it holds."""
-    return {"identity": mix(events[name] for name in IDENTIFIERS), "digest": events["digest"]}
-
-
-def split_by_time(key: Array, time: Array, start: float) -> Array:
-    """Events from `start` on are the test split. The others go to training and validation, 2:1."""
-    return np.where(time >= start, 2, mix([key]) % np.uint64(3) // np.uint64(2)).astype(np.uint8)
+    """Return a hash of each event's rows. It is the sum of the rows' hashes, so their order does not matter."""
+    running_sum = np.zeros(table.size + 1, np.uint64)
+    np.cumsum(mix(table[name] for name in fields), out=running_sum[1:])
+    return np.asarray(np.diff(running_sum[table.offsets]))
 
 
 def split_of(key: Array) -> Array:
-    """0, 1 or 2 for training, validation or test, in the ratio 2:1:1."""
-    return np.asarray(np.array([0, 0, 1, 2], np.uint8)[mix([key]) >> 62])
+    """Return `TRAIN`, `VALIDATION` or `TEST` for each event's key, in the ratio 2:1:1."""
+    top_two_bits = mix([key]) >> 62
+    return np.asarray(np.array([TRAIN, TRAIN, VALIDATION, TEST], np.uint8)[top_two_bits])
+
+
+def split_by_time(key: Array, time: Array, start: float) -> Array:
+    """Return `TEST` for the events from the time `start` on, and `TRAIN` or `VALIDATION`, 2:1, for the others."""
+    third = mix([key]) % np.uint64(3)
+    earlier_split = np.array([TRAIN, TRAIN, VALIDATION], np.uint8)[third]
+    return np.where(time >= start, TEST, earlier_split).astype(np.uint8)

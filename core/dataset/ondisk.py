@@ -16,8 +16,8 @@ _ALIGNMENT = 64
 """In bytes, as torch aligns its own tensors. The rounding of some of its operations depends on the alignment."""
 
 
-class _Stored(NamedTuple):
-    """One column of a table below the objects."""
+class _FileColumn(NamedTuple):
+    """A column that is kept in the file: an input or a label of a table below the objects."""
 
     table: str
     name: str
@@ -28,6 +28,10 @@ class _Stored(NamedTuple):
     @property
     def row_bytes(self) -> int:
         return self.dtype.itemsize * int(np.prod(self.row_shape))
+
+    def values_in(self, batch: Batch) -> Array:
+        columns = batch.labels[self.table] if self.is_label else batch.inputs[self.table].columns
+        return np.ascontiguousarray(columns[self.name])
 
 
 class BatchOnDisk:
@@ -42,14 +46,17 @@ class BatchOnDisk:
     """
 
     def __init__(self, parts: Iterable[Batch]) -> None:
-        """There must be at least one part. Only one is held at a time."""
+        """Write the parts to the file, holding only one at a time. There must be at least one."""
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (it lives as long as this object)
         weakref.finalize(self, self._file.close)
-        columns, labels, meta, counts = (_GrowingColumns() for _ in range(4))
+        columns = _GrowingColumns()
+        labels = _GrowingColumns()
+        meta = _GrowingColumns()
+        counts = _GrowingColumns()
         for part in parts:
             self._parents = {name: table.parent for name, table in part.inputs.items()}
-            self._labelled = list(part.labels)
-            self._stored = list(_stored_columns(part))
+            self._labelled_tables = list(part.labels)
+            self._file_columns = list(_columns_below_objects(part))
             columns.append(part.objects.columns)
             labels.append(part.labels.get(OBJECTS, {}))
             meta.append(part.meta)
@@ -57,11 +64,10 @@ class BatchOnDisk:
             self._write(part)
         self._objects = Batch({OBJECTS: Table(columns.arrays())}, {OBJECTS: labels.arrays()}, meta.arrays())
         self._offsets = {name: offsets_of(count) for name, count in counts.arrays().items()}
-        # For each object, and for the end: its first row in each table, and where it starts in the file.
-        self._first_rows = self._rows_of_objects(self._offsets, len(self))
-        self._positions = np.zeros(len(self) + 1, np.int64)
-        for column in self._stored:
-            self._positions += self._first_rows[column.table] * column.row_bytes
+        first_rows = self._first_rows(self._offsets, len(self))
+        self._file_positions = np.zeros(len(self) + 1, np.int64)
+        for column in self._file_columns:
+            self._file_positions += first_rows[column.table] * column.row_bytes
 
     def __len__(self) -> int:
         return len(self._objects)
@@ -73,27 +79,35 @@ class BatchOnDisk:
     def take(self, rows: Array) -> Batch:
         """Return these objects with everything that belongs to them, as `Batch.take` does."""
         offsets = self._offsets_below(rows)
-        first_rows = self._rows_of_objects(offsets, len(rows))
-        arrays = [_empty(int(offsets[c.table][-1]), c.dtype, c.row_shape) for c in self._stored]
-        descriptor = self._file.fileno()
-        for buffers, position in zip(self._by_object(arrays, first_rows), self._positions[rows].tolist(), strict=False):
-            os.preadv(descriptor, buffers, position)
-
+        arrays = self._read(rows, offsets)
         inputs = {name: Table({}, offsets.get(name), parent) for name, parent in self._parents.items()}
-        labels: dict[str, Columns] = {name: {} for name in self._labelled}
-        for column, array in zip(self._stored, arrays, strict=True):
-            (labels[column.table] if column.is_label else inputs[column.table].columns)[column.name] = array
+        labels: dict[str, Columns] = {name: {} for name in self._labelled_tables}
+        for column, array in zip(self._file_columns, arrays, strict=True):
+            columns = labels[column.table] if column.is_label else inputs[column.table].columns
+            columns[column.name] = array
         objects = self._objects.take(rows, _aligned_rows)
         if OBJECTS in labels:
             labels |= objects.labels
         return Batch(inputs | objects.inputs, labels, objects.meta)
 
-    def _write(self, part: Batch) -> None:
-        offsets = {name: table.offsets for name, table in part.inputs.items() if name != OBJECTS}
+    def _read(self, rows: Array, offsets: dict[str, Array]) -> list[Array]:
+        """Return the values of each file column for these objects, whose tables have these offsets."""
         arrays = [
-            np.ascontiguousarray((part.labels if c.is_label else part.inputs)[c.table][c.name]) for c in self._stored
+            _aligned_empty(int(offsets[column.table][-1]), column.dtype, column.row_shape)
+            for column in self._file_columns
         ]
-        by_object = self._by_object(arrays, self._rows_of_objects(offsets, len(part)))
+        buffers_by_object = self._buffers_by_object(arrays, self._first_rows(offsets, len(rows)))
+        descriptor = self._file.fileno()
+        # There are no buffers at all if the objects have no table below them.
+        for buffers, position in zip(buffers_by_object, self._file_positions[rows].tolist(), strict=False):
+            os.preadv(descriptor, buffers, position)
+        return arrays
+
+    def _write(self, part: Batch) -> None:
+        """Append the part's file columns to the file, object by object."""
+        offsets = {name: table.offsets for name, table in part.inputs.items() if name != OBJECTS}
+        arrays = [column.values_in(part) for column in self._file_columns]
+        by_object = self._buffers_by_object(arrays, self._first_rows(offsets, len(part)))
         unwritten = memoryview(b"".join(buffer for buffers in by_object for buffer in buffers))
         try:
             while unwritten:
@@ -104,52 +118,61 @@ class BatchOnDisk:
                 "Set TMPDIR to a local folder with more free space, or lower data.memory_mb.",
             ) from None
 
-    def _by_object(self, arrays: list[Array], first_rows: dict[str, Array]) -> Iterator[tuple[memoryview, ...]]:
-        """For each object, the bytes of each stored column that belong to it."""
+    def _buffers_by_object(self, arrays: list[Array], first_rows: dict[str, Array]) -> Iterator[tuple[memoryview, ...]]:
+        """Yield for each object a view of the bytes that belong to it in each of the arrays."""
         per_column = []
-        for column, array in zip(self._stored, arrays, strict=True):
-            whole = array.reshape(-1).view(np.uint8).data
+        for column, array in zip(self._file_columns, arrays, strict=True):
+            array_bytes = array.reshape(-1).view(np.uint8).data
             bounds = (first_rows[column.table] * column.row_bytes).tolist()
-            per_column.append(map(whole.__getitem__, map(slice, bounds[:-1], bounds[1:])))
+            # This runs once per object and column, and `map` is faster than a loop in Python.
+            slices = map(slice, bounds[:-1], bounds[1:])
+            per_column.append(map(array_bytes.__getitem__, slices))
         return zip(*per_column, strict=True)
 
-    def _rows_of_objects(self, offsets: dict[str, Array], objects: int) -> dict[str, Array]:
-        """For each table, the first row that belongs to each object, however far below the objects it lies."""
-        first_rows: dict[str, Array] = {OBJECTS: np.arange(objects + 1)}
-        for name, own in offsets.items():
-            first_rows[name] = own[first_rows[str(self._parents[name])]]
+    def _first_rows(self, offsets: dict[str, Array], n_objects: int) -> dict[str, Array]:
+        """Return for each table, however far below the objects, the first row of each object and then the end."""
+        first_rows: dict[str, Array] = {OBJECTS: np.arange(n_objects + 1)}
+        for name, table_offsets in offsets.items():
+            parent = str(self._parents[name])
+            first_rows[name] = table_offsets[first_rows[parent]]
         return first_rows
 
     def _offsets_below(self, rows: Array) -> dict[str, Array]:
-        """The offsets that each table has once these objects are taken."""
-        taken, offsets = {OBJECTS: rows}, {}
-        for name, own in self._offsets.items():
-            parents = taken[str(self._parents[name])]
-            if name in self._parents.values():
-                taken[name], offsets[name] = gather(own, parents)
+        """Return the offsets that each table has once these objects are taken."""
+        taken_rows = {OBJECTS: rows}
+        offsets = {}
+        for name, all_offsets in self._offsets.items():
+            parent_rows = taken_rows[str(self._parents[name])]
+            has_children = name in self._parents.values()
+            if has_children:
+                taken_rows[name], offsets[name] = gather(all_offsets, parent_rows)
             else:
-                offsets[name] = offsets_of(own[parents + 1] - own[parents])
+                offsets[name] = offsets_of(all_offsets[parent_rows + 1] - all_offsets[parent_rows])
         return offsets
 
 
-def _stored_columns(batch: Batch) -> Iterator[_Stored]:
-    for table in (name for name in batch.inputs if name != OBJECTS):
+def _columns_below_objects(batch: Batch) -> Iterator[_FileColumn]:
+    for table in batch.inputs:
+        if table == OBJECTS:
+            continue
         for is_label, columns in ((False, batch.inputs[table].columns), (True, batch.labels.get(table, {}))):
             for name, values in columns.items():
-                yield _Stored(table, name, is_label, values.dtype, values.shape[1:])
+                yield _FileColumn(table, name, is_label, values.dtype, values.shape[1:])
 
 
-def _empty(rows: int, dtype: np.dtype[np.generic], row_shape: tuple[int, ...]) -> Array:
+def _aligned_empty(rows: int, dtype: np.dtype[np.generic], row_shape: tuple[int, ...]) -> Array:
+    """Return an unfilled array whose address is a multiple of `_ALIGNMENT`."""
     size = rows * int(np.prod(row_shape)) * dtype.itemsize
-    spacious = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -spacious.ctypes.data % _ALIGNMENT
-    return spacious[start : start + size].view(dtype).reshape(rows, *row_shape)
+    padded = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -padded.ctypes.data % _ALIGNMENT
+    return padded[start : start + size].view(dtype).reshape(rows, *row_shape)
 
 
 def _aligned_rows(columns: Columns, rows: Array) -> Columns:
+    """Return these rows of the columns, in aligned arrays."""
     # Without mode="clip", numpy would fill a buffer of its own first.
     return {
-        name: column.take(rows, axis=0, out=_empty(len(rows), column.dtype, column.shape[1:]), mode="clip")
+        name: column.take(rows, axis=0, out=_aligned_empty(len(rows), column.dtype, column.shape[1:]), mode="clip")
         for name, column in columns.items()
     }
 

@@ -1,17 +1,19 @@
-"""From a chunk of events to labelled objects in their splits, counting all that is dropped on the way."""
+"""Turns chunks of events into labelled objects in their splits, and counts all that is dropped on the way."""
 
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from scouting_sr.core._util.threads import BackgroundWriter
-from scouting_sr.core.dataset import identity, index
-from scouting_sr.core.dataset.store import ShardWriter
+from scouting_sr.core.dataset import identity
+from scouting_sr.core.dataset.index import DROP_REASONS
+from scouting_sr.core.dataset.shards import ShardWriter
 from scouting_sr.core.interfaces.event import TIME, TRIGGER
 from scouting_sr.core.interfaces.object_type import ObjectType
-from scouting_sr.core.interfaces.tables import Array, Batch, Events, Flag, Table, usable
+from scouting_sr.core.interfaces.tables import Array, Batch, Columns, Events, Flag, Table, usable
 from scouting_sr.core.io.lumimask import LumiMask
 from scouting_sr.core.objects.selection import select, source_rows, with_built, with_clouds
 from scouting_sr.schemas.binding import Binding
@@ -20,65 +22,113 @@ from scouting_sr.schemas.tally import FieldTally, Tallies
 
 EVENTS_READ = "events read"
 UNMATCHED = "with no offline match"
-_STORED = (*SPLITS, UNPAIRED)
-_TEST = SPLITS.index("test")
+_STORED_SPLITS = (*SPLITS, UNPAIRED)
 _BINS_PER_UNIT = 64
-"""Profiles are binned in asinh(value): finely enough for any axis, and the same in every chunk."""
+"""The matched fraction is binned in asinh(value): finely enough for any quantity, and the same in every chunk."""
+
+
+class ProfileBin(NamedTuple):
+    """The paired, or the unpaired, objects in one bin of a quantity such as pt."""
+
+    axis: str
+    number: int
+    paired: bool
 
 
 @dataclass
 class PairingResult:
-    """What one or more files gave for one object type."""
+    """What pairing one or more files gave for one object type.
+
+    Attributes:
+        events: the number of events read, and then the number dropped for each reason.
+        objects: the same for objects.
+        cautions: the number of pairs that have each `Flag`, by its name.
+        profiles: the histograms from which the matched fraction is plotted.
+        tallies: the counts of each field's invalid values, and its typical size.
+        shards: what was written for each split.
+        runs: run numbers, among them the lowest and the highest.
+        parents: the name of each stored table, with that of the table above it.
+        columns: the names of the objects' stored inputs.
+    """
 
     events: Counter[str] = field(default_factory=Counter)
     objects: Counter[str] = field(default_factory=Counter)
     cautions: Counter[str] = field(default_factory=Counter)
-    profiles: Counter[tuple[str, int, bool]] = field(default_factory=Counter)
+    profiles: Counter[ProfileBin] = field(default_factory=Counter)
     tallies: Tallies = field(default_factory=dict)
-    shards: dict[str, list[Shard]] = field(default_factory=lambda: {split: [] for split in _STORED})
+    shards: dict[str, list[Shard]] = field(default_factory=lambda: {split: [] for split in _STORED_SPLITS})
     runs: set[int] = field(default_factory=set)
     parents: dict[str, str | None] = field(default_factory=dict)
     columns: list[str] = field(default_factory=list)
 
     def add(self, other: "PairingResult") -> None:
-        for name in ("events", "objects", "cautions", "profiles", "runs", "parents"):
-            getattr(self, name).update(getattr(other, name))
+        """Add the result of other files to this one."""
+        self.events.update(other.events)
+        self.objects.update(other.objects)
+        self.cautions.update(other.cautions)
+        self.profiles.update(other.profiles)
         for key, tally in other.tallies.items():
             self.tallies.setdefault(key, FieldTally()).add(tally)
-        for split in _STORED:
+        for split in _STORED_SPLITS:
             self.shards[split] += other.shards[split]
+        self.runs |= other.runs
+        self.parents |= other.parents
         self.columns = other.columns or self.columns
 
     def cut_flow(self) -> CutFlow:
+        """Return the counts in the form in which the manifest stores them."""
         profiles: dict[str, list[tuple[float, int, int]]] = {}
-        for axis, step in sorted({key[:2] for key in self.profiles}):
-            unpaired, paired = self.profiles[axis, step, False], self.profiles[axis, step, True]
-            profiles.setdefault(axis, []).append(
-                (round(float(np.sinh(step / _BINS_PER_UNIT)), 4), unpaired + paired, paired)
-            )
-        counts = {name: _nonzero(getattr(self, name)) for name in ("events", "objects")}
-        return CutFlow(**counts, cautions=dict(+self.cautions), fields=self.tallies, profiles=profiles)
+        for axis, number in sorted({(key.axis, key.number) for key in self.profiles}):
+            centre = round(float(np.sinh(number / _BINS_PER_UNIT)), 4)
+            n_paired = self.profiles[ProfileBin(axis, number, paired=True)]
+            n_unpaired = self.profiles[ProfileBin(axis, number, paired=False)]
+            profiles.setdefault(axis, []).append((centre, n_unpaired + n_paired, n_paired))
+        return CutFlow(
+            events=_without_unused_reasons(self.events),
+            objects=_without_unused_reasons(self.objects),
+            cautions={name: count for name, count in self.cautions.items() if count},
+            fields=self.tallies,
+            profiles=profiles,
+        )
 
 
-def _nonzero(counts: Counter[str]) -> dict[str, int]:
+def _without_unused_reasons(counts: Counter[str]) -> dict[str, int]:
+    """Return the first count, which is the number read, and each other one that is not zero."""
     return {name: count for position, (name, count) in enumerate(counts.items()) if count or position == 0}
 
 
 @dataclass(frozen=True)
 class Splitting:
-    test_from: float | None = None
-    """The time at which the test split starts, if it is by time."""
-    all_tested: bool = False
-    """Whether every event will be scored, whatever its split."""
+    """How events are divided into training, validation and test.
 
-    def __call__(self, key: Array, event: Table) -> Array:
+    Attributes:
+        test_from: the time at which the test split starts. With None, the split is by a hash of the event alone.
+        all_tested: whether every event will be scored, whatever its split.
+    """
+
+    test_from: float | None = None
+    all_tested: bool = False
+
+    def assign(self, event: Table, event_ids: Columns) -> Array:
+        """Return the position in `SPLITS` of each event's split. `event_ids` is from `identify_events`."""
+        keys = identity.event_keys(event_ids)
+        key = keys["identity"] if "number" in event else keys["digest"]
         if self.test_from is None:
             return identity.split_of(key)
         return identity.split_by_time(key, event[TIME], self.test_from)
 
 
 class Pairer:
-    """Pairs the chunks of one file, and writes them to that file's shards in a thread of its own."""
+    """Pairs the objects of one type in one file, chunk by chunk, and writes that file's shards in the background.
+
+    Args:
+        declaration: the object type.
+        binding: how its fields are read from this file.
+        mask: the certified luminosity blocks, if only those are wanted.
+        folder: the dataset's folder.
+        file_number: the file's position among the online files. The shards are named after it.
+        splitting: assigns each event to a split.
+    """
 
     def __init__(
         self,
@@ -86,89 +136,131 @@ class Pairer:
         binding: Binding,
         mask: LumiMask | None,
         folder: Path,
-        file: int,
+        file_number: int,
         splitting: Splitting,
     ) -> None:
+        self.result = PairingResult()
+        self._declaration = declaration
+        self._geometry = binding.geometry
+        self._mask = mask
+        self._file_number = file_number
         self._splitting = splitting
-        self._declaration, self._binding, self._mask, self._file = declaration, binding, mask, file
-        self._writers = [ShardWriter(folder / split, f"{file:06d}") for split in _STORED]
-        self._behind = BackgroundWriter()
-        self.harvest = PairingResult()
+        self._writers = {split: ShardWriter(folder / split, f"{file_number:06d}") for split in _STORED_SPLITS}
+        self._in_background = BackgroundWriter()
 
-    def add(self, events: Events, first: int, status: Array | None, seen: Array | None) -> None:
-        """`status` is what the index says of each event, and `seen` whether an earlier stage was trained on it."""
-        declaration, geometry, counts = self._declaration, self._binding.geometry, self.harvest.objects
+    def add(self, events: Events, first_entry: int, status: Array | None, seen: Array | None) -> None:
+        """Pair and write the objects of one chunk.
+
+        Args:
+            events: the chunk's online and offline tables.
+            first_entry: where the chunk starts in the file.
+            status: each event's value in the `Index`, if there is one.
+            seen: whether an earlier stage was trained on each event, if there is such a stage.
+        """
+        declaration = self._declaration
+        event = events["event"]
         # Whatever makes inputs never gets to see the offline tables.
-        truth = declaration.truth_tables()
-        online = with_built(declaration, {name: table for name, table in events.items() if name not in truth})
-        ids = identity.identifiers(events["event"])
-        digest = identity.digest(events[declaration.anchor], identity.leading_fields(declaration, declaration.anchor))
-        split = self._splitting(identity.mix(ids.values()) if "number" in events["event"] else digest, events["event"])
-        good = self._good_events(events["event"], status, None if seen is None else seen & (split == _TEST))
+        truth_tables = declaration.truth_tables()
+        online = with_built(declaration, {name: table for name, table in events.items() if name not in truth_tables})
 
-        rows = source_rows(declaration, online, geometry)
-        rows = rows.where(np.repeat(good, np.diff(rows.offsets)))
-        objects = rows.where(select(declaration, rows, counts, keep_copies=False))
-        partners = declaration.task.pair(objects, events, geometry.match_radius)
-        paired = partners >= 0
-        counts[UNMATCHED] += int(np.count_nonzero(~paired))
-        self._profile(objects, paired)
-        weight = events["event"].columns.get("weight", np.ones(len(digest), np.float32))
-        per_event = ids | {"digest": digest, "weight": weight, "entry": first + np.arange(len(digest))}
-        per_event |= {name: fired > 0 for name, fired in events["event"].columns.items() if name.startswith(TRIGGER)}
-        per_event |= {"file": np.full(len(digest), self._file, np.int32)} | ({} if seen is None else {"seen": seen})
+        event_ids = identity.identify_events(declaration, events)
+        event_splits = self._splitting.assign(event, event_ids)
+        leaked = None if seen is None else seen & (event_splits == identity.TEST)
+        objects = self._select_objects(online, self._select_events(event, status, leaked))
 
-        def batch_of(chosen: Table) -> Batch:
-            batch, owners = with_clouds(declaration, chosen, online, geometry), chosen.owners
-            return Batch(batch.inputs, meta=batch.meta | {name: column[owners] for name, column in per_event.items()})
+        partners = declaration.task.pair(objects, events, self._geometry.match_radius)
+        is_paired = partners >= 0
+        self.result.objects[UNMATCHED] += int(np.count_nonzero(~is_paired))
+        self._fill_profiles(objects, is_paired)
 
-        pairs, splits = batch_of(objects.where(paired)), split[objects.owners]
-        self._record(pairs, pairs.meta["run"])
-        labelled = Batch(pairs.inputs, declaration.task.label(pairs, partners[paired], events), pairs.meta)
-        others = ~paired & ((splits == _TEST) | self._splitting.all_tested)
-        unpaired = batch_of(objects.where(others)) if others.any() else None
-        self._behind(self._write, labelled, splits[paired], unpaired)
+        event_meta = event_ids | self._event_meta(event, first_entry, seen)
+        pairs = self._to_batch(objects.where(is_paired), online, event_meta)
+        self._record_pairs(pairs)
+        labelled = Batch(pairs.inputs, declaration.task.label(pairs, partners[is_paired], events), pairs.meta)
 
-    def _write(self, batch: Batch, split: Array, unpaired: Batch | None) -> None:
-        for number in range(len(SPLITS)):
-            self._writers[number].write(batch.take(np.flatnonzero(split == number)))
-        if unpaired:
-            self._writers[-1].write(unpaired)
+        splits = event_splits[objects.owners]
+        is_tested = (splits == identity.TEST) | self._splitting.all_tested
+        kept_unpaired = ~is_paired & is_tested
+        unpaired = self._to_batch(objects.where(kept_unpaired), online, event_meta) if kept_unpaired.any() else None
+        self._in_background(self._write, labelled, splits[is_paired], unpaired)
 
     def close(self) -> None:
-        self._behind.close()
-        self.harvest.shards = {split: writer.close() for split, writer in zip(_STORED, self._writers, strict=True)}
+        """Finish writing, and enter the shards in `result`."""
+        self._in_background.close()
+        self.result.shards = {split: writer.close() for split, writer in self._writers.items()}
 
-    def _good_events(self, event: Table, status: Array | None, spoilt: Array | None) -> Array:
-        reasons = {reason: status == code for code, reason in index.REASONS.items() if status is not None}
+    def _select_events(self, event: Table, status: Array | None, leaked: Array | None) -> Array:
+        """Return which events are used. Each of the others is counted under the first reason that drops it."""
+        failing_by_reason = {}
+        if status is not None:
+            failing_by_reason = {reason: status == code for code, reason in DROP_REASONS.items()}
         if self._mask:
-            reasons["outside the luminosity mask"] = ~self._mask(event["run"], event["lumi"])
-        reasons["failing the event's where"] = ~usable(event)
+            failing_by_reason["outside the luminosity mask"] = ~self._mask(event["run"], event["lumi"])
+        failing_by_reason["failing the event's where"] = ~usable(event)
         if "weight" in event:
-            reasons["with a weight that is zero or invalid"] = ~(event["weight"] > 0)
-        if spoilt is not None:
-            reasons["of the test split that an earlier stage was trained on"] = spoilt
-        good = np.ones(event.size, bool)
-        self.harvest.events[EVENTS_READ] += event.size
-        for reason, failing in reasons.items():
-            self.harvest.events[reason] += int(np.count_nonzero(good & failing))
-            good &= ~failing
-        return good
+            failing_by_reason["with a weight that is zero or invalid"] = ~(event["weight"] > 0)
+        if leaked is not None:
+            failing_by_reason["of the test split that an earlier stage was trained on"] = leaked
 
-    def _profile(self, objects: Table, paired: Array) -> None:
-        for axis in (axis for axis in self._declaration.axes if axis in objects):
-            known = np.isfinite(objects[axis])
-            steps = 2 * np.rint(np.arcsinh(objects[axis][known]) * _BINS_PER_UNIT).astype(np.int64) + paired[known]
-            lowest = int(steps.min(initial=0))
-            filled = np.bincount(steps - lowest)
-            for step in np.flatnonzero(filled).tolist():
-                self.harvest.profiles[axis, (step + lowest) // 2, bool((step + lowest) % 2)] += int(filled[step])
+        is_used = np.ones(event.size, bool)
+        self.result.events[EVENTS_READ] += event.size
+        for reason, failing in failing_by_reason.items():
+            self.result.events[reason] += int(np.count_nonzero(is_used & failing))
+            is_used &= ~failing
+        return is_used
 
-    def _record(self, batch: Batch, runs: Array) -> None:
-        harvest = self.harvest
-        harvest.parents = {name: table.parent for name, table in batch.inputs.items()}
-        harvest.columns = list(batch.objects.columns)
+    def _select_objects(self, online: Events, is_used_event: Array) -> Table:
+        """Return the online objects of the used events that pass the selection."""
+        rows = source_rows(self._declaration, online, self._geometry)
+        rows = rows.where(np.repeat(is_used_event, np.diff(rows.offsets)))
+        return rows.where(select(self._declaration, rows, self.result.objects, keep_copies=False))
+
+    def _event_meta(self, event: Table, first_entry: int, seen: Array | None) -> Columns:
+        """Return what is stored of each event besides its identity: its weight, its triggers and where it is from."""
+        meta = {
+            "weight": event.columns.get("weight", np.ones(event.size, np.float32)),
+            "entry": first_entry + np.arange(event.size),
+        }
+        meta |= {name: fired > 0 for name, fired in event.columns.items() if name.startswith(TRIGGER)}
+        meta["file"] = np.full(event.size, self._file_number, np.int32)
+        if seen is not None:
+            meta["seen"] = seen
+        return meta
+
+    def _to_batch(self, objects: Table, online: Events, event_meta: Columns) -> Batch:
+        """Return the objects with their particle clouds, and with their events' values in `meta`."""
+        batch = with_clouds(self._declaration, objects, online, self._geometry)
+        event_of_object = objects.owners
+        object_meta = {name: column[event_of_object] for name, column in event_meta.items()}
+        return Batch(batch.inputs, meta=batch.meta | object_meta)
+
+    def _fill_profiles(self, objects: Table, is_paired: Array) -> None:
+        """Histogram the paired and the unpaired objects along each of the object type's axes."""
+        for axis in self._declaration.axes:
+            if axis not in objects:
+                continue
+            is_finite = np.isfinite(objects[axis])
+            bins = np.rint(np.arcsinh(objects[axis][is_finite]) * _BINS_PER_UNIT).astype(np.int64)
+            lowest_bin = int(bins.min(initial=0))
+            # Each bin has two slots, for its unpaired and its paired objects, so that one pass counts both.
+            counts = np.bincount(2 * (bins - lowest_bin) + is_paired[is_finite])
+            for slot in np.flatnonzero(counts).tolist():
+                number, paired = divmod(slot, 2)
+                self.result.profiles[ProfileBin(axis, lowest_bin + number, bool(paired))] += int(counts[slot])
+
+    def _record_pairs(self, pairs: Batch) -> None:
+        """Note in `result` which tables, columns, runs and flags the pairs have."""
+        result = self.result
+        result.parents = {name: table.parent for name, table in pairs.inputs.items()}
+        result.columns = list(pairs.objects.columns)
+        runs = pairs.meta["run"]
         if len(runs):
-            harvest.runs |= {int(runs.min()), int(runs.max())}
+            result.runs |= {int(runs.min()), int(runs.max())}
         for flag in Flag:
-            harvest.cautions[str(flag.name)] += int(np.count_nonzero(batch.meta["flags"] & flag.value))
+            result.cautions[str(flag.name)] += int(np.count_nonzero(pairs.meta["flags"] & flag.value))
+
+    def _write(self, pairs: Batch, splits: Array, unpaired: Batch | None) -> None:
+        for number, split in enumerate(SPLITS):
+            self._writers[split].write(pairs.take(np.flatnonzero(splits == number)))
+        if unpaired is not None:
+            self._writers[UNPAIRED].write(unpaired)

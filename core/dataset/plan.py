@@ -1,59 +1,82 @@
-"""Checking every file against the layout before any work starts."""
+"""Checks every file against the layout before any work starts, and records in a `Plan` how each will be read."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
 
-from scouting_sr.core.interfaces.event import TRIGGER
+import numpy as np
+
+from scouting_sr.core.dataset.consistency import is_simulation, require_same_fields, require_same_identifiers
+from scouting_sr.core.dataset.earlier_stages import EarlierStages
 from scouting_sr.core.interfaces.object_type import ObjectType
-from scouting_sr.core.interfaces.tables import Array, Events
-from scouting_sr.core.io.columns import Chunk
+from scouting_sr.core.interfaces.tables import Array, offsets_of
 from scouting_sr.core.io.files import open_file
 from scouting_sr.core.io.layouts.binder import LayoutBinder, MissingBranchError, NoCollectionError
 from scouting_sr.core.io.layouts.for_model import as_trained, truth_as_trained
-from scouting_sr.core.io.layouts.inventory import FileSummary, Kind, LayoutChoice, is_flat, kind_of
+from scouting_sr.core.io.layouts.inventory import FileSummary, LayoutChoice, is_flat, kind_of
 from scouting_sr.core.io.layouts.offline_guard import refuse_offline_inputs
 from scouting_sr.core.io.sources import Source
 from scouting_sr.core.io.workers import ReportProgress, Workers
 from scouting_sr.schemas.binding import Binding
 from scouting_sr.schemas.errors import DataError, UsageError
 from scouting_sr.schemas.layout import Layout
-from scouting_sr.schemas.manifest import FileRecord, Origin, StageRecord
+from scouting_sr.schemas.manifest import FileRecord, Origin
 
-Bind = Callable[[LayoutBinder], Binding]
+_Bind = Callable[[LayoutBinder], Binding]
 
 
 @dataclass(frozen=True)
 class FileSet:
-    """The files of one side, online or offline."""
+    """The online files, or the separate offline files.
+
+    Attributes:
+        files: those that are read, in order of name.
+        empty: those with no events.
+        repeated: each file that has the same bytes as one that is read, with that one.
+    """
 
     files: Sequence[FileSummary]
-    """Those that are read, in order of name."""
     empty: Sequence[FileSummary]
-    """Those with no events."""
     repeated: Sequence[tuple[FileSummary, FileSummary]] = ()
-    """Each file that has the same bytes as one that is read, with that one."""
 
     @property
     def sizes(self) -> list[int]:
+        """The number of entries of each file that is read."""
         return [file.entries for file in self.files]
 
+    @property
+    def entries(self) -> int:
+        """The number of entries of all of them."""
+        return sum(self.sizes)
+
+    @property
+    def starts(self) -> Array:
+        """For each file, the number of entries before it. The total comes last."""
+        return offsets_of(np.array(self.sizes))
+
+    @property
+    def flat(self) -> bool:
+        """Whether any file has one entry per object, and not one per event."""
+        return any(file.flat for file in self.files)
+
     def copied_to(self, folder: Path, role: str) -> "FileSet":
-        return replace(
-            self, files=[replace(file, copy=folder / f"{role}{n}.parquet") for n, file in enumerate(self.files)]
-        )
+        """Return the set with a path in `folder` for each file, at which a pass over it may leave a local copy."""
+        files = [replace(file, copy=folder / f"{role}{number}.parquet") for number, file in enumerate(self.files)]
+        return replace(self, files=files)
 
     def records(self) -> tuple[FileRecord, ...]:
-        """Every file that was given. The signature of a ROOT file at a URL stands in for its checksum."""
+        """Return a record of every file that was given. For a ROOT file at a URL, the checksum is its signature."""
         given = [*self.files, *self.empty, *(copy for copy, _ in self.repeated)]
         return tuple(
-            FileRecord(name=f.name, signature=f.signature, entries=f.entries, checksum=f.checksum or f.signature)
-            for f in given
+            FileRecord(
+                name=file.name, signature=file.signature, entries=file.entries, checksum=file.checksum or file.signature
+            )
+            for file in given
         )
 
     def notes(self) -> list[str]:
+        """Return a sentence about each file that is not read."""
         empty = [f"{file.name} has no events, and is skipped." for file in self.empty]
         copies = [
             f"{copy.name} is a copy of {original.name}, so its {copy.entries:,} entries count once."
@@ -62,66 +85,21 @@ class FileSet:
         return empty + copies
 
 
-class StageReader(Protocol):
-    @property
-    def branches(self) -> set[str]: ...
-
-    def read(self, chunk: Chunk) -> Events:
-        """The tables of corrected objects."""
-
-    def seen(self, chunk: Chunk) -> Array:
-        """Whether any of the models was trained on each event."""
-
-    def refuse_misread(self, file: str) -> None:
-        """Raise if what has been read is not what the models take it for, such as a field in another unit."""
-
-
-class EarlierStages(Protocol):
-    """Trained models whose outputs are inputs."""
-
-    def records(self) -> dict[str, StageRecord]: ...
-
-    def check(self, file: str, kind: Kind) -> None:
-        """Raise unless the models were trained on this kind of events."""
-
-    def bind(self, source: Source) -> StageReader: ...
-
-    def copy_into(self, folder: Path) -> None:
-        """Put copies of the models into a dataset's folder."""
-
-
-@dataclass(frozen=True)
-class Plan:
-    """How one object type is read from each file. `truth` follows the offline files, if there are any."""
-
-    declaration: ObjectType
-    layout: Layout
-    online: Sequence[Binding]
-    truth: Sequence[Binding]
-    simulation: bool
-    notes: Sequence[str]
-    stages: EarlierStages | None = None
-    all_tested: bool = False
-
-    def building_on(self, stages: EarlierStages | None, sample: FileSet) -> "Plan":
-        if stages:
-            stages.check(sample.files[0].name, sample.files[0].kind)
-        return replace(self, stages=stages)
-
-
 def survey(names: Sequence[str], choices: Sequence[LayoutChoice], role: str, workers: Workers) -> FileSet:
-    found = workers.map(f"Checking {role} files", functools.partial(_inventory, choices, role), sorted(names))
-    files, repeated = _without_copies([file for file in found if file.entries])
-    sample = FileSet(files, [file for file in found if not file.entries], repeated)
-    if not sample.files:
-        which = f"{names[0]} has" if len(names) == 1 else f"All {len(names)} files ({names[0]}, ...) have"
-        raise DataError(f"{which} no events.", "Give files with events.")
-    return sample
+    """Open every file, and return what they hold. `role` is "online" or "offline"."""
+    summarise = functools.partial(_summarise_file, choices, role)
+    summaries = workers.map(f"Checking {role} files", summarise, sorted(names))
+    files, repeated = _separate_copies([file for file in summaries if file.entries])
+    if not files:
+        subject = f"{names[0]} has" if len(names) == 1 else f"All {len(names)} files ({names[0]}, ...) have"
+        raise DataError(f"{subject} no events.", "Give files with events.")
+    return FileSet(files, [file for file in summaries if not file.entries], repeated)
 
 
-def _without_copies(files: Sequence[FileSummary]) -> tuple[list[FileSummary], list[tuple[FileSummary, FileSummary]]]:
+def _separate_copies(files: Sequence[FileSummary]) -> tuple[list[FileSummary], list[tuple[FileSummary, FileSummary]]]:
     """Return the distinct files, and each of the others with the file that it is a copy of."""
-    distinct, repeated = [], []
+    distinct = []
+    repeated = []
     by_signature: dict[str, list[FileSummary]] = {}
     for file in files:
         similar = by_signature.setdefault(file.signature, [])
@@ -134,23 +112,63 @@ def _without_copies(files: Sequence[FileSummary]) -> tuple[list[FileSummary], li
     return distinct, repeated
 
 
-def _inventory(choices: Sequence[LayoutChoice], role: str, name: str, tick: ReportProgress) -> FileSummary:
+def _summarise_file(
+    choices: Sequence[LayoutChoice], role: str, name: str, report_progress: ReportProgress
+) -> FileSummary:
     with open_file(name) as file:
         source = choices[0].open(file)
-        found = replace(FileSummary.of(file, source), checksum=file.checksum)
-        fitting = [
-            (choice.declaration, layout) for choice in choices if role == "online" and (layout := choice.detect(found))
-        ]
-        if fitting:
-            # A type with one object per event has plain branches in any tree, so it says nothing about the tree.
-            telling = [(declaration, layout) for declaration, layout in fitting if not declaration.one_per_event]
-            flat = bool(telling) and all(is_flat(declaration, layout, source) for declaration, layout in telling)
-            found = replace(found, kind=kind_of(*fitting[0], source), flat=flat)
-    tick(1)
-    return found
+        summary = replace(FileSummary.of(file, source), checksum=file.checksum)
+        if role == "online":
+            summary = _with_kind(summary, source, choices)
+    report_progress(1)
+    return summary
+
+
+def _with_kind(summary: FileSummary, source: Source, choices: Sequence[LayoutChoice]) -> FileSummary:
+    """Return the summary with what the layouts tell: the kind of events, and whether an entry is one object."""
+    detected = [(choice.declaration, choice.detect(summary)) for choice in choices]
+    readable = [(declaration, layout) for declaration, layout in detected if layout]
+    if not readable:
+        return summary
+    # A type with one object per event has plain branches in any tree, so it says nothing about the tree.
+    collections = [(declaration, layout) for declaration, layout in readable if not declaration.one_per_event]
+    flat = bool(collections) and all(is_flat(declaration, layout, source) for declaration, layout in collections)
+    return replace(summary, kind=kind_of(*readable[0], source), flat=flat)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How one object type is read from each file.
+
+    Attributes:
+        declaration: the object type.
+        layout: names the branches.
+        online: for each online file, the branches that give the online fields.
+        truth: the same for the offline fields: for each offline file if there are any, or else for each online file.
+        simulation: whether the events are simulated.
+        notes: what the user should know about the files, as sentences.
+        stages: the models whose outputs are among the inputs.
+        all_tested: whether every event will be scored, whatever its split.
+    """
+
+    declaration: ObjectType
+    layout: Layout
+    online: Sequence[Binding]
+    truth: Sequence[Binding]
+    simulation: bool
+    notes: Sequence[str]
+    stages: EarlierStages | None = None
+    all_tested: bool = False
+
+    def building_on(self, stages: EarlierStages | None, sample: FileSet) -> "Plan":
+        """Return the plan with these earlier stages. Raise if they were trained on another kind of events."""
+        if stages:
+            stages.check(sample.files[0].name, sample.files[0].kind)
+        return replace(self, stages=stages)
 
 
 def require_learning(declaration: ObjectType) -> None:
+    """Raise if the object type is a fixed algorithm, which can only be applied."""
     if not declaration.learns:
         name = declaration.name
         raise UsageError(
@@ -162,17 +180,22 @@ def require_learning(declaration: ObjectType) -> None:
 def make_plan(
     choice: LayoutChoice, collections: Mapping[str, str | None], online: FileSet, offline: FileSet | None
 ) -> Plan:
-    """Read all that the files give."""
+    """Return the plan that reads every field which the files give."""
     require_learning(choice.declaration)
-    binder = LayoutBinder(choice.declaration, choice.layout_for(online.files[0]), "", (), collections)
-    return _plan(binder, LayoutBinder.online, lambda b: b.truth(separate=offline is not None), online, offline)
+    return _checked_plan(
+        LayoutBinder(choice.declaration, choice.layout_for(online.files[0]), "", (), collections),
+        LayoutBinder.online,
+        lambda binder: binder.truth(separate=offline is not None),
+        online,
+        offline,
+    )
 
 
 def plan_as_trained(
     declaration: ObjectType, layout: Layout, origin: Origin, online: FileSet, offline: FileSet | None
 ) -> Plan:
-    """Read just what a model was trained with."""
-    plan = _plan(
+    """Return the plan that reads just the fields which a model was trained with."""
+    plan = _checked_plan(
         LayoutBinder(declaration, layout, "", ()),
         lambda binder: as_trained(binder, origin.online, training=True),
         lambda binder: truth_as_trained(binder, origin.truth, separate=offline is not None),
@@ -182,15 +205,15 @@ def plan_as_trained(
     return replace(plan, simulation=online.files[0].kind.simulation_for(origin))
 
 
-def _plan(blank: LayoutBinder, bind: Bind, bind_truth: Bind, online: FileSet, offline: FileSet | None) -> Plan:
-    binders, truth_binders = (
-        [replace(blank, file=f.name, branches=f.branches) for f in s.files] for s in (online, offline or online)
-    )
-    bindings = [bind(binder) for binder in binders]
-    distinct = {(b.model_dump_json(), file.synonyms): b for b, file in zip(bindings, online.files, strict=True)}
-    for (_, groups), binding in distinct.items():
-        synonyms = {name: group for group in groups for name in group}
-        refuse_offline_inputs(blank.declaration, blank.layout, binding, synonyms, same_file=offline is None)
+def _checked_plan(
+    template: LayoutBinder, bind_online: _Bind, bind_truth: _Bind, online: FileSet, offline: FileSet | None
+) -> Plan:
+    """Bind the layout to every file, and check that the files fit together. `template` has no file yet."""
+    binders = _binder_per_file(template, online)
+    bindings = [bind_online(binder) for binder in binders]
+    _refuse_offline_inputs(template, bindings, online, same_file=offline is None)
+
+    truth_binders = _binder_per_file(template, offline or online)
     try:
         truths = [bind_truth(binder) for binder in truth_binders]
     except NoCollectionError as error:
@@ -199,96 +222,83 @@ def _plan(blank: LayoutBinder, bind: Bind, bind_truth: Bind, online: FileSet, of
             "they have other names, give those in a layout."
         )
         raise MissingBranchError(error.cause, error.remedy if offline else remedy) from None
-    _require_same(binders, bindings)
-    _require_same(truth_binders, truths)
+
+    require_same_fields(binders, bindings)
+    require_same_fields(truth_binders, truths)
+    notes = online.notes()
     if offline:
-        _require_identifiers(binders[0], bindings[0], truth_binders[0], truths[0])
-    notes = online.notes() + (offline.notes() if offline else [])
+        require_same_identifiers(binders[0].file, bindings[0], truth_binders[0].file, truths[0])
+        notes += offline.notes()
     notes += describe(binders[0], bindings[0], truth_binders[0], truths[0])
-    return Plan(blank.declaration, blank.layout, bindings, truths, _simulation(online), notes)
+    return Plan(template.declaration, template.layout, bindings, truths, is_simulation(online.files), notes)
+
+
+def _binder_per_file(template: LayoutBinder, file_set: FileSet) -> list[LayoutBinder]:
+    return [replace(template, file=file.name, branches=file.branches) for file in file_set.files]
+
+
+def _refuse_offline_inputs(
+    template: LayoutBinder, bindings: Sequence[Binding], online: FileSet, *, same_file: bool
+) -> None:
+    """Raise if an input would be read from an offline branch. Files that are bound alike are checked once."""
+    distinct = {
+        (binding.model_dump_json(), file.synonyms): binding
+        for binding, file in zip(bindings, online.files, strict=True)
+    }
+    for (_, synonym_groups), binding in distinct.items():
+        synonyms = {name: group for group in synonym_groups for name in group}
+        refuse_offline_inputs(template.declaration, template.layout, binding, synonyms, same_file=same_file)
 
 
 def supported_targets(declaration: ObjectType, online: Binding, truth: Binding) -> Mapping[str, bool]:
-    fields = declaration.fields if declaration.build else online.tables["online"].fields
-    return declaration.task.supported(fields, {name: table.fields for name, table in truth.tables.items()})
+    """Return each quantity that the task can learn, and whether the files have the fields for it."""
+    online_fields = declaration.fields if declaration.build else online.tables["online"].fields
+    return declaration.task.supported(online_fields, {name: table.fields for name, table in truth.tables.items()})
 
 
 def describe(binder: LayoutBinder, online: Binding, truth_binder: LayoutBinder, truth: Binding) -> list[str]:
-    """What these files do not support, as notes. With no target at all, an error."""
+    """Return a sentence about each target or input that the files lack. Raise if they support no target at all."""
     declaration = binder.declaration
-    notes = []
+    anchor = declaration.anchor
     targets = supported_targets(declaration, online, truth)
-    have = online.tables[declaration.anchor].fields
-    for name in [name for name, supported in targets.items() if not supported]:
-        side, lacking, bound = (
-            (declaration.anchor, binder, online) if name not in have else ("offline", truth_binder, truth)
-        )
-        reason = lacking.absence(side, name, bound.collection(side))
-        notes.append(f"The target {name} is left out: there is no {side} value ({reason}).")
+    notes = []
+    for name, is_supported in targets.items():
+        if is_supported:
+            continue
+        if name in online.tables[anchor].fields:
+            notes.append(_missing_target_note(name, "offline", truth_binder, truth))
+        else:
+            notes.append(_missing_target_note(name, anchor, binder, online))
     if not any(targets.values()):
         raise DataError(
             f"{binder.file} supports no target of {declaration.name}. {' '.join(notes)}", "Add one to the layout."
         )
-    for table, given in online.tables.items():
+    return notes + _missing_input_notes(binder, online, targets)
+
+
+def _missing_target_note(name: str, table: str, binder: LayoutBinder, binding: Binding) -> str:
+    reason = binder.absence(table, name, binding.collection(table))
+    return f"The target {name} is left out: there is no {table} value ({reason})."
+
+
+def _missing_input_notes(binder: LayoutBinder, online: Binding, targets: Mapping[str, bool]) -> list[str]:
+    declaration = binder.declaration
+    notes = []
+    for table, bound in online.tables.items():
         schema = declaration.online_tables()[table]
-        absent = [name for name, spec in schema.items() if spec.input and name not in (*given.fields, *targets)]
-        if mapped := [name for name in absent if binder.entry(table, name, given.collection)]:
-            notes.append(f"The files lack the optional {table} inputs {', '.join(mapped)}.")
+        absent = [name for name, spec in schema.items() if spec.input and name not in (*bound.fields, *targets)]
+        named_in_layout = [name for name in absent if binder.entry(table, name, bound.collection)]
+        if named_in_layout:
+            notes.append(f"The files lack the optional {table} inputs {', '.join(named_in_layout)}.")
     if declaration.cloud and not declaration.cloud.describe(online.tables):
-        switched_off = binder.layout.sections.get("candidates") == ()
-        advice = "The layout switches it off." if switched_off else binder.layout.header.cloud_advice
-        advice = advice or "A [candidates] section in the layout adds one."
+        advice = _cloud_advice(binder.layout)
         notes.append(f"The files give no particle cloud, so the model uses high-level fields alone. {advice}")
     if "number" not in online.tables["event"].read:
         notes.append("The layout gives no event number, so duplicate events cannot be found, only copies of a file.")
     return notes
 
 
-def _require_same(binders: Sequence[LayoutBinder], bindings: Sequence[Binding]) -> None:
-    """Every file must give the same fields from the same collections."""
-    holders = {
-        (table, name): (binder.file, bound.collection)
-        for binder, binding in zip(reversed(binders), reversed(bindings), strict=True)
-        for table, bound in binding.tables.items()
-        for name in bound.read
-    }
-    for binder, binding in zip(binders, bindings, strict=True):
-        for (table, name), (other, collection) in holders.items():
-            bound = binding.tables.get(table)
-            if bound and bound.collection != collection and table in ("online", "offline"):
-                cause = f"{binder.file} has the {table} collection {bound.collection}, and {other} has {collection}."
-                raise DataError(
-                    cause, "Choose one that all files have with --source or --target, or train on each kind alone."
-                )
-            if not bound or name not in bound.read:
-                if name.startswith(TRIGGER):
-                    cause = f"{binder.file} lacks the branch of the {name}, which {other} has."
-                    raise MissingBranchError(cause, 'To count it as not fired there, end its list with "0".')
-                reason = binder.absence("online" if name in binding.extras else table, name, collection)
-                raise MissingBranchError(
-                    f"{binder.file} lacks {table}.{name} ({reason}), which {other} has.",
-                    f"Leave one kind of file out, or drop the field with `{name} = false` in a layout that "
-                    "extends this one.",
-                )
-
-
-def _require_identifiers(binder: LayoutBinder, online: Binding, truth_binder: LayoutBinder, truth: Binding) -> None:
-    ours, theirs = ({*b.tables["event"].read} & {"run", "lumi", "number"} for b in (online, truth))
-    for file, binding, lacking in ((binder.file, online, theirs - ours), (truth_binder.file, truth, ours - theirs)):
-        if not binding.identified or lacking:
-            raise UsageError(
-                f"--offline joins files on run, block and event number, and the layout does not find them in {file}.",
-                "Give run, lumi and number under [event], or under [offline_event] if the offline files name "
-                "them otherwise.",
-            )
-
-
-def _simulation(sample: FileSet) -> bool:
-    kinds = {file.kind.simulation: file.name for file in sample.files}
-    if len(kinds) > 1:
-        raise DataError(
-            f"{kinds[True]} is simulation and {kinds[False]} is data.",
-            "Train one model on each kind. If they are of one kind, say which at the top of the layout: "
-            "simulation = true or simulation = false.",
-        )
-    return True in kinds
+def _cloud_advice(layout: Layout) -> str:
+    if layout.sections.get("candidates") == ():
+        return "The layout switches it off."
+    return layout.header.cloud_advice or "A [candidates] section in the layout adds one."

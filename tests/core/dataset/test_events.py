@@ -17,7 +17,7 @@ ANONYMOUS = 'extends = "replay"\n[event]\nrun = false\nlumi = false\nnumber = fa
 
 @pytest.fixture(autouse=True)
 def _several_buckets(monkeypatch):
-    monkeypatch.setattr(index, "BUCKET", 90)
+    monkeypatch.setattr(index, "KEYS_PER_BUCKET", 90)
 
 
 def splits(run):

@@ -10,8 +10,9 @@ from benchmarks.timing import process
 
 import scouting_sr as sr
 from scouting_sr.core.dataset import store
+from scouting_sr.core.dataset.ondisk import BatchOnDisk
 from scouting_sr.core.interfaces.tables import Batch, Table, offsets_of
-from scouting_sr.core.nn.training import loader as feed
+from scouting_sr.core.nn.training import loader
 from support.command import UNRENDERED
 from support.distinct import busy_sample, write_distinct
 from support.files import write
@@ -36,10 +37,9 @@ def described(batch):
     return tables, batch.labels, batch.meta
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("seed", range(20))
 def test_a_batch_on_disk_gives_what_the_batch_in_memory_gives(seed):
-    from scouting_sr.core.dataset.ondisk import BatchOnDisk
-
     rng = np.random.default_rng(seed)
     parts = [random_batch(rng, objects) for objects in rng.integers(1, 12, 4)]
     whole = Batch.concatenate(parts)
@@ -47,9 +47,8 @@ def test_a_batch_on_disk_gives_what_the_batch_in_memory_gives(seed):
     np.testing.assert_equal(described(BatchOnDisk(parts).take(rows)), described(whole.take(rows)))
 
 
+@pytest.mark.quick
 def test_a_full_temporary_folder_is_named(monkeypatch):
-    from scouting_sr.core.dataset.ondisk import BatchOnDisk
-
     monkeypatch.setattr(tempfile, "TemporaryFile", lambda **options: Path("/dev/full").open("wb", **options))  # noqa: SIM115
     with pytest.raises(sr.DataError, match=r"(?s)No space left.*TMPDIR"):
         BatchOnDisk([random_batch(np.random.default_rng(0), 10)])
@@ -64,7 +63,7 @@ def test_the_model_is_the_same_whether_its_data_wait_on_disk_or_in_memory(events
     in_memory = sr.train(run, out="memory", epochs=2, device="cpu")
     # Every block is now over its share of the budget. One piece still covers it, as the fits' own pieces do.
     monkeypatch.setattr(store, "_PIECES_PER_BLOCK", 1e9)
-    monkeypatch.setattr(feed, "_SMALL_SET_BYTES", 0)
+    monkeypatch.setattr(loader, "_SMALL_SET_BYTES", 0)
     on_disk = sr.train(run, out="disk", epochs=2, device="cpu")
     assert (on_disk / "model/model.safetensors").read_bytes() == (in_memory / "model/model.safetensors").read_bytes()
 
