@@ -1,1 +1,1 @@
-"""The training loop, for any task."""
+"""Trains any task's predictor. Start with `loop`, which uses `schedule`, `loader` and `checkpoint`."""

@@ -1,4 +1,4 @@
-"""The state of training after an epoch, from which an interrupted run goes on."""
+"""Saves the state of training after each epoch, so that an interrupted run can go on from there."""
 
 import json
 from dataclasses import dataclass, field
@@ -15,54 +15,77 @@ from scouting_sr.core.io.output.atomic import write_bytes
 Weights = dict[str, torch.Tensor]
 
 
+def _empty_history() -> dict[str, list[Any]]:
+    return {"phase": [], "epoch": [], "train": [], "validation": []}
+
+
 @dataclass
 class Checkpoint:
-    """`epoch` epochs of the phase numbered `phase` are done. Random numbers are seeded anew each epoch, so no
-    generator's state is needed."""
+    """How far training has come. It is stored as one safetensors file.
+
+    Attributes:
+        phase: the number of the current phase, counting only those that have parameters to learn.
+        epoch: the number of its epochs that are done.
+        best_loss: its lowest validation loss so far, or None before its starting point has been scored.
+        history: for every epoch of every phase so far, the phase's name, the epoch's number and the two losses.
+        weights: the model's weights after the last epoch.
+        best: those that gave `best_loss`.
+        optimiser: the optimiser's state, from `optimiser_tensors`.
+    """
 
     phase: int = 0
     epoch: int = 0
     best_loss: float | None = None
-    history: dict[str, list[Any]] = field(
-        default_factory=lambda: {"phase": [], "epoch": [], "train": [], "validation": []}
-    )
+    history: dict[str, list[Any]] = field(default_factory=_empty_history)
     weights: Weights = field(default_factory=dict)
     best: Weights = field(default_factory=dict)
     optimiser: Weights = field(default_factory=dict)
 
     def save(self, path: Path, request: str) -> None:
-        groups = {"weights": self.weights, "best": self.best, "optimiser": self.optimiser}
-        tensors = {
-            f"{group}/{name}": t.cpu().contiguous() for group, held in groups.items() for name, t in held.items()
-        }
-        position = {name: getattr(self, name) for name in ("phase", "epoch", "best_loss", "history")}
-        write_bytes(path, safetensors.torch.save(tensors, {"request": request, "position": json.dumps(position)}))
+        """Write the checkpoint. `request` identifies the data and the settings of this training."""
+        tensors: Weights = {}
+        for group, group_tensors in self._tensor_groups().items():
+            tensors |= {f"{group}/{name}": tensor.cpu().contiguous() for name, tensor in group_tensors.items()}
+        position = {"phase": self.phase, "epoch": self.epoch, "best_loss": self.best_loss, "history": self.history}
+        metadata = {"request": request, "position": json.dumps(position)}
+        write_bytes(path, safetensors.torch.save(tensors, metadata))
 
     @classmethod
     def load(cls, path: Path, request: str) -> "Checkpoint":
-        """The saved state, if it is of the same data and settings. Otherwise the start."""
+        """Return the saved checkpoint if there is a sound one with the same `request`, or else that of a new start."""
         if not path.exists():
             return cls()
         try:
             with safe_open(path, "pt") as file:
-                if file.metadata()["request"] == request:
-                    checkpoint = cls(**json.loads(file.metadata()["position"]))
-                    for key in file.keys():  # noqa: SIM118 (not a dict)
-                        group, _, name = key.partition("/")
-                        getattr(checkpoint, group)[name] = file.get_tensor(key).clone()
-                    log.warning("Resuming the interrupted training after epoch %d.", checkpoint.epoch)
-                    return checkpoint
-            log.warning("The interrupted training in this folder had other data or settings. Starting again.")
+                metadata = file.metadata()
+                if metadata["request"] != request:
+                    log.warning("The interrupted training in this folder had other data or settings. Starting again.")
+                    return cls()
+                checkpoint = cls(**json.loads(metadata["position"]))
+                groups = checkpoint._tensor_groups()
+                for key in file.keys():  # noqa: SIM118 (not a dict)
+                    group, _, name = key.partition("/")
+                    groups[group][name] = file.get_tensor(key).clone()
         except SafetensorError:
             log.warning("%s is damaged. Starting again.", path)
-        return cls()
+            return cls()
+        log.warning("Resuming the interrupted training after epoch %d.", checkpoint.epoch)
+        return checkpoint
+
+    def _tensor_groups(self) -> dict[str, Weights]:
+        return {"weights": self.weights, "best": self.best, "optimiser": self.optimiser}
 
 
 def optimiser_tensors(optimiser: torch.optim.Optimizer) -> Weights:
-    return {f"{index}.{name}": t for index, held in optimiser.state_dict()["state"].items() for name, t in held.items()}
+    """Return the optimiser's state as tensors called INDEX.NAME, where INDEX numbers the parameters."""
+    tensors: Weights = {}
+    for index, parameter_state in optimiser.state_dict()["state"].items():
+        tensors |= {f"{index}.{name}": tensor for name, tensor in parameter_state.items()}
+    return tensors
 
 
 def restore_optimiser(optimiser: torch.optim.Optimizer, tensors: Weights) -> None:
+    """Give a new optimiser the state that `optimiser_tensors` returned. Its settings stay as they are."""
     state: dict[int, Weights] = {}
     for key, tensor in tensors.items():
         index, _, name = key.partition(".")

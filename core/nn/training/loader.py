@@ -1,4 +1,4 @@
-"""A split as encoded batches: made once if they fit the budget, and made anew each epoch if not."""
+"""Serves a split as encoded batches. They are encoded once if they fit the memory budget, and in each epoch if not."""
 
 import itertools
 import math
@@ -14,84 +14,116 @@ from scouting_sr.core.interfaces.predictor import Phase, Predictor, Synthetic
 from scouting_sr.core.interfaces.tables import Array, Batch
 from scouting_sr.core.nn.tensors import joined, picked, size_of, to_arrays, to_tensors
 
-_BLOCKS = 8
-"""A block is this share of the budget. Objects are sorted, and in streaming shuffled, within a block."""
+_BYTES_PER_MB = 2**20
+_BLOCKS_PER_BUDGET = 8
+"""The dataset is read in blocks of the memory budget divided by this. A streamed split is shuffled block by block."""
 _SMALL_SET_BYTES = 16 << 20
 """Encoded objects of at most this size stay in the process's own memory."""
-_MADE = 8000
-"""Most synthetic objects that are made in one go."""
-_AT_A_TIME = {"cpu": 2048, "cuda": 32_768}
-"""Objects that are encoded, or shuffled, in one go."""
+_MOST_SYNTHETIC_AT_ONCE = 8000
+"""The most synthetic objects that are made in one call. The validation split has no more than this in all."""
+_OBJECTS_AT_ONCE = {"cpu": 2048, "cuda": 32_768}
+"""The number of objects that are encoded, or shuffled, in one go."""
 
 
 def block_bytes(memory_mb: float) -> float:
-    return memory_mb * 2**20 / _BLOCKS
-
-
-def _made(synthetic: Synthetic, size: int, split: str, rng: np.random.Generator | None) -> Iterator[Batch]:
-    rng = rng or np.random.default_rng(list(split.encode()))
-    uses = synthetic.uses if split == "train" else 1
-    fresh = -(-size // uses)
-    for counts in np.array_split(np.arange(fresh), -(-fresh // _MADE)):
-        yield from [synthetic.make(rng, len(counts))] * uses
+    """Return the size of the blocks in which a dataset is read under the budget `data.memory_mb`."""
+    return memory_mb * _BYTES_PER_MB / _BLOCKS_PER_BUDGET
 
 
 class BatchLoader:
-    """The batches of one split for one phase. `size` is the number of its objects.
+    """The batches of one split for one phase of training.
 
     Encoded objects that fit the budget are kept. A GPU keeps them in its own memory. For the CPU, all but a small set
     go to a temporary file, which the operating system caches, so that the process does not grow with the sample.
+
+    Attributes:
+        size: the number of objects in one pass.
+        streamed: whether each pass reads, or simulates, and encodes the objects anew.
     """
 
     def __init__(
         self, dataset: Dataset, split: str, predictor: Predictor, phase: Phase, memory_mb: float, device: torch.device
     ) -> None:
-        self._dataset, self._split, self._phase, self._device = dataset, split, phase, device
+        self._dataset = dataset
+        self._split = split
+        self._phase = phase
+        self._memory_mb = memory_mb
+        self._device = device
         self._encoder = phase.encode or predictor.encode
-        self._block_bytes = block_bytes(memory_mb)
-        self._step = _AT_A_TIME[device.type]
-        if phase.synthetic:
-            self.size = phase.synthetic.size if split == "train" else min(phase.synthetic.size // 3 + 1, _MADE)
-        else:
-            self.size = sum(map(len, self._blocks())) if phase.rows else dataset.manifest.counts[split]
-        self.streamed = phase.synthetic is not None and split == "train"
+        self._objects_at_once = _OBJECTS_AT_ONCE[device.type]
         self._kept: list[Batch | BatchOnDisk] = []
+        self.size = self._count_objects()
+        self.streamed = phase.synthetic is not None and split == "train"
         if not self.streamed:
-            self._keep(memory_mb)
+            self._encode_and_keep()
 
     def batches(self, size: int, rng: np.random.Generator | None = None) -> Iterator[Batch]:
-        """One pass, shuffled if there is an `rng`. A block is cut into equal batches, so that none is tiny."""
-        blocks: Iterable[Batch | Block | BatchOnDisk]
-        blocks = prefetch(self._blocks(rng and rng.spawn(1)[0])) if self.streamed else self._kept
+        """Yield one pass over the split in batches of at most `size` objects, shuffled if there is an `rng`."""
+        blocks: Iterable[Batch | Block | BatchOnDisk] = self._kept
+        if self.streamed:
+            # The blocks are made in another thread, which needs a generator of its own.
+            block_rng = rng.spawn(1)[0] if rng else None
+            blocks = prefetch(self._raw_blocks(block_rng))
         for block in blocks:
-            batch_count = math.ceil(len(block) / size)
-            batch_size = math.ceil(len(block) / batch_count)
-            step = batch_size * max(self._step // batch_size, 1)
+            # Batches of equal size, so that the last of a block is not tiny.
+            n_batches = math.ceil(len(block) / size)
+            batch_size = math.ceil(len(block) / n_batches)
+            # Several batches are fetched together, which is quicker.
+            fetch_size = batch_size * max(self._objects_at_once // batch_size, 1)
             order = rng.permutation(len(block)) if rng else None
-            for start in range(0, len(block), step):
-                rows = slice(start, min(start + step, len(block))) if order is None else order[start : start + step]
+            for start in range(0, len(block), fetch_size):
+                stop = min(start + fetch_size, len(block))
+                rows = slice(start, stop) if order is None else order[start:stop]
                 yield from self._encoded_rows(block, rows).pieces(batch_size)
 
-    def _keep(self, memory_mb: float) -> None:
-        """Encode the split and keep it, or find that it is too large and has to be streamed."""
-        pieces = (self._encode(piece) for block in self._blocks() for piece in block.pieces(self._step))
+    def _count_objects(self) -> int:
+        synthetic = self._phase.synthetic
+        if synthetic and self._split == "train":
+            return synthetic.size
+        if synthetic:
+            return min(synthetic.size // 3 + 1, _MOST_SYNTHETIC_AT_ONCE)
+        if self._phase.rows:
+            return sum(len(block) for block in self._raw_blocks())
+        return self._dataset.manifest.counts[self._split]
+
+    def _encode_and_keep(self) -> None:
+        """Encode the split and keep it, or set `streamed` if its first piece shows that it is too large."""
+        pieces = (self._encode(piece) for block in self._raw_blocks() for piece in block.pieces(self._objects_at_once))
         first = next(pieces, None)
         if first is None:
             return
         expected_bytes = size_of(first) / len(first) * self.size
         every_piece = itertools.chain([first], pieces)
-        # The validation split is kept beside the training split, and on a GPU the pieces are held twice while they
-        # are joined.
-        on_cpu = self._device.type == "cpu"
-        room = memory_mb * 2**20 / 2 if on_cpu else torch.cuda.mem_get_info(self._device)[0] / 4
-        if expected_bytes > room:
+        if expected_bytes > self._most_bytes_kept():
             self.streamed = True
-        elif on_cpu and expected_bytes > _SMALL_SET_BYTES:
+        elif self._device.type == "cpu" and expected_bytes > _SMALL_SET_BYTES:
             self._kept = [BatchOnDisk(map(to_arrays, every_piece))]
         else:
             self._kept = [joined(list(every_piece))]
 
+    def _most_bytes_kept(self) -> float:
+        """Return how large an encoded split may be. The training and the validation split get half the room each."""
+        if self._device.type == "cpu":
+            return self._memory_mb * _BYTES_PER_MB / 2
+        free_bytes, _ = torch.cuda.mem_get_info(self._device)
+        # Halved once more, because the pieces are held twice while they are joined.
+        return free_bytes / 4
+
+    def _raw_blocks(self, rng: np.random.Generator | None = None) -> Iterator[Batch | Block]:
+        """Yield the objects that the phase learns from, before they are encoded. No block is empty."""
+        synthetic = self._phase.synthetic
+        is_wanted = self._phase.rows
+        blocks: Iterator[Batch | Block]
+        if synthetic:
+            simulated = _synthetic_blocks(synthetic, self.size, self._split, rng)
+            blocks = (batch.take(np.flatnonzero(is_wanted(batch))) if is_wanted else batch for batch in simulated)
+        else:
+            stored = self._dataset.sorted_blocks(self._split, block_bytes(self._memory_mb), rng)
+            blocks = (block.where(is_wanted) if is_wanted else block for block in stored)
+        return (block for block in blocks if len(block))
+
     def _encoded_rows(self, block: Batch | Block | BatchOnDisk, rows: Array | slice) -> Batch:
+        """Return some objects of a block as encoded tensors. A kept block is encoded already."""
         if isinstance(block, BatchOnDisk):
             positions = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
             return block.take(positions).mapped(torch.from_numpy, torch.from_numpy)
@@ -99,18 +131,17 @@ class BatchLoader:
             return self._encode(block.take(rows))
         return picked(block, rows)
 
-    def _blocks(self, rng: np.random.Generator | None = None) -> Iterator[Batch | Block]:
-        """Yield the objects that the phase learns from, before they are encoded."""
-        synthetic, wanted = self._phase.synthetic, self._phase.rows
-        blocks: Iterator[Batch | Block]
-        if synthetic:
-            made = _made(synthetic, self.size, self._split, rng)
-            blocks = (batch.take(np.flatnonzero(wanted(batch))) if wanted else batch for batch in made)
-        else:
-            stored = self._dataset.sorted_blocks(self._split, self._block_bytes, rng)
-            blocks = (block.where(wanted) if wanted else block for block in stored)
-        return (block for block in blocks if len(block))
-
     def _encode(self, piece: Batch) -> Batch:
         with torch.no_grad():
             return self._encoder(to_tensors(piece, self._device))
+
+
+def _synthetic_blocks(synthetic: Synthetic, size: int, split: str, rng: np.random.Generator | None) -> Iterator[Batch]:
+    """Yield `size` simulated objects, counting each use. Without an `rng`, a split gets the same ones every time."""
+    rng = rng or np.random.default_rng(list(split.encode()))
+    uses = synthetic.uses if split == "train" else 1
+    n_distinct = math.ceil(size / uses)
+    n_blocks = math.ceil(n_distinct / _MOST_SYNTHETIC_AT_ONCE)
+    for positions in np.array_split(np.arange(n_distinct), n_blocks):
+        block = synthetic.make(rng, len(positions))
+        yield from itertools.repeat(block, uses)

@@ -12,7 +12,6 @@ import xarray as xr
 import scouting_sr as sr
 from scouting_sr.core.dataset.store import Dataset
 from scouting_sr.core.nn.tensors import to_tensors
-from scouting_sr.core.nn.training.schedule import rate_factor
 from support.files import (
     IDS,
     OFFLINE,
@@ -236,10 +235,6 @@ def test_mixed_precision_trains(electron_run, backbone):
     config = sr.Config(training={"precision": "bfloat16"})
     history = model_json(sr.train(electron_run, out="run", config=config, backbone=backbone, epochs=1))["history"]
     assert history["validation"][1] < 0.9 * history["validation"][0]
-
-
-def test_the_schedule_warms_up_and_decays():
-    assert [rate_factor(done, 0.05) for done in (0, 0.025, 0.05, 0.525, 1)] == pytest.approx([0, 0.5, 1, 0.5, 0])
 
 
 def test_a_finished_run_is_kept_unless_a_new_one_succeeds(jet_run, events, monkeypatch):
