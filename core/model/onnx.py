@@ -76,7 +76,7 @@ def to_onnx(model: Model) -> bytes:
 def _give_top_k_spare_rows(graph: Any) -> None:
     """Add a row to the input of each TopK, which is also how ONNX sorts, and take it off the results.
 
-    The TopK of onnxruntime 1.20 and 1.22 kills the process if it gets no rows, as for a jet with no tracks. Mending
+    The TopK of onnxruntime 1.20 and 1.22 kills the process if it gets no rows, as for a cloud of no tracks. Mending
     the graph covers a plugin's own network too.
     """
     from onnx import helper, numpy_helper

@@ -188,7 +188,7 @@ def test_any_field_in_mev_stops_training_and_applying(events, jet_run, branch):
 
 
 def test_a_file_far_from_the_training_range_gets_a_note(events, jet_run, caplog):
-    friend(events | {"HLTJet_pt": events["HLTJet_pt"] / 1000}, sr.load(jet_run))
+    friend(events | {"HLTJet_pt": events["HLTJet_pt"] / 100}, sr.load(jet_run))
     assert "Most rows of SRJet are outside the training range" in caplog.text
 
 

@@ -27,14 +27,16 @@ def sample(home):
 
 @pytest.fixture(scope="module")
 def everything(home, sample):
-    reads, chunk = Counter(), sources.TreeSource._chunk
+    reads, read_chunks = Counter(), sources.Source._chunks
 
-    def counted(self, names, block, first):
-        reads.update(dict.fromkeys(names, len(block[names[0]])))
-        return chunk(self, names, block, first)
+    def counted(source, names, size):
+        for chunk in read_chunks(source, names, size):
+            if source.path is not None:  # The copies that are kept for later stages are Parquet files.
+                reads.update(dict.fromkeys(names, chunk.size))
+            yield chunk
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sources.TreeSource, "_chunk", counted)
+        patch.setattr(sources.Source, "_chunks", counted)
         return sr.run("all", sample, out=home / "all", epochs=5, config=sr.Config(network={"head": 48})), reads
 
 

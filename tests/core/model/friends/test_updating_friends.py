@@ -13,6 +13,7 @@ import pytest
 import uproot
 
 import scouting_sr as sr
+from scouting_sr.core.io.sources import Source
 from support.command import sr_command
 from support.files import flat, only, read, text, write
 from support.friends import (
@@ -131,14 +132,14 @@ def test_collections_that_must_line_up_are_not_separated():
 def test_kept_collections_are_copied_a_chunk_at_a_time(monkeypatch):
     file = write("a.root", some_events(np.arange(3000) % 40))
     sr.apply(file, JET, "out", chunk_events=1000)
-    fetch, entries = uproot.TBranch.entries_to_ranges_or_baskets, []
+    read_chunks, entries = Source._chunks, []
 
-    def recording(branch, start, stop):
-        if branch.name == "SRJet_pt":
-            entries.append(stop - start)
-        return fetch(branch, start, stop)
+    def recording(source, names, size):
+        for chunk in read_chunks(source, names, size):
+            entries.extend([chunk.size] if "SRJet_pt" in names else [])
+            yield chunk
 
-    monkeypatch.setattr(uproot.TBranch, "entries_to_ranges_or_baskets", recording)
+    monkeypatch.setattr(Source, "_chunks", recording)
     sr.apply(file, ELECTRON, "out", chunk_events=1000)
     assert sum(entries) >= 3000
     assert max(entries) <= 1000

@@ -19,7 +19,7 @@ from scouting_sr.core.evaluation.peaks import cruijff, fit_peak
 from scouting_sr.core.evaluation.statistics import weighted_quantile
 from scouting_sr.core.tasks.residuals.systematics import Replicas
 from support.command import sr_command
-from support.files import flat, model_json, pairs, read, text, without, write
+from support.files import flat, manifest, model_json, pairs, read, text, without, write
 
 
 def metrics(run):
@@ -65,7 +65,7 @@ def test_correctionlib_reads_the_scale_uncertainty(jet_run):
     stored, found = model_json(jet_run)["state"]["scale_uncertainty"], pairs(jet_run)
     validation = found["split"] == 1
     model = sr.load(jet_run)
-    corrected = model.correct(ak.Array(read(model.manifest.origin.files[0].name)))
+    corrected = model.correct(ak.Array(read(manifest(jet_run)["origin"]["files"][0]["name"])))
     pt = ak.to_numpy(corrected.pt[found["meta.entry"][validation], found["meta.row"][validation]])
     edges = stored["axes"]["pt"]
     assert (len(edges), len(stored["axes"]["eta"])) == (5, 2)
