@@ -9,27 +9,8 @@ import numpy as np
 from scouting_sr.core.interfaces.tables import Array
 from scouting_sr.core.io.sources import Source
 from scouting_sr.schemas.errors import DataError
+from scouting_sr.schemas.generator_branches import GENERATOR_BRANCHES
 
-# In these patterns "_" also stands for the "." and the "/" of a branch name, and any prefix is allowed. So
-# EventInfoAuxDyn.mcChannelNumber, GenJet_pt and GenJet/GenJet.PT all match. Pileup_* is left out on purpose: CMS data
-# can have those branches, with values.
-_SAMPLE_NUMBER = r"(?i:mc_?channel_?number|is_?mc|is_?simulation)"
-_WEIGHT = r"(?i:gen_?weight|generator_weight|mc_?(event_?)?weights?|weight_mc)"
-_COLLECTION = (
-    r"gen_?(part|particles?|jets?(ak\d+)?|met|missinget)"  # CMS and Delphes
-    r"|(truthparticles|antikt\d+truth[a-z]*jets)(aux|auxdyn)?"  # ATLAS
-    r"|mc_?particles?"  # EDM4hep, LCIO and Belle II
-)
-_MEMBER = r"pt|px|momentum_x|met|mass|energy|pdg|pdgid|pid|status|generatorstatus|size"
-# Delphes and EDM4hep call their generated particles just "Particle". An ntuple may use that word for reconstructed
-# ones, so only the exact spelling of those two counts.
-_PLAIN_PARTICLE = r"Particle_(PT|PID|Status|PDG|generatorStatus|momentum_x)"
-_PARTICLES = rf"(?i:({_COLLECTION})(_({_MEMBER}))?)|{_PLAIN_PARTICLE}"
-
-_PATTERNS = {
-    role: re.compile(rf"(^|_)({pattern})$")
-    for role, pattern in {"sample number": _SAMPLE_NUMBER, "weight": _WEIGHT, "particles": _PARTICLES}.items()
-}
 _ENTRIES_READ = 1000
 _WEIGHT_PLACEHOLDERS = (0, -99, -999, -9999)
 _UNSIGNED_MINUS_ONE = 2**32 - 1
@@ -41,7 +22,7 @@ def has_generator_information(source: Source) -> bool:
     The name alone proves nothing: one program often writes both data and simulation, and in data it leaves these
     branches empty or fills them with a placeholder.
     """
-    branches: dict[str, list[str]] = {role: [] for role in _PATTERNS}
+    branches: dict[str, list[str]] = {role: [] for role in GENERATOR_BRANCHES}
     for name in source.branches:
         if role := _role_of(name):
             branches[role].append(name)
@@ -56,7 +37,7 @@ def has_generator_information(source: Source) -> bool:
 @functools.cache
 def _role_of(branch: str) -> str | None:
     name = re.sub(r"[./]", "_", branch)
-    return next((role for role, pattern in _PATTERNS.items() if pattern.search(name)), None)
+    return next((role for role, pattern in GENERATOR_BRANCHES.items() if pattern.search(name)), None)
 
 
 def _any_filled(source: Source, branches: Iterable[str], is_real: Callable[[Array], Array]) -> bool:
