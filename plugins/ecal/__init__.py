@@ -1,10 +1,18 @@
-"""ECAL reconstruction: superclustering with DeepSC or the Mustache, and energy regression with the DRN."""
+"""ECAL reconstruction: superclustering with DeepSC or the Mustache, and energy regression with the DRN.
+
+The methods are those of "Machine Learning Techniques for Calorimetry". A file holds crystal hits, and particle-flow
+clusters that share them out. Every cluster above a threshold in ET is a seed, and each object grows from one seed.
+
+- `supercluster/` chooses the clusters that belong to a seed.
+- `energy/` measures a supercluster's energy from its hits.
+- `simulation/` simulates showers, and `review/` holds what the two reports share.
+"""
 
 from pathlib import Path
 
 import scouting_sr as sr
 from scouting_sr.plugins.ecal.crystals import Grid
-from scouting_sr.plugins.ecal.energy.showers import STAGE, Shower, Showers, WithSeeds
+from scouting_sr.plugins.ecal.energy.showers import SUPERCLUSTER_TYPE, Shower, Showers, WithSeeds
 from scouting_sr.plugins.ecal.energy.task import EnergyRegression
 from scouting_sr.plugins.ecal.rules import rules
 from scouting_sr.plugins.ecal.seeds import Seeded
@@ -13,8 +21,10 @@ from scouting_sr.plugins.ecal.supercluster.cascade import Cascade
 from scouting_sr.plugins.ecal.supercluster.task import Superclustering
 from scouting_sr.plugins.ecal.supercluster.windows import WINDOW, Mustaches, Windows
 
+LAYOUTS = Path(__file__).parent / "layouts"
+
 SUPERCLUSTER = sr.ObjectType(
-    name=STAGE,
+    name=SUPERCLUSTER_TYPE,
     collection="SRSuperCluster",
     description="ECAL superclusters with their energy and flavour, by DeepSC",
     fields=WINDOW,
@@ -23,7 +33,7 @@ SUPERCLUSTER = sr.ObjectType(
     task=Superclustering(),
     finalise=Cascade(),
     axes=("seedEt", "absEta", "rho"),
-    layouts=Path(__file__).parent / "layouts",
+    layouts=LAYOUTS,
     simulator=ShowerSimulator(),
 )
 
@@ -49,11 +59,18 @@ ECAL_ENERGY = SUPERCLUSTER.replace(
     selection="hits > 0",
     task=EnergyRegression(),
     finalise=WithSeeds(),
-    needs=(STAGE,),
+    needs=(SUPERCLUSTER_TYPE,),
     stands_alone=True,
 )
 
 
 @sr.hookimpl
 def sr_object_types() -> list[sr.ObjectType]:
+    """Return the two learned types and the two fixed algorithms."""
     return [SUPERCLUSTER, ECAL_ENERGY, MUSTACHE, MUSTACHE_RUN2]
+
+
+@sr.hookimpl
+def sr_layouts() -> list[Path]:
+    """Return the folder that holds the layout `ecal`."""
+    return [LAYOUTS]

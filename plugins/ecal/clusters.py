@@ -1,4 +1,4 @@
-"""From an event's clusters to seeds, their neighbours, and superclusters that share no cluster."""
+"""Sorting an event's clusters, finding those around a seed, and adding them up."""
 
 import itertools
 from collections.abc import Callable
@@ -7,82 +7,102 @@ import numpy as np
 
 import scouting_sr as sr
 
-MOST_CLUSTERS = 5000
-REACH = 0.7
-"""In eta and in phi. No window is larger."""
+MAX_CLUSTERS = 5000
+"""An event with more clusters is refused, since the work grows with the square of their number."""
+
+MAX_DISTANCE = 0.7
+"""No region around a seed reaches further than this, in eta or in phi."""
+
+Region = Callable[[sr.Table], sr.Array]
+"""An area around a seed. It takes a table of neighbours, as `select_around_seeds` describes, and masks those inside."""
+
 _PAIRS_AT_ONCE = 1 << 18
+"""About so many pairs of a seed and a cluster are held in memory at a time."""
 
 
-def ranked(events: sr.Events) -> sr.Table:
-    """The valid clusters by falling ET. `index` is each one's row in its event, and `source` in the whole table."""
+def sorted_clusters(events: sr.Events) -> sr.Table:
+    """Return each event's valid clusters by falling ET.
+
+    Three columns are added: `et`, the `index` that the cluster has within its event in the file, and `source`, its
+    row in `events["clusters"]`.
+    """
     clusters = events["clusters"]
-    if (most := np.diff(clusters.offsets).max(initial=0)) > MOST_CLUSTERS:
-        cause = f"One event has {most:,} clusters; the limit is {MOST_CLUSTERS:,}."
+    largest_event = np.diff(clusters.offsets).max(initial=0)
+    if largest_event > MAX_CLUSTERS:
+        cause = f"One event has {largest_event:,} clusters; the limit is {MAX_CLUSTERS:,}."
         raise sr.DataError(cause, "Check that the layout names the clusters' branches, and not the hits'.")
-    valid = clusters.with_columns(index=clusters.positions, source=np.arange(clusters.size)).where(sr.usable(clusters))
+    numbered = clusters.with_columns(index=clusters.positions, source=np.arange(clusters.size))
+    valid = numbered.where(sr.usable(clusters))
     valid = valid.with_columns(et=valid["energy"] / np.cosh(valid["eta"]))
     return valid.sorted(-valid["et"], valid["eta"], valid["phi"])
 
 
-def round_seeds(clusters: sr.Table, seeds: sr.Array, *shapes: Callable[[sr.Table], sr.Array]) -> list[sr.Table]:
-    """For each shape, the clusters that it takes round each of these rows of the ranked ones.
+def select_around_seeds(clusters: sr.Table, seed_rows: sr.Array, *regions: Region) -> list[sr.Table]:
+    """Return for each region a table of the clusters inside it, grouped by seed.
 
-    A shape chooses among the seed itself, which comes first, and the softer clusters of its part of the detector.
-    `cluster` is the row. `dEta` counts away from the middle of the detector.
+    A region chooses among a seed's neighbours. Those are the seed itself, which comes first, and the softer clusters
+    in the same part of the detector. Their table has these columns:
+
+    - `cluster` and `seed`: rows of `clusters`. `isSeed` says whether they are the same.
+    - `dEta` and `dPhi`: the cluster's offset from the seed. `dEta` is positive towards higher abs(eta).
+    - `seedEta`, and the cluster's `energy`, `et`, `eta`, `phi` and `index`.
+
+    Args:
+        clusters: as `sorted_clusters` returns them.
+        seed_rows: the rows of `clusters` that are seeds.
+        regions: the areas to select.
     """
-    counts = clusters.offsets[clusters.owners[seeds] + 1] - seeds
-    cuts = np.searchsorted(np.cumsum(counts), np.arange(_PAIRS_AT_ONCE, counts.sum(), _PAIRS_AT_ONCE))
-    found: list[list[sr.Table]] = [[] for _ in shapes]
-    for first, last in itertools.pairwise([0, *cuts, len(seeds)]):
-        near = _near(clusters, seeds[first:last], counts[first:last])
-        for parts, shape in zip(found, shapes, strict=True):
-            parts.append(near.where(shape(near)))
-    return [sr.concatenate_tables(parts) for parts in found]
+    end_of_event = clusters.offsets[clusters.owners[seed_rows] + 1]
+    pair_counts = end_of_event - seed_rows
+    chunk_ends = np.arange(_PAIRS_AT_ONCE, pair_counts.sum(), _PAIRS_AT_ONCE)
+    chunk_edges = [0, *np.searchsorted(np.cumsum(pair_counts), chunk_ends), len(seed_rows)]
+
+    chunks_by_region: list[list[sr.Table]] = [[] for _ in regions]
+    for start, stop in itertools.pairwise(chunk_edges):
+        neighbours = _neighbours(clusters, seed_rows[start:stop], pair_counts[start:stop])
+        for chunks, region in zip(chunks_by_region, regions, strict=True):
+            chunks.append(neighbours.where(region(neighbours)))
+    return [sr.concatenate_tables(chunks) for chunks in chunks_by_region]
 
 
-def _near(clusters: sr.Table, seeds: sr.Array, counts: sr.Array) -> sr.Table:
-    eta, phi, part, offsets = clusters["eta"], clusters["phi"], clusters["iz"], sr.offsets_of(counts)
-    rows = np.repeat(seeds - offsets[:-1], counts) + np.arange(offsets[-1])
-    close = np.abs(sr.wrap(phi[rows] - np.repeat(phi[seeds], counts))) < REACH
-    near = sr.Table({"cluster": rows}, offsets).where(close)
-    near = near.with_columns(seed=seeds[near.owners])
-    rows, seed = near["cluster"], near["seed"]
-    near = near.where((np.abs(eta[rows] - eta[seed]) < REACH) & (part[rows] == part[seed]))
-    rows, seed = near["cluster"], near["seed"]
-    return near.with_columns(
-        dEta=np.where(eta[seed] < 0, eta[seed] - eta[rows], eta[rows] - eta[seed]),
-        dPhi=sr.wrap(phi[rows] - phi[seed]),
-        seedEta=eta[seed],
-        isSeed=rows == seed,
-        **{name: clusters[name][rows] for name in ("energy", "et", "eta", "phi", "index")},
-    )
+def _neighbours(clusters: sr.Table, seed_rows: sr.Array, pair_counts: sr.Array) -> sr.Table:
+    """Pair each seed with `pair_counts` rows, starting with its own, and keep the pairs within `MAX_DISTANCE`."""
+    eta, phi, iz = clusters["eta"], clusters["phi"], clusters["iz"]
+    pairs = sr.Table({"seed": np.repeat(seed_rows, pair_counts)}, sr.offsets_of(pair_counts))
+    pairs = pairs.with_columns(cluster=pairs["seed"] + pairs.positions)
+
+    # The cut in phi removes most pairs, which makes the other cuts cheap.
+    d_phi = sr.wrap(phi[pairs["cluster"]] - np.repeat(phi[seed_rows], pair_counts))
+    pairs = pairs.with_columns(dPhi=d_phi).where(np.abs(d_phi) < MAX_DISTANCE)
+    cluster, seed = pairs["cluster"], pairs["seed"]
+    pairs = pairs.where((np.abs(eta[cluster] - eta[seed]) < MAX_DISTANCE) & (iz[cluster] == iz[seed]))
+
+    cluster, seed = pairs["cluster"], pairs["seed"]
+    columns = {
+        "cluster": cluster,
+        "seed": seed,
+        "dEta": np.where(eta[seed] < 0, eta[seed] - eta[cluster], eta[cluster] - eta[seed]),
+        "dPhi": pairs["dPhi"],
+        "seedEta": eta[seed],
+        "isSeed": cluster == seed,
+    }
+    columns |= {name: clusters[name][cluster] for name in ("energy", "et", "eta", "phi", "index")}
+    return sr.Table(columns, pairs.offsets)
 
 
-def cascade(claims: sr.Table, turn: sr.Array, clusters: int) -> sr.Array:
-    """For each cluster, the window that gets it, or -1.
+def sum_clusters(members: sr.Table) -> sr.Columns:
+    """Return the `rawEnergy` of each group of clusters, and its energy-weighted `eta` and `phi`.
 
-    `claims` has the `cluster`s that each window accepts, its seed first. `turn` is each window's place in its event.
-    A window whose seed has been taken gets nothing.
+    The first cluster of a group is its seed.
     """
-    winner, window = np.full(clusters, -1), claims.owners
-    seed = claims["cluster"][claims.offsets[window]]
-    order = np.argsort(turn[window], kind="stable")
-    for rows in np.split(order, np.cumsum(np.bincount(turn[window]))[:-1]):
-        free = rows[(winner[seed[rows]] < 0) & (winner[claims["cluster"][rows]] < 0)]
-        winner[claims["cluster"][free]] = window[free]
-    return winner
-
-
-def settled(claims: sr.Table, turn: sr.Array, clusters: int) -> sr.Table:
-    """The claims that hold."""
-    return claims.where(cascade(claims, turn, clusters)[claims["cluster"]] == claims.owners)
-
-
-def summed(members: sr.Table) -> sr.Columns:
-    """The energy of each group of clusters, and its energy-weighted direction. The first is the seed."""
-    energy, owners = members["energy"], members.owners
-    total, seed_phi = members.sums(energy), members["phi"][members.offsets[owners]]
-    share = energy / total[owners]
-    turn = members.sums(share * sr.wrap(members["phi"] - seed_phi))
-    phi = sr.wrap(members.sums(share * seed_phi) + turn)
-    return {"rawEnergy": total, "eta": members.sums(share * members["eta"]), "phi": phi}
+    group = members.owners
+    raw_energy = members.sums(members["energy"])
+    share = members["energy"] / raw_energy[group]
+    # Phi is averaged as an offset from the seed, since a group may lie on both sides of phi = pi.
+    seed_phi = members["phi"][members.offsets[group]]
+    mean_offset = members.sums(share * sr.wrap(members["phi"] - seed_phi))
+    return {
+        "rawEnergy": raw_energy,
+        "eta": members.sums(share * members["eta"]),
+        "phi": sr.wrap(members.sums(share * seed_phi) + mean_offset),
+    }

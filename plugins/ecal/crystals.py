@@ -1,17 +1,20 @@
-"""Hits in coordinates that the detector's symmetries leave alone."""
+"""The hits of a cluster, in coordinates that do not change under the detector's symmetries."""
 
 import numpy as np
 from pydantic import Field
 
 import scouting_sr as sr
-from scouting_sr.plugins.ecal.faults import with_invalid_links
-from scouting_sr.plugins.ecal.fields import sound_links
+from scouting_sr.plugins.ecal.links import may_have_invalid_link, valid_links
+
+MAX_HITS = 200
+"""A network sees at most so many hits of a cluster or shower, the hardest ones."""
 
 _INDICES = ("ieta", "iphi", "iz")
-MOST_HITS = 200
 
 
 class Crystal(sr.Fields):
+    """A hit as a network sees it. The peak is the hardest hit of its cluster or shower."""
+
     energy: float = sr.field("GeV", "The part of the hit's energy that belongs here", input=sr.Log())
     share: float = sr.field("", "That energy over the whole", input=sr.Log1p(scale=0.1))
     outward: float = sr.field("", "Crystals from the peak, towards higher abs(eta)", input=sr.Log1p(scale=2))
@@ -21,63 +24,103 @@ class Crystal(sr.Fields):
 
 
 class Grid(sr.Part):
-    """The barrel's cracks. The defaults are CMS's."""
+    """The barrel's crystals, and the cracks between its modules. The defaults are those of CMS."""
 
     eta_cracks: tuple[int, ...] = Field((0, 25, 45, 65, 85), min_length=1)
-    """A crack follows each of these abs(ieta)."""
+    """A crack follows each of these values of abs(ieta)."""
     phi_period: int = Field(20, ge=1)
+    """The number of crystals from one crack in phi to the next, which is the width of a supermodule."""
     phi_crystals: int = Field(360, ge=1)
+    """The number of crystals in one ring."""
 
-    def placed(self, hits: sr.Table, peaks: sr.Columns, eta: sr.Array, phi: sr.Array) -> sr.Columns:
-        """The fields of `Crystal`, for groups of hits with these peak crystals and directions.
+    def crystal_features(self, hits: sr.Table, eta: sr.Array, phi: sr.Array) -> sr.Columns:
+        """Return the fields of `Crystal` for each hit.
 
-        Mirroring z changes none of them, nor does a turn by a supermodule, or by a quarter in an endcap.
+        A mirror in z changes none of them. Nor does a rotation by one supermodule, or by 90 degrees in an endcap.
+
+        Args:
+            hits: `ieta`, `iphi` and `iz` with the `energy`, grouped by cluster or shower, with the peak first.
+            eta: the pseudorapidity of each group.
+            phi: the azimuth of each group, in radians.
         """
-        owners = hits.owners
-        ieta, iphi, barrel = hits["ieta"], hits["iphi"], hits["iz"] == 0
-        side, centre = np.where(eta < 0, -1, 1)[owners], {name: peaks[name][owners] for name in _INDICES}
-        ring = (ieta - 0.5 * np.sign(ieta)) * side
-        half = self.phi_crystals / 2
-        quarter = np.rint(phi / (np.pi / 2)) * (np.pi / 2)
-        cosine, sine = np.rint(np.cos(quarter))[owners], np.rint(np.sin(quarter))[owners]
-        d_x, d_y = ieta - centre["ieta"], iphi - centre["iphi"]
-        cracks = np.unique([self.eta_cracks, np.negative(self.eta_cracks)])
-        to_eta = ring - cracks[np.searchsorted((cracks[1:] + cracks[:-1]) / 2, ring)]
-        to_phi = (iphi - 0.5 + self.phi_period / 2) % self.phi_period - self.phi_period / 2
+        group = hits.owners
+        peak_row = hits.offsets[group]
+        peak_ieta = hits["ieta"][peak_row].astype(float)
+        d_ieta = hits["ieta"] - peak_ieta
+        d_iphi = hits["iphi"] - hits["iphi"][peak_row].astype(float)
+
+        z_sign = np.where(eta < 0, -1, 1)[group]
+        ring = _ring_centre(hits["ieta"]) * z_sign
+        barrel_outward = ring - _ring_centre(peak_ieta) * z_sign
+        half_ring = self.phi_crystals / 2
+        barrel_along = (d_iphi + half_ring) % self.phi_crystals - half_ring
+
+        # An endcap's indices are x and y, so they are rotated by the multiple of 90 degrees that is nearest to phi.
+        rotation = np.rint(phi / (np.pi / 2)) * (np.pi / 2)
+        cosine = np.rint(np.cos(rotation))[group]
+        sine = np.rint(np.sin(rotation))[group]
+        endcap_outward = -cosine * d_ieta - sine * d_iphi
+        endcap_along = cosine * d_iphi - sine * d_ieta
+
+        in_barrel = hits["iz"] == 0
         columns = {
             "energy": hits["energy"],
-            "share": hits["energy"] / hits.sums(hits["energy"])[owners],
-            "outward": np.where(
-                barrel, ring - (centre["ieta"] - 0.5 * np.sign(centre["ieta"])) * side, -cosine * d_x - sine * d_y
-            ),
-            "along": np.where(barrel, (d_y + half) % self.phi_crystals - half, cosine * d_y - sine * d_x),
-            "etaCrack": barrel * _closeness(to_eta),
-            "phiCrack": barrel * _closeness(to_phi),
+            "share": hits["energy"] / hits.sums(hits["energy"])[group],
+            "outward": np.where(in_barrel, barrel_outward, endcap_outward),
+            "along": np.where(in_barrel, barrel_along, endcap_along),
+            "etaCrack": in_barrel * _closeness(self._distance_to_eta_crack(ring)),
+            "phiCrack": in_barrel * _closeness(self._distance_to_phi_crack(hits["iphi"])),
         }
         return {name: np.asarray(column, np.float32) for name, column in columns.items()}
 
+    def _distance_to_eta_crack(self, ring: sr.Array) -> sr.Array:
+        """Return the signed distance from the nearest crack in eta, in crystals."""
+        cracks = np.unique([self.eta_cracks, np.negative(self.eta_cracks)])
+        midpoints = (cracks[1:] + cracks[:-1]) / 2
+        return np.asarray(ring - cracks[np.searchsorted(midpoints, ring)])
 
-def _closeness(crystals: sr.Array) -> sr.Array:
-    return np.asarray(np.copysign(0.5, crystals) / np.maximum(np.abs(crystals), 0.5))
+    def _distance_to_phi_crack(self, iphi: sr.Array) -> sr.Array:
+        """Return the signed distance from the nearest crack in phi, in crystals."""
+        half_period = self.phi_period / 2
+        return (iphi - 0.5 + half_period) % self.phi_period - half_period
+
+
+def _ring_centre(ieta: sr.Array) -> sr.Array:
+    """Return the distance of a ring's centre from eta = 0, in crystals. Unlike `ieta`, it has no gap at 0."""
+    return np.asarray(ieta - 0.5 * np.sign(ieta))
+
+
+def _closeness(distance: sr.Array) -> sr.Array:
+    """Return 1 or -1 for the crystals on either side of a crack, and less for those further away."""
+    return np.asarray(np.copysign(0.5, distance) / np.maximum(np.abs(distance), 0.5))
 
 
 def hardest_first(hits: sr.Table) -> sr.Table:
+    """Sort each group's hits by falling energy. The indices break ties, so the order in the file does not matter."""
     return hits.sorted(-hits["energy"], hits["ieta"], hits["iphi"])
 
 
-def hits_of(clusters: sr.Table, events: sr.Events) -> tuple[sr.Table, sr.Array]:
-    """The hits of each ranked cluster, hardest first, and whether anything is wrong with them."""
-    links, hits = sr.Table(sound_links(events)), events["hits"]
-    rank = np.full(events["clusters"].size, -1)
-    rank[clusters["source"]] = np.arange(clusters.size)
-    links = links.with_columns(rank=rank[links["cluster"]])
-    links = links.where((links["rank"] >= 0) & (links["energy"] > 0))
-    columns = {"hit": links["hit"], "energy": links["energy"]} | {name: hits[name][links["hit"]] for name in _INDICES}
-    own = hardest_first(sr.Table.grouped(columns, links["rank"], clusters.size))
-    faulty = own.sums(hits["flags"][own["hit"]]) + clusters["flags"] + (np.diff(own.offsets) == 0) > 0
-    return own, faulty | with_invalid_links(events)[clusters["source"]]
+def hits_by_cluster(clusters: sr.Table, events: sr.Events) -> tuple[sr.Table, sr.Array]:
+    """Return the hits of each cluster, hardest first, and for each cluster whether they are faulty.
 
+    They are faulty if there are none, or if the cluster, a hit or a link is flagged.
 
-def peaks_of(hits: sr.Table) -> sr.Columns:
-    """The indices of each group's first crystal, or zeros if it has none."""
-    return {name: hits.sums(hits[name] * (hits.positions == 0)) for name in _INDICES}
+    Args:
+        clusters: as `sorted_clusters` returns them.
+        events: the tables that were read.
+    """
+    all_hits = events["hits"]
+    sorted_row = np.full(events["clusters"].size, -1)
+    sorted_row[clusters["source"]] = np.arange(clusters.size)
+    links = valid_links(events)
+    links = links.with_columns(cluster=sorted_row[links["cluster"]])
+    links = links.where((links["cluster"] >= 0) & (links["energy"] > 0))
+
+    columns = {"hit": links["hit"], "energy": links["energy"]}
+    columns |= {name: all_hits[name][links["hit"]] for name in _INDICES}
+    hits = hardest_first(sr.Table.grouped(columns, links["cluster"], clusters.size))
+
+    has_flagged_hit = hits.sums(all_hits["flags"][hits["hit"]]) > 0
+    has_no_hit = np.diff(hits.offsets) == 0
+    has_invalid_link = may_have_invalid_link(events)[clusters["source"]]
+    return hits, has_flagged_hit | has_no_hit | has_invalid_link | (clusters["flags"] > 0)

@@ -1,14 +1,23 @@
-"""What is read from a file."""
+"""The tables that are read from a file, and their fields."""
 
 import scouting_sr as sr
 
-PHOTON, ELECTRON, JET = 22, 11, 0
+# PDG codes without their sign. A jet has none, and gets 0.
+PHOTON = 22
+ELECTRON = 11
+JET = 0
 FLAVOURS = {"photon": PHOTON, "electron": ELECTRON, "jet": JET}
-BARREL = 1.479
-TOLERANCE = 0.02
+
+BARREL_ETA = 1.479
+"""The abs(eta) at which the barrel ends and the endcaps begin."""
+
+FRACTION_TOLERANCE = 0.02
+"""The relative rounding error that is allowed in the fractions of hits, and in their sums."""
 
 
 class Cluster(sr.Fields):
+    """A particle-flow cluster: a local maximum of energy with its share of the crystals around it."""
+
     energy: float = sr.field("GeV", "Uncalibrated energy", gt=0, le=14_000, usual=1000, required=True)
     eta: float = sr.field("", "Pseudorapidity, seen from the origin", ge=-5, le=5, required=True)
     phi: float = sr.angle(required=True)
@@ -19,12 +28,14 @@ class Cluster(sr.Fields):
         le=1,
         dtype="int32",
         required=True,
-        formula=f"sign(eta) * (abs(eta) > {BARREL})",
+        formula=f"sign(eta) * (abs(eta) > {BARREL_ETA})",
     )
     leakage: float = sr.field("", "Energy behind the calorimeter over the cluster's", ge=0)
 
 
 class Hit(sr.Fields):
+    """One crystal with energy above its threshold."""
+
     ieta: int = sr.field("", "Barrel: ring, without 0. Endcap: ix", ge=-1000, le=1000, dtype="int32", required=True)
     iphi: int = sr.field(
         "",
@@ -39,12 +50,16 @@ class Hit(sr.Fields):
 
 
 class Link(sr.Fields):
+    """The fraction of one hit's energy that belongs to one cluster."""
+
     cluster: int = sr.field("", "Row of the cluster", ge=0, dtype="int32", required=True, row_of="clusters")
     hit: int = sr.field("", "Row of the hit", ge=0, dtype="int32", required=True, row_of="hits")
-    fraction: float = sr.field("", "The cluster's share of the hit", ge=0, le=1 + TOLERANCE, required=True)
+    fraction: float = sr.field("", "The cluster's share of the hit", ge=0, le=1 + FRACTION_TOLERANCE, required=True)
 
 
 class Generated(sr.Fields):
+    """A generated particle."""
+
     energy: float = sr.field("GeV", "Energy at the vertex", gt=0, le=14_000, usual=3000, required=True)
     eta: float = sr.field("", "Pseudorapidity at the vertex", ge=-10, le=10, required=True)
     phi: float = sr.angle(required=True)
@@ -55,23 +70,13 @@ class Generated(sr.Fields):
 
 
 class ClusterTruth(sr.Fields):
+    """What the simulation knows about a cluster. There is one row for each cluster."""
+
     isSignal: int = sr.field(
         "", "Whether the cluster is a generated particle's", ge=0, le=1, dtype="int32", required=True
     )
     simEnergy: float = sr.field("GeV", "The particle's deposit in the cluster", ge=0, le=14_000, usual=1000)
 
 
-READ = {"clusters": Cluster.specs(), "hits": Hit.specs(), "links": Link.specs()}
-TRUTH = {"generated": Generated.specs(), "cluster_truth": ClusterTruth.specs()}
-
-
-def sound_links(events: sr.Events) -> sr.Columns:
-    """The valid links to valid hits: `cluster` and `hit` as rows of the whole tables, `fraction`, and `energy`."""
-    links, hits = events["links"].where(sr.usable(events["links"])), events["hits"]
-    owners = links.owners
-    cluster, hit = (
-        events[t].offsets[owners] + links[f].astype(int) for t, f in (("clusters", "cluster"), ("hits", "hit"))
-    )
-    columns = {"cluster": cluster, "hit": hit, "fraction": links["fraction"]}
-    found = sr.Table(columns).where(sr.usable(hits)[hit]).columns
-    return found | {"energy": found["fraction"] * hits["energy"][found["hit"]]}
+RECO_TABLES = {"clusters": Cluster.specs(), "hits": Hit.specs(), "links": Link.specs()}
+TRUTH_TABLES = {"generated": Generated.specs(), "cluster_truth": ClusterTruth.specs()}

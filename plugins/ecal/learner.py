@@ -1,4 +1,4 @@
-"""What the two networks' predictors share."""
+"""The encoding of inputs that DeepSC and the DRN share."""
 
 import torch
 from torch import Tensor
@@ -6,22 +6,34 @@ from torch import Tensor
 import scouting_sr as sr
 from scouting_sr import networks as net
 
-_LEAKAGE = ("leakage", "leaked")
-_HIDDEN = 10
-"""One in so many objects is learned without its leakage, which a file may give for one cluster of an event only."""
+_LEAKAGE_INPUTS = ("leakage", "leaked")
+_HIDE_LEAKAGE_EVERY = 10
+"""One in so many objects is learned without its leakage, since a file may give it for only one cluster of an event."""
 
 
 class EcalLearner(net.Encoding):
-    def encoded(self, tables: dict[str, sr.Table]) -> tuple[dict[str, sr.Table], Tensor]:
-        """The features, with the crystals' `share` beside them, and the flags."""
-        encoded, flags = self.encoder(tables)
-        return encoded | {"crystals": encoded["crystals"].with_columns(share=tables["crystals"]["share"])}, flags
+    """The base of the two predictors."""
 
-    def for_training(self, tables: dict[str, sr.Table]) -> dict[str, sr.Table]:
-        """A simulated batch lacks a layout's extra inputs, which then count as missing."""
+    def encode_inputs(self, tables: dict[str, sr.Table]) -> tuple[dict[str, sr.Table], Tensor]:
+        """Return the tables of standardised `features`, and each object's flags.
+
+        The crystals also keep their `share` of the energy, which the networks use as a weight in sums.
+        """
+        encoded, flags = self.encoder(tables)
+        crystals = encoded["crystals"].with_columns(share=tables["crystals"]["share"])
+        return encoded | {"crystals": crystals}, flags
+
+    def encode_training_inputs(self, tables: dict[str, sr.Table]) -> dict[str, sr.Table]:
+        """Return the same tables as `encode_inputs`, with the leakage of some objects hidden."""
         objects = tables[sr.OBJECTS]
         missing = torch.full_like(objects["seedEt"], torch.nan)
+        # A simulated batch lacks a layout's extra inputs, which then count as missing.
         columns = {name: objects.columns.get(name, missing) for name in self.inputs[sr.OBJECTS]}
-        hidden = torch.arange(len(missing), device=missing.device) % _HIDDEN == _HIDDEN - 1
-        columns |= {name: torch.where(hidden, missing, columns[name]) for name in _LEAKAGE if name in columns}
-        return self.encoded(tables | {sr.OBJECTS: sr.Table(columns)})[0]
+
+        rows = torch.arange(len(missing), device=missing.device)
+        is_hidden = rows % _HIDE_LEAKAGE_EVERY == _HIDE_LEAKAGE_EVERY - 1
+        for name in _LEAKAGE_INPUTS:
+            if name in columns:
+                columns[name] = torch.where(is_hidden, missing, columns[name])
+        encoded, _ = self.encode_inputs(tables | {sr.OBJECTS: sr.Table(columns)})
+        return encoded

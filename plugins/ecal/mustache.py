@@ -1,23 +1,46 @@
-"""The Mustache: a pair of parabolas round the seed, and a limit in phi that narrows as a cluster gets harder."""
+"""The Mustache, the geometric superclustering of CMS.
 
-from collections.abc import Callable
-from typing import Literal
+A cluster joins a seed if it lies between two parabolas in eta and phi, and within a limit in phi that narrows as the
+cluster gets harder. The formulas and parameters are those of CMSSW's RecoEcal/EgammaCoreTools.
+"""
+
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 import scouting_sr as sr
-from scouting_sr.plugins.ecal.fields import BARREL
+from scouting_sr.plugins.ecal.clusters import Region
+from scouting_sr.plugins.ecal.fields import BARREL_ETA
 
 Tuning = Literal["run2", "run3"]
 
-_HALF_CRYSTAL = 0.0087
+
+class _Widths(NamedTuple):
+    """The parameters of the band's width in eta, under their names in CMSSW."""
+
+    w00: float
+    w01: float
+    w10: float
+    w11: float
+
+
 _WIDTHS = {
-    "run2": (-0.00571429, -0.002, 0.0135714, 0.001),
-    "run3": (-0.00681785, -0.00239516, 0.000699995, -0.00554331),
+    "run2": _Widths(-0.00571429, -0.002, 0.0135714, 0.001),
+    "run3": _Widths(-0.00681785, -0.00239516, 0.000699995, -0.00554331),
 }
-_RINGS = (BARREL, 1.75, 2.0)
-_LIMITS = np.array([(0.14, 0.60), (0.14, 0.55), (0.12, 0.45), (0.12, 0.30)])
-_TURN_ONS = {
+_LOG_ENERGY_OFFSET = 1.1
+_HALF_CRYSTAL = 0.0087
+"""In eta."""
+
+# The curvature of each parabola is a quadratic in eta * sin(eta). These are its coefficients, highest power first.
+_LOWER_PARABOLA = (-0.0268843, 0.147742, -0.0191235)
+_UPPER_PARABOLA = (-0.107537, 0.590969, -0.076494)
+
+_ETA_BIN_EDGES = (BARREL_ETA, 1.75, 2.0)
+"""The limit in phi has its own parameters in each of four bins of the seed's abs(eta)."""
+_PHI_LIMIT_RANGES = np.array([(0.14, 0.60), (0.14, 0.55), (0.12, 0.45), (0.12, 0.30)])
+"""For each bin, the smallest and the largest limit in radians."""
+_PHI_LIMIT_SIGMOIDS = {
     "run2": np.array(
         [
             (0.07151, 0.5656, 0.2931, 0.2976),
@@ -35,35 +58,56 @@ _TURN_ONS = {
         ]
     ),
 }
+"""For each bin, the floor, height, midpoint and width of a sigmoid that falls with log10(ET)."""
 
 
 def eta_band(seed_eta: sr.Array, energy: sr.Array, d_phi: sr.Array, tuning: Tuning) -> tuple[sr.Array, sr.Array]:
-    """The limits of a cluster's outward offset in eta. NaN for a cluster below 79 MeV, which is never accepted."""
+    """Return the lower and upper limit of a cluster's offset from the seed, towards higher abs(eta).
+
+    Both are NaN for a cluster below 79 MeV, which is never accepted.
+
+    Args:
+        seed_eta: the seed's pseudorapidity.
+        energy: the cluster's energy in GeV.
+        d_phi: the cluster's offset from the seed in phi, in radians.
+        tuning: the set of parameters.
+    """
     w00, w01, w10, w11 = _WIDTHS[tuning]
-    s = seed_eta * np.sin(seed_eta)  # The sine of eta, as in CMS's own code.
+    # CMSSW does take the sine of eta itself, and not of the polar angle.
+    eta_sin_eta = seed_eta * np.sin(seed_eta)
     with np.errstate(invalid="ignore", divide="ignore"):
-        b = ((w10 - w00) * s + (w11 - w01) / np.sqrt(np.log10(energy) + 1.1)) / 2
-        low, high = (
-            np.maximum(c / (1 - 4 * c * np.abs(b)), 0) * d_phi**2
-            for c in (-0.0268843 * s * s + 0.147742 * s - 0.0191235, -0.107537 * s * s + 0.590969 * s - 0.076494)
-        )
-    return low + np.minimum(-b, -_HALF_CRYSTAL), high + np.maximum(b, _HALF_CRYSTAL) + _HALF_CRYSTAL
+        energy_term = np.sqrt(np.log10(energy) + _LOG_ENERGY_OFFSET)
+        half_width = ((w10 - w00) * eta_sin_eta + (w11 - w01) / energy_term) / 2
+        lower_parabola = _curvature(_LOWER_PARABOLA, eta_sin_eta, half_width) * d_phi**2
+        upper_parabola = _curvature(_UPPER_PARABOLA, eta_sin_eta, half_width) * d_phi**2
+    lower = lower_parabola + np.minimum(-half_width, -_HALF_CRYSTAL)
+    upper = upper_parabola + np.maximum(half_width, _HALF_CRYSTAL) + _HALF_CRYSTAL
+    return lower, upper
+
+
+def _curvature(coefficients: tuple[float, float, float], eta_sin_eta: sr.Array, half_width: sr.Array) -> sr.Array:
+    """Return the factor of d_phi squared in one parabola."""
+    quadratic, linear, constant = coefficients
+    at_zero_width = quadratic * eta_sin_eta * eta_sin_eta + linear * eta_sin_eta + constant
+    return np.asarray(np.maximum(at_zero_width / (1 - 4 * at_zero_width * np.abs(half_width)), 0))
 
 
 def phi_limit(seed_eta: sr.Array, et: sr.Array, tuning: Tuning) -> sr.Array:
-    ring = np.searchsorted(_RINGS, np.abs(seed_eta), side="right")
-    floor, height, middle, width = _TURN_ONS[tuning][ring].T
-    return np.asarray(np.clip(floor + height / (1 + np.exp((np.log10(et) - middle) / width)), *_LIMITS[ring].T))
+    """Return how far in phi from the seed a cluster may lie, in radians, given its transverse energy in GeV."""
+    eta_bin = np.searchsorted(_ETA_BIN_EDGES, np.abs(seed_eta), side="right")
+    floor, height, midpoint, width = _PHI_LIMIT_SIGMOIDS[tuning][eta_bin].T
+    smallest, largest = _PHI_LIMIT_RANGES[eta_bin].T
+    limit = floor + height / (1 + np.exp((np.log10(et) - midpoint) / width))
+    return np.asarray(np.clip(limit, smallest, largest))
 
 
-def mustache(tuning: Tuning) -> Callable[[sr.Table], sr.Array]:
-    """As a shape for `clusters.round_seeds`."""
+def mustache_region(tuning: Tuning) -> Region:
+    """Return the Mustache as a region for `select_around_seeds`."""
 
-    def accepts(near: sr.Table) -> sr.Array:
-        low, high = eta_band(near["seedEta"], near["energy"], near["dPhi"], tuning)
-        inside = (low < near["dEta"]) & (near["dEta"] < high)
-        return np.asarray(
-            near["isSeed"] | inside & (np.abs(near["dPhi"]) < phi_limit(near["seedEta"], near["et"], tuning))
-        )
+    def is_inside(neighbours: sr.Table) -> sr.Array:
+        lower, upper = eta_band(neighbours["seedEta"], neighbours["energy"], neighbours["dPhi"], tuning)
+        within_eta = (lower < neighbours["dEta"]) & (neighbours["dEta"] < upper)
+        within_phi = np.abs(neighbours["dPhi"]) < phi_limit(neighbours["seedEta"], neighbours["et"], tuning)
+        return np.asarray(neighbours["isSeed"] | (within_eta & within_phi))
 
-    return accepts
+    return is_inside

@@ -1,59 +1,84 @@
-"""Labelled batches straight from the simulator."""
+"""Pretraining: before a network sees the dataset, it learns from showers that are simulated anew in each epoch."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 import scouting_sr as sr
-from scouting_sr.plugins.ecal.simulation.detector import COLLISIONS, detect
-from scouting_sr.plugins.ecal.simulation.particles import singles
-from scouting_sr.plugins.ecal.truth import SeedTask
+from scouting_sr.plugins.ecal.simulation.detector import DEFAULT_PILEUP, simulate_detector
+from scouting_sr.plugins.ecal.simulation.particles import single_particles
 
-_PER_EPOCH = 24_000
+_SHOWERS_PER_EPOCH = 24_000
+_USES_PER_SHOWER = 3
+_PT_QUANTILES = (0.05, 0.995)
+_PT_LIMITS = (2, 1000)
+"""In GeV."""
+
+_PRETRAINING_PACE = sr.Pace(batch_size=256, learning_rate=0.003, weight_decay=0.01)
+_PACE_WITHOUT_PRETRAINING = sr.Pace(epochs=30, learning_rate=0.002)
+"""A network that starts from random weights needs longer on the dataset, and larger steps."""
 
 
-def simulated(
-    task: SeedTask, builder: sr.Builder, fitted: dict[str, float], flavours: sr.Array, tilt: float = 1.0
+def fit_conditions(setup: sr.Setup, train: sr.Blocks) -> dict[str, float]:
+    """Return the settings that make the simulated showers resemble the training split. A model stores them.
+
+    They are `low` and `high`, the range of pt in GeV; `pileup`, the mean number of collisions; and `size`, the number
+    of showers in a simulated epoch.
+    """
+    labels = sr.concatenate([block.labels[sr.OBJECTS] for block in train()])
+    low, high = np.clip(np.quantile(labels["pt"], _PT_QUANTILES), *_PT_LIMITS).tolist()
+
+    collisions = labels.get("pileup", np.zeros(0))
+    collisions = collisions[np.isfinite(collisions)]
+    pileup = float(np.mean(collisions)) if len(collisions) else DEFAULT_PILEUP
+
+    size = _SHOWERS_PER_EPOCH
+    if setup.config.training.epochs is not None:
+        # Who sets the epochs by hand wants a quick run, so a simulated epoch is then no longer than a real one.
+        size = min(size, len(labels["pt"]))
+    return {"low": low, "high": max(high, 1.01 * low), "pileup": pileup, "size": size}
+
+
+def simulated_showers(
+    task: sr.Task,
+    builder: sr.Builder,
+    conditions: Mapping[str, float],
+    flavour_mix: Sequence[int],
+    pt_exponent: float = 1.0,
 ) -> sr.Synthetic:
-    """Showers with the training sample's pile-up and range of pt, as `conditions` gives them."""
+    """Return a source of labelled batches from the simulator.
 
-    def some(rng: np.random.Generator, events: int) -> sr.Batch:
-        generated = singles(rng, rng.choice(flavours, events), fitted["low"], fitted["high"], tilt)
-        tables = detect(rng, generated, fitted["pileup"])
-        read = {name: t.with_columns(flags=np.zeros(t.size, np.uint8)) for name, t in tables.items()}
-        built = builder.build(read)
-        objects = built[sr.OBJECTS]
-        partners = task.pair(objects, read, None)
-        rho = tables["event"]["rho"][objects.owners].astype(np.float32)
-        paired = np.flatnonzero(partners >= 0)
-        batch = sr.Batch(built | {sr.OBJECTS: objects.with_columns(rho=rho)}).take(paired)
-        labels = task.label(batch, partners[paired], read)
-        whole = sr.Batch(batch.inputs, labels, {"weight": np.ones(len(batch))})
-        return whole.mapped(lambda column: column.astype(np.float32), np.asarray)
+    Args:
+        task: pairs and labels the objects.
+        builder: makes the objects from the simulated clusters and hits.
+        conditions: as `fit_conditions` returns them.
+        flavour_mix: each particle's flavour is drawn from this list, so a repeated one is more common.
+        pt_exponent: as in `single_particles`.
+    """
 
-    def make(rng: np.random.Generator, size: int) -> sr.Batch:
-        batch = some(rng, int(1.1 * size) + 20)
+    def make_batch(rng: np.random.Generator, size: int) -> sr.Batch:
+        # Some particles leave no seed, so more are simulated. If that is still too few, showers are repeated.
+        n_events = int(1.1 * size) + 20
+        flavours = rng.choice(flavour_mix, n_events)
+        generated = single_particles(rng, flavours, conditions["low"], conditions["high"], pt_exponent)
+        events = simulate_detector(rng, generated, conditions["pileup"])
+        batch = sr.labelled_batch(task, builder, events)
         return batch.take(np.resize(np.arange(len(batch)), size))
 
-    return sr.Synthetic(int(fitted["size"]), make, uses=3)
+    return sr.Synthetic(int(conditions["size"]), make_batch, uses=_USES_PER_SHOWER)
 
 
-def pretrained(phase: sr.Phase, made: sr.Synthetic, epochs: int) -> list[sr.Phase]:
-    """The phase after a stretch on the simulator. With none, it has further to go by itself."""
+def with_pretraining(phase: sr.Phase, showers: sr.Synthetic, epochs: int) -> list[sr.Phase]:
+    """Return a copy of the phase that trains for so many epochs on simulated showers, followed by the phase itself."""
     if not epochs:
-        return [replace(phase, pace=sr.Pace(epochs=30, learning_rate=0.002))]
-    pace = sr.Pace(epochs=epochs, batch_size=256, learning_rate=0.003, weight_decay=0.01)
-    return [
-        replace(phase, name=f"simulated {phase.name}", rows=None, most_epochs=epochs, pace=pace, synthetic=made),
+        return [replace(phase, pace=_PACE_WITHOUT_PRETRAINING)]
+    pretraining = replace(
         phase,
-    ]
-
-
-def conditions(setup: sr.Setup, train: sr.Blocks) -> dict[str, float]:
-    """If the epochs are set by hand, a simulated one is no longer than one of the training split."""
-    labels = sr.concatenate([block.labels[sr.OBJECTS] for block in train()])
-    low, high = np.clip(np.quantile(labels["pt"], [0.05, 0.995]), 2, 1000).tolist()
-    known = labels.get("pileup", np.zeros(0))
-    pileup = float(np.mean(known[np.isfinite(known)])) if np.isfinite(known).any() else COLLISIONS
-    size = _PER_EPOCH if setup.config.training.epochs is None else min(len(labels["pt"]), _PER_EPOCH)
-    return {"low": low, "high": max(high, 1.01 * low), "pileup": pileup, "size": size}
+        name=f"simulated {phase.name}",
+        rows=None,
+        most_epochs=epochs,
+        pace=replace(_PRETRAINING_PACE, epochs=epochs),
+        synthetic=showers,
+    )
+    return [pretraining, phase]

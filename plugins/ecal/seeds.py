@@ -1,4 +1,4 @@
-"""What windows and showers have in common: each grows from a seed."""
+"""Seeds: the clusters from which windows and showers grow."""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -6,12 +6,17 @@ import numpy as np
 from pydantic import Field
 
 import scouting_sr as sr
-from scouting_sr.plugins.ecal.fields import READ
+from scouting_sr.plugins.ecal.fields import RECO_TABLES
 
 SEED_INDEX = sr.FieldSpec(description="The seed's row among the event's clusters", dtype="int32")
 
+_WORKING_COLUMNS = ("cluster", "seed", "seedEta")
+"""Columns that are needed only while the objects of one chunk of events are built."""
+
 
 class Seeded(sr.Fields):
+    """The fields that every object takes from its seed."""
+
     seedIdx: int = sr.field("", SEED_INDEX.description, ge=0, dtype="int32", required=True)
     seedEnergy: float = sr.field("GeV", "The seed's energy", gt=0, input=sr.Log())
     seedEt: float = sr.field("GeV", "The seed's transverse energy", gt=0, input=sr.Log(), required=True)
@@ -22,31 +27,46 @@ class Seeded(sr.Fields):
 
 
 class FromSeeds(sr.Part):
+    """The base of the builders that make their objects from seeds."""
+
     seed_et: float = Field(1.0, gt=0)
-    """A cluster with more transverse energy is a seed."""
+    """A cluster with more transverse energy than this, in GeV, is a seed."""
 
     def tables(self) -> Mapping[str, sr.Schema]:
-        return READ
+        """Return the tables that are read."""
+        return RECO_TABLES
 
     def needs(self, given: Collection[str]) -> Sequence[str]:
+        """Return the tables that a file must have, which is all that are read."""
         return list(self.tables())
 
-    def seeds(self, clusters: sr.Table, among: sr.Array | bool = True) -> sr.Table:
-        """The fields of `Seeded` and the layout's extras. `cluster` is the row of the ranked clusters."""
-        seeds = clusters.with_columns(cluster=np.arange(clusters.size)).where((clusters["et"] > self.seed_et) & among)
-        own = {"cluster": seeds["cluster"], "seedIdx": seeds["index"], "seedEnergy": seeds["energy"]}
-        own |= {"seedEt": seeds["et"], "absEta": np.abs(seeds["eta"]), "endcap": np.abs(seeds["iz"])}
+    def find_seeds(self, clusters: sr.Table) -> sr.Table:
+        """Return the seeds among the sorted clusters, grouped by event.
+
+        They have the fields of `Seeded`, any extra inputs of the layout, and in `cluster` their row in `clusters`.
+        """
+        seeds = clusters.with_columns(cluster=np.arange(clusters.size)).where(clusters["et"] > self.seed_et)
+        columns = {
+            "cluster": seeds["cluster"],
+            "seedIdx": seeds["index"],
+            "seedEnergy": seeds["energy"],
+            "seedEt": seeds["et"],
+            "absEta": np.abs(seeds["eta"]),
+            "endcap": np.abs(seeds["iz"]),
+        }
         if "leakage" in seeds:
-            own |= {"leakage": seeds["leakage"], "leaked": seeds["leakage"] * seeds["energy"]}
-        internal = {*READ["clusters"], "index", "source", "et", "flags"}
-        return sr.Table(own | {name: c for name, c in seeds.columns.items() if name not in internal}, seeds.offsets)
+            columns["leakage"] = seeds["leakage"]
+            columns["leaked"] = seeds["leakage"] * seeds["energy"]
+        standard_columns = {*RECO_TABLES["clusters"], "index", "source", "et", "flags"}
+        extra_inputs = {name: column for name, column in seeds.columns.items() if name not in standard_columns}
+        return sr.Table(columns | extra_inputs, seeds.offsets)
 
 
-def published(table: sr.Table, *internal: str, parent: str | None = None) -> sr.Table:
-    """Without the columns that are rows of this chunk, and with the other numbers as float32."""
+def as_built_table(table: sr.Table, parent: str | None = None) -> sr.Table:
+    """Return a table as a builder hands it over: without working columns, and in float32 apart from the flags."""
     columns = {
         name: column if name == "flags" else column.astype(np.float32, copy=False)
         for name, column in table.columns.items()
-        if name not in ("cluster", "seed", "seedEta", *internal)
+        if name not in _WORKING_COLUMNS
     }
     return sr.Table(columns, table.offsets, parent)

@@ -12,17 +12,19 @@ import scouting_sr as sr
 from scouting_sr.core.dataset.store import Dataset
 from scouting_sr.core.nn._kernels.packing import Packing
 from scouting_sr.core.nn.tensors import to_tensors
-from scouting_sr.plugins.ecal.supercluster.clusterer import window_of
+from scouting_sr.plugins.ecal.supercluster.network import WindowTensors
 from support.files import SAMPLES
 
 OBJECTS = 4096
 
 
 def deepsc_outputs(network, encoded):
-    window, share = window_of(encoded), encoded["members"]["share"]
-    graph, logits = network.assign(window)
-    correction = network.correction(graph, (logits > 0).float(), share, window)
-    return torch.cat([logits, correction, network.flavour(graph, share, window).flatten()])
+    """Return the outputs of all three heads as one vector."""
+    windows = WindowTensors.of(encoded)
+    share = encoded["members"]["share"]
+    graph, logits = network.assign(windows)
+    correction = network.log_correction(graph, (logits > 0).float(), share, windows)
+    return torch.cat([logits, correction, network.flavour(graph, share, windows).flatten()])
 
 
 def drn_outputs(network, encoded):
@@ -34,7 +36,7 @@ PEERS = {"supercluster": (stock.deepsc, deepsc_outputs), "ecal_energy": (stock.S
 
 
 def rate(network, outputs, encoded, training):
-    """Objects per second, at the best of several batch sizes."""
+    """Return the objects per second, at the best of several batch sizes."""
     optimiser = torch.optim.AdamW(network.train(training).parameters(), 1e-9, fused=True)
 
     def run(pieces):
@@ -70,6 +72,6 @@ def main(options):
                 with context():
                     rates.append(rate(network, outputs, encoded, training))
             label = f"{name}, {'training' if training else 'inference'}"
-            rows.append([label, *(f"{found:,.0f}" for found in rates), f"{rates[0] / rates[1]:.1f}"])
+            rows.append([label, *(f"{value:,.0f}" for value in rates), f"{rates[0] / rates[1]:.1f}"])
     table(f"The ECAL networks from encoded features, on {files[0].name}", rows)
     interfaces.show(options, {run.name: (run, files[-1]) for run in runs})

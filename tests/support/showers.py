@@ -14,6 +14,7 @@ RUN3 = [
 
 
 def in_mustache(seed, cluster):
+    """Return whether the Mustache of Run 3 accepts a cluster. Both arguments are (energy, eta, phi)."""
     (_, eta0, phi0), (energy, eta, phi) = seed, cluster
     d_phi, d_eta = math.remainder(phi - phi0, math.tau), (eta - eta0) * (-1 if eta0 < 0 else 1)
     if math.log10(energy) <= -1.1:
@@ -30,7 +31,7 @@ def in_mustache(seed, cluster):
 
 
 def mustache_loop(clusters):
-    """For (energy, eta, phi) of each cluster: the rows of each supercluster, hardest seed first."""
+    """Return the rows of each supercluster, hardest seed first, from the (energy, eta, phi) of each cluster."""
 
     def et(row):
         return clusters[row][0] / math.cosh(clusters[row][1])
@@ -38,18 +39,19 @@ def mustache_loop(clusters):
     def part(row):
         return math.copysign(abs(clusters[row][1]) > 1.479, clusters[row][1])
 
-    free, found = sorted(range(len(clusters)), key=lambda row: (-et(row), *clusters[row][1:])), []
+    free = sorted(range(len(clusters)), key=lambda row: (-et(row), *clusters[row][1:]))
+    superclusters = []
     while free and et(free[0]) > 1:
         seed, *rest = free
-        found.append(
+        superclusters.append(
             [seed] + [row for row in rest if part(row) == part(seed) and in_mustache(clusters[seed], clusters[row])]
         )
-        free = [row for row in rest if row not in found[-1]]
-    return found
+        free = [row for row in rest if row not in superclusters[-1]]
+    return superclusters
 
 
 def barrel_events(*events):
-    """Each event lists its clusters, and each cluster its hits as (ieta, iphi, energy). Clusters share no hits."""
+    """Return a file's branches. Each event lists its clusters, and each cluster its hits as (ieta, iphi, energy)."""
     rows = []
     for number, clusters in enumerate(events, 1):
         hits = [hit for cluster in clusters for hit in cluster]

@@ -7,29 +7,52 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-_UNIT = 0.03
-"""Outputs of order one then describe a usual shower."""
+N_PARAMETERS = 6
+
+_TYPICAL_RESOLUTION = 0.03
+"""The unit of the mean and the width, so that network outputs of about 1 describe a usual shower."""
 
 
 class CrystalBall(NamedTuple):
+    """One density for each shower.
+
+    Attributes:
+        mean: the centre of the Gaussian core, of shape (showers,).
+        width: the core's standard deviation, of shape (showers,).
+        tail_starts: where the left and the right tail begin, in widths from the mean, of shape (showers, 2).
+        tail_powers: the powers with which the left and the right tail fall, of shape (showers, 2).
+    """
+
     mean: Tensor
     width: Tensor
-    cuts: Tensor
-    """(showers, 2): where the left and the right tail begin, in widths."""
-    powers: Tensor
+    tail_starts: Tensor
+    tail_powers: Tensor
 
     @classmethod
-    def of(cls, out: Tensor) -> "CrystalBall":
-        """From six free numbers for each shower."""
-        out = out.float()
-        width = _UNIT * softplus(out[:, 1]) + 0.001
-        return cls(_UNIT * out[:, 0], width, softplus(out[:, 2:4] + 1) + 0.001, softplus(out[:, 4:] + 2) + 1.001)
+    def from_outputs(cls, outputs: Tensor) -> "CrystalBall":
+        """Turn unbounded network outputs of shape (showers, 6) into valid parameters."""
+        outputs = outputs.float()
+        width = _TYPICAL_RESOLUTION * softplus(outputs[:, 1]) + 0.001
+        mean = _TYPICAL_RESOLUTION * outputs[:, 0]
+        tail_starts = softplus(outputs[:, 2:4] + 1) + 0.001
+        # A tail has a finite area only if its power is above 1.
+        tail_powers = softplus(outputs[:, 4:] + 2) + 1.001
+        return cls(mean, width, tail_starts, tail_powers)
 
-    def log_density(self, t: Tensor) -> Tensor:
-        z = (t - self.mean) / self.width
-        side = (z > 0).long()[:, None]
-        cut, power = self.cuts.gather(1, side)[:, 0], self.powers.gather(1, side)[:, 0]
-        shape = -torch.minimum(z.abs(), cut).square() / 2 - power * torch.log1p(cut * (z.abs() - cut).relu() / power)
-        core = math.sqrt(math.pi / 2) * torch.erf(self.cuts / math.sqrt(2))
-        tails = self.powers * torch.exp(-self.cuts.square() / 2) / (self.cuts * (self.powers - 1))
-        return shape - torch.log(self.width * (core + tails).sum(1))
+    def log_density(self, value: Tensor) -> Tensor:
+        """Return the logarithm of each shower's normalised density at its value."""
+        pull = (value - self.mean) / self.width
+        side = (pull > 0).long()[:, None]
+        start = self.tail_starts.gather(1, side)[:, 0]
+        power = self.tail_powers.gather(1, side)[:, 0]
+        log_core = -torch.minimum(pull.abs(), start).square() / 2
+        distance_into_tail = (pull.abs() - start).relu()
+        log_shape = log_core - power * torch.log1p(start * distance_into_tail / power)
+        return log_shape - torch.log(self._area())
+
+    def _area(self) -> Tensor:
+        """Return the integral of the shape whose maximum is 1."""
+        starts, powers = self.tail_starts, self.tail_powers
+        core_halves = math.sqrt(math.pi / 2) * torch.erf(starts / math.sqrt(2))
+        tails = powers * torch.exp(-starts.square() / 2) / (starts * (powers - 1))
+        return self.width * (core_halves + tails).sum(1)

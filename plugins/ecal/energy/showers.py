@@ -1,4 +1,4 @@
-"""Superclusters with their hits: an earlier model's if there is one, and otherwise the Mustache's."""
+"""Showers: superclusters with their hits. They are an earlier model's if there is one, and otherwise the Mustache's."""
 
 from collections.abc import Mapping
 
@@ -6,17 +6,25 @@ import numpy as np
 from pydantic import Field
 
 import scouting_sr as sr
-from scouting_sr.plugins.ecal import clusters as clustering
 from scouting_sr.plugins.ecal import faults
-from scouting_sr.plugins.ecal.crystals import MOST_HITS, Crystal, Grid, hardest_first, hits_of, peaks_of
-from scouting_sr.plugins.ecal.mustache import Tuning, mustache
-from scouting_sr.plugins.ecal.seeds import SEED_INDEX, FromSeeds, Seeded, published
-from scouting_sr.plugins.ecal.supercluster.cascade import CLUSTERS
+from scouting_sr.plugins.ecal.clusters import select_around_seeds, sorted_clusters
+from scouting_sr.plugins.ecal.crystals import MAX_HITS, Crystal, Grid, hardest_first, hits_by_cluster
+from scouting_sr.plugins.ecal.mustache import Tuning, mustache_region
+from scouting_sr.plugins.ecal.overlaps import propagate_flags, resolve_overlaps
+from scouting_sr.plugins.ecal.seeds import SEED_INDEX, FromSeeds, Seeded, as_built_table
+from scouting_sr.plugins.ecal.supercluster.cascade import CLUSTER_COLLECTION
 
-STAGE = "supercluster"
+SUPERCLUSTER_TYPE = "supercluster"
+"""The name of the object type whose model may run first."""
+
+# The tables that such a model adds to the events.
+_EARLIER_SUPERCLUSTERS = sr.CORRECTED + SUPERCLUSTER_TYPE
+_EARLIER_CLUSTERS = f"{_EARLIER_SUPERCLUSTERS}.{CLUSTER_COLLECTION}"
 
 
 class Shower(Seeded):
+    """A supercluster whose energy is to be measured."""
+
     rawEnergy: float = sr.field("GeV", "The sum of its clusters' energies", gt=0, input=sr.Log(), required=True)
     rawEt: float = sr.field("GeV", "Transverse raw energy", gt=0, input=sr.Log(), required=True)
     clusters: float = sr.field("", "Number of clusters", input=sr.Log1p())
@@ -26,6 +34,8 @@ class Shower(Seeded):
 
 
 class ShowerCrystal(Crystal):
+    """A hit of a shower. `seeded` is the fraction of its energy that belongs to the seed cluster."""
+
     logShare: float = sr.field("", "The share again, on another scale", input=sr.Log(floor=1e-5), formula="share")
     seeded: float = sr.field("", "How much of it is the seed cluster's", input=sr.Linear())
     absEta: float = sr.field("", "That of the seed", input=sr.Linear(), formula="object.absEta")
@@ -33,83 +43,112 @@ class ShowerCrystal(Crystal):
 
 
 class Showers(FromSeeds):
+    """Builds the DRN's inputs: one object for each supercluster, with its hits as "crystals"."""
+
     tuning: Tuning = "run3"
+    """The parameters of the Mustache."""
     grid: Grid = Field(default_factory=Grid)
 
     def schemas(self) -> Mapping[str, sr.Schema]:
         return {"crystals": ShowerCrystal.specs()}
 
     def build(self, events: sr.Events) -> dict[str, sr.Table]:
-        clusters, chained = clustering.ranked(events), sr.CORRECTED + STAGE in events
-        seeds = self.seeds(clusters)
-        (mustaches,) = clustering.round_seeds(clusters, seeds["cluster"], mustache(self.tuning))
-        if chained:
-            members, in_doubt = _chosen(clusters, seeds, events)
+        clusters = sorted_clusters(events)
+        seeds, members = self._superclusters(clusters, events)
+        cluster_hits, has_faulty_hits = hits_by_cluster(clusters, events)
+        all_hits = _merge_hits(members, cluster_hits)
+        hit_counts = np.diff(all_hits.offsets)
+
+        hits = all_hits.where(all_hits.positions < MAX_HITS)
+        seed_rows = seeds["cluster"]
+        features = self.grid.crystal_features(hits, clusters["eta"][seed_rows], clusters["phi"][seed_rows])
+        crystals = sr.Table(features | {"seeded": hits["seeded"]}, hits.offsets)
+
+        has_faulty_member = members.sums(has_faulty_hits[members["cluster"]]) > 0
+        flags = seeds["flags"] | faults.flag_where(has_faulty_member | (hit_counts > MAX_HITS), sr.Flag.BAD_PARTICLES)
+        flags |= faults.flag_where(hit_counts == 0, sr.Flag.EMPTY_CLOUD)
+        raw_energy = members.sums(clusters["energy"][members["cluster"]])
+        showers = seeds.with_columns(
+            rawEnergy=raw_energy,
+            rawEt=raw_energy / np.cosh(seeds["absEta"]),
+            clusters=np.diff(members.offsets),
+            hits=hit_counts,
+            chained=np.full(seeds.size, _EARLIER_SUPERCLUSTERS in events),
+            flags=flags,
+        )
+        return {sr.OBJECTS: as_built_table(showers), "crystals": as_built_table(crystals, parent=sr.OBJECTS)}
+
+    def _superclusters(self, clusters: sr.Table, events: sr.Events) -> tuple[sr.Table, sr.Table]:
+        """Return the seeds that no harder one has taken, with `mustacheEnergy` and `flags`, and their clusters."""
+        seeds = self.find_seeds(clusters)
+        (mustaches,) = select_around_seeds(clusters, seeds["cluster"], mustache_region(self.tuning))
+        if _EARLIER_SUPERCLUSTERS in events:
+            members, in_doubt = _members_from_earlier_model(clusters, seeds, events)
         else:
-            members, in_doubt = _settled_mustaches(clusters, seeds, mustaches, events)
-        alive = np.diff(members.offsets) > 0
-        seeds = seeds.with_columns(mustacheEnergy=mustaches.sums(mustaches["energy"])).where(alive)
-        members = members.of_parents(np.flatnonzero(alive))
-        hits, faulty = hits_of(clusters, events)
-        merged = _merged(members, hits)
-        crystals = merged.where(merged.positions < MOST_HITS)
-        rows = seeds["cluster"]
-        placed = self.grid.placed(crystals, peaks_of(crystals), clusters["eta"][rows], clusters["phi"][rows])
-        raw, count = members.sums(clusters["energy"][members["cluster"]]), np.diff(merged.offsets)
-        lossy = in_doubt[alive] | (members.sums(faulty[members["cluster"]]) > 0) | (count > MOST_HITS)
-        own = {
-            "rawEnergy": raw,
-            "rawEt": raw / np.cosh(seeds["absEta"]),
-            "clusters": np.diff(members.offsets),
-            "hits": count,
-            "chained": np.full(seeds.size, chained),
-            "flags": faults.as_flag(lossy) | (count == 0) * np.uint8(sr.Flag.EMPTY_CLOUD),
-        }
-        return {
-            sr.OBJECTS: published(seeds.with_columns(**own)),
-            "crystals": published(
-                sr.Table(placed | {"seeded": crystals["seeded"]}, crystals.offsets), parent=sr.OBJECTS
-            ),
-        }
+            members, in_doubt = _members_from_mustache(clusters, seeds, mustaches, events)
+        seeds = seeds.with_columns(
+            mustacheEnergy=mustaches.sums(mustaches["energy"]),
+            flags=faults.flag_where(in_doubt, sr.Flag.BAD_PARTICLES),
+        )
+        has_members = np.diff(members.offsets) > 0
+        return seeds.where(has_members), members.of_parents(np.flatnonzero(has_members))
 
 
-def _settled_mustaches(
+def _members_from_mustache(
     clusters: sr.Table, seeds: sr.Table, mustaches: sr.Table, events: sr.Events
 ) -> tuple[sr.Table, sr.Array]:
-    """For each seed, the clusters that its Mustache keeps, and whether an invalid cluster puts them in doubt."""
-    flagged = mustaches.sums(faults.near_invalid_clusters(clusters, events)[mustaches["cluster"]]) > 0
-    candidates, turn = mustaches.with_columns(accepted=np.ones(mustaches.size, bool)), seeds.positions
-    in_doubt = faults.through_cascade(flagged, candidates, turn, clusters.size)
-    return clustering.settled(mustaches, turn, clusters.size), in_doubt
+    """Return for each seed the clusters that its Mustache keeps, and whether an invalid cluster puts them in doubt."""
+    rank = seeds.positions
+    flagged = mustaches.sums(faults.near_invalid_cluster(clusters, events)[mustaches["cluster"]]) > 0
+    candidates = mustaches.with_columns(accepted=np.ones(mustaches.size, bool))
+    in_doubt = propagate_flags(flagged, candidates, rank, clusters.size)
+    return resolve_overlaps(mustaches, rank, clusters.size), in_doubt
 
 
-def _chosen(clusters: sr.Table, seeds: sr.Table, events: sr.Events) -> tuple[sr.Table, sr.Array]:
-    """For each seed, the clusters of the earlier model's supercluster that grew from it, and whether it is flagged."""
-    supers, index = events[sr.CORRECTED + STAGE], events[f"{sr.CORRECTED}{STAGE}.{CLUSTERS}"]["superIdx"]
-    seed_of_source = np.full(events["clusters"].size, -1)
-    seed_of_source[clusters["source"][seeds["cluster"]]] = np.arange(seeds.size)
-    seed_of_super = seed_of_source[events["clusters"].offsets[supers.owners] + supers["seedIdx"]]
-    taken = np.flatnonzero(index[clusters["source"]] >= 0)
-    seed = seed_of_super[supers.offsets[clusters.owners[taken]] + index[clusters["source"][taken]]]
-    flagged = np.zeros(seeds.size, bool)
-    flagged[seed_of_super[faults.is_flagged(supers) & (seed_of_super >= 0)]] = True
-    return sr.Table.grouped({"cluster": taken[seed >= 0]}, seed[seed >= 0], seeds.size), flagged
+def _members_from_earlier_model(clusters: sr.Table, seeds: sr.Table, events: sr.Events) -> tuple[sr.Table, sr.Array]:
+    """Return for each seed the clusters of the earlier model's supercluster, and whether that one is flagged."""
+    superclusters = events[_EARLIER_SUPERCLUSTERS]
+    file_clusters = events["clusters"]
+    seed_of_file_cluster = np.full(file_clusters.size, -1)
+    seed_of_file_cluster[clusters["source"][seeds["cluster"]]] = np.arange(seeds.size)
+    seed_of_supercluster = seed_of_file_cluster[file_clusters.offsets[superclusters.owners] + superclusters["seedIdx"]]
+
+    super_index = events[_EARLIER_CLUSTERS]["superIdx"][clusters["source"]]
+    member_rows = np.flatnonzero(super_index >= 0)
+    supercluster_of_member = superclusters.offsets[clusters.owners[member_rows]] + super_index[member_rows]
+    seed_of_member = seed_of_supercluster[supercluster_of_member]
+    # The earlier model may have had a lower threshold for seeds.
+    has_seed = seed_of_member >= 0
+    members = sr.Table.grouped({"cluster": member_rows[has_seed]}, seed_of_member[has_seed], seeds.size)
+
+    in_doubt = np.zeros(seeds.size, bool)
+    is_flagged = faults.may_have_wrong_clusters(superclusters) & (seed_of_supercluster >= 0)
+    in_doubt[seed_of_supercluster[is_flagged]] = True
+    return members, in_doubt
 
 
-def _merged(members: sr.Table, hits: sr.Table) -> sr.Table:
-    """Each supercluster's crystals, once each, although several of its clusters may share one."""
-    parts = hits.of_parents(members["cluster"])
-    shower, stride = members.owners[parts.owners], parts["hit"].max(initial=0) + 1
-    _, first, crystal = np.unique(shower * stride + parts["hit"], return_index=True, return_inverse=True)
-    energy = np.bincount(crystal, parts["energy"], len(first))
-    seeded = np.bincount(crystal, parts["energy"] * (members.positions == 0)[parts.owners], len(first))
-    columns = {name: column[first] for name, column in parts.columns.items()}
-    columns |= {"energy": energy, "seeded": seeded / energy}
-    return hardest_first(sr.Table.grouped(columns, shower[first], len(members.offsets) - 1))
+def _merge_hits(members: sr.Table, cluster_hits: sr.Table) -> sr.Table:
+    """Return each shower's hits, hardest first. A crystal that several of its clusters share becomes one hit."""
+    fractions = cluster_hits.of_parents(members["cluster"])
+    member = fractions.owners
+    shower = members.owners[member]
+    n_hits = fractions["hit"].max(initial=0) + 1
+    _, first_row, merged_row = np.unique(shower * n_hits + fractions["hit"], return_index=True, return_inverse=True)
+
+    energy = np.bincount(merged_row, fractions["energy"], len(first_row))
+    belongs_to_seed = (members.positions == 0)[member]
+    seed_energy = np.bincount(merged_row, fractions["energy"] * belongs_to_seed, len(first_row))
+    columns = {name: column[first_row] for name, column in fractions.columns.items()}
+    columns |= {"energy": energy, "seeded": seed_energy / energy}
+    n_showers = len(members.offsets) - 1
+    return hardest_first(sr.Table.grouped(columns, shower[first_row], n_showers))
 
 
 class WithSeeds(sr.Part):
-    """A shower that the network cannot measure, such as one with no valid hit, keeps its raw energy."""
+    """The `sr.Finaliser` of showers, which writes each energy with the index of its seed.
+
+    A shower that the network cannot measure, such as one with no valid hit, keeps its raw energy.
+    """
 
     def columns(self) -> Mapping[str, sr.Schema]:
         energy = sr.FieldSpec(unit="GeV", description="The energy at the vertex, taken as a photon's")
@@ -118,4 +157,4 @@ class WithSeeds(sr.Part):
 
     def finalise(self, outputs: sr.Table, scored: sr.Batch, events: sr.Events) -> dict[str, sr.Table]:
         energy = np.where(np.isfinite(outputs["energy"]), outputs["energy"], outputs["rawEnergy"])
-        return {sr.OBJECTS: faults.with_invalid_clusters(outputs.with_columns(energy=energy), events)}
+        return {sr.OBJECTS: faults.append_invalid_clusters(outputs.with_columns(energy=energy), events)}

@@ -1,4 +1,4 @@
-"""The task of `ecal_energy`."""
+"""The task of `ecal_energy`. Modules that import torch or matplotlib are imported only when they are needed."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -14,26 +14,35 @@ if TYPE_CHECKING:
 
 
 class EnergyRegression(SeedTask):
+    """Learns a shower's energy at the vertex from its hits, with a Dynamic Reduction Network."""
+
     FLAVOURS: ClassVar[tuple[int, ...]] = (PHOTON, ELECTRON)
 
     channels: int = Field(64, ge=1, le=1024)
+    """The width of the network."""
     steps: int = Field(3, ge=1, le=8)
+    """The number of edge convolutions."""
     pretraining: int = Field(180, ge=0, le=10_000)
     """Epochs on the simulator, each with new showers."""
 
     def fit(self, setup: sr.Setup, train: sr.Blocks) -> sr.Predictor:
-        from scouting_sr.plugins.ecal.pretraining import conditions
+        from scouting_sr.plugins.ecal.pretraining import fit_conditions
 
-        if not any((block.labels[sr.OBJECTS]["flavour"] == PHOTON).any() for block in train()):
+        has_photons = any((block.labels[sr.OBJECTS]["flavour"] == PHOTON).any() for block in train())
+        if not has_photons:
             cause = "The training split has no photon, and the energy that is written is a photon's."
             raise sr.DataError(cause, "Add photons, or check `flavour` under [generated].")
-        fitted = sr.networks.fit_inputs(setup, train, "rawEt")
-        return self.restore(setup, fitted | {"conditions": conditions(setup, train), "error_factor": 1.0})
+        state = sr.networks.fit_inputs(setup, train, "rawEt")
+        state["conditions"] = fit_conditions(setup, train)
+        state["error_factor"] = 1.0
+        return self.restore(setup, state)
 
     def restore(self, setup: sr.Setup, state: Mapping[str, Any]) -> sr.Predictor:
-        from scouting_sr.plugins.ecal.energy.regressor import Regressor
+        from scouting_sr.plugins.ecal.energy.predictor import EnergyPredictor
 
-        return Regressor(self, setup, state)
+        return EnergyPredictor(
+            self, setup, state, channels=self.channels, steps=self.steps, pretraining_epochs=self.pretraining
+        )
 
     def assess(self, setup: sr.Setup, state: Mapping[str, Any], evidence: sr.Evidence) -> sr.Assessment:
         from scouting_sr.plugins.ecal.energy.assessment import assess

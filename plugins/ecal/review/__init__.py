@@ -1,1 +1,1 @@
-"""What the two reports share."""
+"""The measurements and figures that the reports of DeepSC and the DRN share."""

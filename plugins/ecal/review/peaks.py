@@ -1,154 +1,143 @@
-"""Cruijff fits: of the response, and of the mass of two photons."""
+"""Fits of the Cruijff function, a Gaussian with a separate width and tail on each side, and their report section."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from scipy.spatial import KDTree
 
 import scouting_sr as sr
 from scouting_sr import review
-from scouting_sr.plugins.ecal.fields import BARREL
-from scouting_sr.plugins.ecal.review.views import Views, literal
-from scouting_sr.plugins.ecal.simulation.particles import HIGGS, two_photons
+from scouting_sr.plugins.ecal.review.responses import Responses, escape_label, measurable_bins
 
-_HALF_RANGE = 4.0
-"""Of a fit, in half 16-84% ranges round the median."""
-_DECAYS, _LEAST_PAIRS, _LEAST_PHOTONS, _CHOICES = 40_000, 200, 200, 30
+# How far a fit and a figure reach on each side of the median, in units of half the 16-84% range.
+_FIT_RANGE = 4.0
+_FIGURE_RANGE = 3.5
+
+_FIT_HEADINGS = ("Peak", "Sigma over peak", "Fit range", "Deviance / degrees of freedom")
+_PANELS_PER_ROW = 3
 
 
 class Sample(NamedTuple):
+    """The entries of one histogram for each method.
+
+    Attributes:
+        values: the entries, by the method's name.
+        weights: the weight of each entry.
+        effective_size: the number of independent entries that they are worth. It is lower if some share a shower.
+    """
+
     values: dict[str, sr.Array]
     weights: sr.Array
-    independent: int
-    """How many entries it is worth, if some share their showers."""
+    effective_size: int
 
 
-class Fit(NamedTuple):
+class _Fit(NamedTuple):
+    """The fitted peak, or None if the fit failed, and the numbers for metrics.json."""
+
     peak: review.Peak | None
-    figures: dict[str, Any]
+    metrics: dict[str, Any]
 
 
-def _fit(sample: Sample, name: str) -> Fit:
-    median, _, width, _ = review.response_of(sample.values[name], sample.weights)
-    window = (median * (1 - _HALF_RANGE * width), median * (1 + _HALF_RANGE * width))
-    peak, figures = review.fit_peak(sample.values[name], window, sample.weights), {"median": median, "spread": width}
-    if peak is None:
-        return Fit(None, figures)
-    reuse = len(sample.weights) / sample.independent
-    figures |= peak.figures() | {"resolution": peak.width / peak.position}
-    errors = {"position_error": peak.position_error, "resolution_error": peak.width_error / peak.position}
-    return Fit(peak, figures | {key: error * reuse**0.5 for key, error in errors.items()})
+def assess_response_peaks(responses: Responses) -> sr.Assessment:
+    """Return the fits of the photons' response in each bin of ET, under the key "cruijff"."""
+    samples = {}
+    for pt_bin, selected in measurable_bins(responses.truth, "photon"):
+        if pt_bin.detector_part:
+            name = f"Photons {pt_bin.label} GeV, {pt_bin.detector_part}"
+        else:
+            name = f"Photons, {pt_bin.label} GeV"
+        values = {method: response[selected] for method, response in responses.by_method.items()}
+        samples[name] = Sample(values, responses.truth["weight"][selected], int(selected.sum()))
+    text = "Sigma is the mean of the left and the right one. The function has an area only within the fit's range."
+    return assess_peaks(responses, samples, key="cruijff", title="Cruijff fits", text=text, label=responses.quantity)
 
 
-def _findings(views: Views, samples: dict[str, Sample], key: str, title: str, text: str, label: str) -> sr.Assessment:
-    fits = {case: {name: _fit(sample, name) for name in views.ratios} for case, sample in samples.items()}
-    table = [
-        [
-            "",
-            "Method",
-            "Peak",
-            "Sigma over peak",
-            "Fit range",
-            "Deviance / degrees of freedom",
-            "16-84% half range over median",
-        ]
-    ]
-    for case, methods in fits.items():
-        for number, (name, (peak, found)) in enumerate(methods.items()):
-            fitted = ["no fit", "", "", ""]
-            if peak:
-                fitted = [
-                    f"{found['position']:.4f} ± {found['position_error']:.4f}",
-                    f"{found['resolution']:.4f} ± {found['resolution_error']:.4f}",
-                    "{:.4g} to {:.4g}".format(*found["range"]),
-                    f"{found['deviance']:.0f} / {found['freedom']}",
-                ]
-            table.append(["" if number else case, name, *fitted, f"{found['spread']:.4f}"])
-    metrics = {case: {name: fit.figures for name, fit in methods.items()} for case, methods in fits.items()}
-    figures = {key: functools.partial(_draw, views, samples, fits, label)}
+def assess_peaks(
+    responses: Responses, samples: dict[str, Sample], *, key: str, title: str, text: str, label: str
+) -> sr.Assessment:
+    """Fit every method's peak in every sample, and return the metrics `KEY.SAMPLE.METHOD` with their section.
+
+    Args:
+        responses: gives the methods' colours.
+        samples: the entries, by the sample's name.
+        key: the name of the metrics, and of the figure.
+        title: the section's heading.
+        text: the section's paragraph.
+        label: what the entries are, for the figure's axis.
+    """
+    fits = {name: {method: _fit(sample, method) for method in sample.values} for name, sample in samples.items()}
+    table = [["", "Method", *_FIT_HEADINGS, "16-84% half range over median"]]
+    metrics = {}
+    for name, fit_by_method in fits.items():
+        metrics[name] = {method: fit.metrics for method, fit in fit_by_method.items()}
+        for row, (method, fit) in enumerate(fit_by_method.items()):
+            table.append([name if row == 0 else "", method, *_fit_cells(fit), f"{fit.metrics['spread']:.4f}"])
+    figures = {key: functools.partial(_draw, responses, samples, fits, label)}
     return sr.Assessment({key: metrics}, sections=[sr.Section(title, text, table, figures)] if samples else [])
 
 
-def response(views: Views) -> sr.Assessment:
-    samples = {
-        f"Photons, {name} GeV" if "," not in name else f"Photons {name.replace(',', ' GeV,')}": Sample(
-            {method: ratio[rows] for method, ratio in views.ratios.items()},
-            views.truth["weight"][rows],
-            int(rows.sum()),
-        )
-        for name, rows in views.selections("photon")
-    }
-    text = "Sigma is the mean of the left and the right one. The function has an area only within the fit's range."
-    return _findings(views, samples, "cruijff", "Cruijff fits", text, views.quantity)
+def _range_around(median: float, relative_width: float, n_widths: float) -> tuple[float, float]:
+    return median * (1 - n_widths * relative_width), median * (1 + n_widths * relative_width)
 
 
-def mass(views: Views) -> sr.Assessment:
-    """The directions are the generated ones, so that the width is the energies' alone."""
-    truth, photons = views.truth, np.flatnonzero(views.of_flavour("photon"))
-    photons = photons[np.argsort(truth["event"][photons], kind="stable")]
-    _, first, counts = np.unique(truth["event"][photons], return_index=True, return_counts=True)
-    pairs = photons[first[counts == 2, None] + np.arange(2)]
-    pt, eta, phi = (truth[name][pairs].astype(float) for name in ("pt", "eta", "phi"))
-    masses = np.sqrt(2 * pt.prod(1) * (np.cosh(np.diff(eta)) - np.cos(np.diff(phi)))[:, 0])
-    text = f"The {len(pairs):,} test events with two photons."
-    if len(pairs) < _LEAST_PAIRS or masses.std() > 0.005 * masses.mean():
-        pairs = _emulated(truth, photons)
-        masses = np.full(len(pairs), HIGGS)
-        text = (
-            f"The files have no resonance of two photons, so decays of {HIGGS:g} GeV are drawn, and each "
-            "photon gets the "
-            "response of a test photon with about its ET and eta. Errors allow for that reuse; deviances do not."
-        )
-    barrel, samples = (truth["absEta"][pairs] < BARREL).all(1), {}
-    for case, rows in {"Both in the barrel": barrel, "One or two in an endcap": ~barrel}.items():
-        if rows.any():
-            values = {name: masses[rows] * np.sqrt(r[pairs[rows]].prod(1)) for name, r in views.ratios.items()}
-            uses = np.bincount(pairs[rows].ravel())
-            worth = min(int(uses.sum() ** 2 / np.square(uses).sum() / 2) + 1, int(rows.sum()))
-            samples[case] = Sample(values, truth["weight"][pairs[rows, 0]], worth)
-    text += " The directions are the generated ones."
-    return _findings(views, samples, "mass_peak", "H to two photons", text, "Mass [GeV]")
+def _fit(sample: Sample, method: str) -> _Fit:
+    """Fit one method's entries. The metrics have the `median` and the relative `spread` even if the fit fails."""
+    values = sample.values[method]
+    median, _, relative_width, _ = review.response_of(values, sample.weights)
+    metrics = {"median": median, "spread": relative_width}
+    peak = review.fit_peak(values, _range_around(median, relative_width, _FIT_RANGE), sample.weights)
+    if peak is not None:
+        error_factor = (len(sample.weights) / sample.effective_size) ** 0.5
+        metrics |= peak.figures()
+        metrics["resolution"] = peak.width / peak.position
+        metrics["position_error"] = peak.position_error * error_factor
+        metrics["resolution_error"] = peak.width_error / peak.position * error_factor
+    return _Fit(peak, metrics)
 
 
-def _emulated(truth: sr.Columns, photons: sr.Array) -> sr.Array:
-    photons = photons[truth["pt"][photons] > 0.15 * HIGGS]
-    if len(photons) < _LEAST_PHOTONS:
-        return np.zeros((0, 2), int)
-    rng = np.random.default_rng(0)
-    decays = two_photons(rng, _DECAYS, HIGGS)
-
-    def places(pt: sr.Array, eta: sr.Array) -> sr.Array:
-        return np.column_stack([np.log(pt), 2 * np.abs(eta), 10.0 * (np.abs(eta) > BARREL)])
-
-    tree = KDTree(places(truth["pt"][photons], truth["eta"][photons]))
-    choice = np.arange(decays.size), rng.integers(_CHOICES, size=decays.size)
-    distance, nearest = (found[choice] for found in tree.query(places(decays["pt"], decays["eta"]), _CHOICES))
-    pairs = photons[nearest].reshape(-1, 2)
-    return np.asarray(pairs[(distance.reshape(-1, 2) < 1).all(1) & (pairs[:, 0] != pairs[:, 1])])
+def _fit_cells(fit: _Fit) -> list[str]:
+    """Return the table's cells under `_FIT_HEADINGS`."""
+    if fit.peak is None:
+        return ["no fit", "", "", ""]
+    metrics = fit.metrics
+    low, high = metrics["range"]
+    return [
+        f"{metrics['position']:.4f} ± {metrics['position_error']:.4f}",
+        f"{metrics['resolution']:.4f} ± {metrics['resolution_error']:.4f}",
+        f"{low:.4g} to {high:.4g}",
+        f"{metrics['deviance']:.0f} / {metrics['freedom']}",
+    ]
 
 
-def _draw(views: Views, samples: dict[str, Sample], fits: dict[str, dict[str, Fit]], label: str) -> Figure:
-    across = min(len(samples), 3)
-    figure, axes = review.panels(-(-len(samples) // across), across, width=4.3 if across > 2 else 5.5, height=3.4)
-    for panel, (case, sample) in zip(axes.flat, samples.items(), strict=False):
-        ends = [
-            fit.figures["median"] * (1 + n * 3.5 * fit.figures["spread"])
-            for fit in fits[case].values()
-            for n in (-1, 1)
-        ]
-        edges = np.linspace(max(min(ends), 0), max(ends) + 1e-6, int(np.clip(1.5 * len(sample.weights) ** 0.5, 15, 70)))
-        for name, (peak, _) in fits[case].items():
-            counts, _ = np.histogram(sample.values[name], edges, weights=sample.weights)
-            panel.stairs(counts, edges, color=views.colour(name), alpha=0.55, label=literal(name))
-            if peak:
-                x = np.linspace(peak.edges[0], peak.edges[-1], 200)
-                height = (edges[1] - edges[0]) / (peak.edges[1] - peak.edges[0])
-                panel.plot(x, height * review.cruijff(x, *peak.parameters), color=views.colour(name))
-        panel.set(xlabel=label, ylabel="Entries per bin", xlim=edges[[0, -1]])
-        panel.set_title(case, fontsize=10)
-    for panel in axes.flat[len(samples) :]:
+def _draw(responses: Responses, samples: dict[str, Sample], fits: dict[str, dict[str, _Fit]], label: str) -> Figure:
+    """Draw a panel for each sample."""
+    n_columns = min(len(samples), _PANELS_PER_ROW)
+    n_rows = math.ceil(len(samples) / n_columns)
+    figure, panels = review.panels(n_rows, n_columns, width=4.3 if n_columns == _PANELS_PER_ROW else 5.5, height=3.4)
+    for panel, (name, sample) in zip(panels.flat, samples.items(), strict=False):
+        _draw_sample(panel, responses, sample, fits[name])
+        panel.set(xlabel=label, ylabel="Entries per bin")
+        panel.set_title(name, fontsize=10)
+    for panel in panels.flat[len(samples) :]:
         panel.set_visible(False)
-    review.top_legend(figure, axes.flat[0])
+    review.top_legend(figure, panels.flat[0])
     return figure
+
+
+def _draw_sample(panel: Axes, responses: Responses, sample: Sample, fits: dict[str, _Fit]) -> None:
+    """Draw each method's histogram and fitted curve."""
+    ranges = [_range_around(fit.metrics["median"], fit.metrics["spread"], _FIGURE_RANGE) for fit in fits.values()]
+    n_edges = int(np.clip(1.5 * len(sample.weights) ** 0.5, 15, 70))
+    edges = np.linspace(max(np.min(ranges), 0), np.max(ranges) + 1e-6, n_edges)
+    for method, (peak, _) in fits.items():
+        colour = responses.colour(method)
+        counts, _ = np.histogram(sample.values[method], edges, weights=sample.weights)
+        panel.stairs(counts, edges, color=colour, alpha=0.55, label=escape_label(method))
+        if peak is not None:
+            x = np.linspace(peak.edges[0], peak.edges[-1], 200)
+            bin_width_ratio = (edges[1] - edges[0]) / (peak.edges[1] - peak.edges[0])
+            panel.plot(x, bin_width_ratio * review.cruijff(x, *peak.parameters), color=colour)
+    panel.set_xlim(edges[0], edges[-1])

@@ -1,24 +1,37 @@
-"""A fast parametrised simulation of showers in a CMS-like calorimeter."""
+"""A fast parametrised simulation of showers in a CMS-like calorimeter.
+
+The steps, which `detector` runs in order after `particles` has generated the events:
+
+1. `tracker`: photons convert, electrons radiate, and the magnetic field bends them.
+2. `deposits`: each particle that arrives spreads its energy over the crystals of `geometry`.
+3. `readout`: pile-up and noise are added, and crystals above a threshold become hits.
+4. `clustering`: the hits are shared out among particle-flow clusters.
+"""
 
 import numpy as np
 
 import scouting_sr as sr
 from scouting_sr import simulation as toy
 
+_UNSUPPORTED_SETTINGS = ("slope", "pair_mass")
+
 
 class ShowerSimulator(sr.Part):
-    """Single photons, electrons and jets, and pairs of photons from a resonance, all with pile-up."""
+    """Simulates single photons, electrons and jets, and pairs of photons from a resonance, all with pile-up."""
 
     @property
     def layout(self) -> str:
+        """The name of the layout in which the events are written."""
         return "ecal"
 
     def simulate(self, rng: np.random.Generator, events: int, settings: toy.Settings) -> dict[str, sr.Table]:
-        from scouting_sr.plugins.ecal.simulation.detector import detect
-        from scouting_sr.plugins.ecal.simulation.particles import primaries
+        """Return the tables of so many events."""
+        # Importing these brings in scipy, which would slow the start of every command.
+        from scouting_sr.plugins.ecal.simulation.detector import simulate_detector
+        from scouting_sr.plugins.ecal.simulation.particles import generate_events
 
-        for name in ("slope", "pair_mass"):
+        for name in _UNSUPPORTED_SETTINGS:
             if getattr(settings, name) is not None:
                 cause = f"The shower simulator has no setting '{name}'."
                 raise sr.UsageError(cause, "Leave it out of [simulation].")
-        return detect(rng, primaries(rng, events, settings), settings.pileup)
+        return simulate_detector(rng, generate_events(rng, events, settings), settings.pileup)

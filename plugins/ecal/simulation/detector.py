@@ -1,108 +1,112 @@
-"""From generated particles to the tables of a file: pile-up, read-out, clusters and their truth."""
+"""The whole detector simulation, from generated particles to the tables of a file. Energies are in GeV."""
 
 import numpy as np
 
 import scouting_sr as sr
 from scouting_sr.plugins.ecal.fields import JET
-from scouting_sr.plugins.ecal.simulation import lattice
-from scouting_sr.plugins.ecal.simulation.clustering import cluster
-from scouting_sr.plugins.ecal.simulation.deposits import spread
-from scouting_sr.plugins.ecal.simulation.particles import arrivals
+from scouting_sr.plugins.ecal.simulation.clustering import cluster_hits
+from scouting_sr.plugins.ecal.simulation.deposits import simulate_showers
+from scouting_sr.plugins.ecal.simulation.geometry import N_CELLS
+from scouting_sr.plugins.ecal.simulation.readout import pileup_particles, read_out
+from scouting_sr.plugins.ecal.simulation.tracker import propagate
 
-COLLISIONS = 65.0
-_REGION = (0.3, 0.75)
-"""Pile-up and noise are simulated this far from each particle, in eta and phi."""
-_DEPOSITS_PER_AREA, _MEAN_ET = 1.7, 0.22
-"""For each collision: how many deposits a unit of eta and phi gets, and their mean transverse energy in GeV."""
-_NOISE_HITS = 0.00135 / 0.0174**2
-"""Per unit of eta and phi in the barrel: crystals that noise alone takes past three standard deviations."""
+DEFAULT_PILEUP = 65.0
+"""The mean number of collisions in an event."""
+
+_ACTIVITY_SHAPE = 40
+"""At a given number of collisions, an event's activity follows a gamma distribution with this shape."""
+_RHO_RESOLUTION = 0.05
+
+_LEAKAGE_RADIUS = 0.15
+"""A cluster within this distance of a particle, in eta and phi, has that particle's energy behind it."""
+_LEAKAGE_RESOLUTION = 0.3
+_LEAKAGE_THRESHOLD = 0.5
 
 
-def detect(rng: np.random.Generator, generated: sr.Table, pileup: float | None) -> dict[str, sr.Table]:
-    events, owners = len(generated.offsets) - 1, generated.owners
-    collisions = np.rint((COLLISIONS if pileup is None else pileup) * rng.uniform(0.85, 1.15, events))
-    activity = collisions * rng.gamma(40, 1 / 40, events)
-    arriving = arrivals(rng, generated)
-    signal, leaked, halo = spread(rng, arriving)
-    overlaid, _, _ = spread(rng, _pileup(rng, generated, activity[owners]))
-    hits = _read_out(rng, generated, signal, overlaid)
-    links, centre = cluster(hits["key"], hits["energy"])
+def simulate_detector(rng: np.random.Generator, generated: sr.Table, pileup: float | None) -> dict[str, sr.Table]:
+    """Return the tables of the layout `ecal` for these generated particles, with a mean of `pileup` collisions."""
+    n_events = len(generated.offsets) - 1
+    mean_collisions = DEFAULT_PILEUP if pileup is None else pileup
+    collisions = np.rint(mean_collisions * rng.uniform(0.85, 1.15, n_events))
+    activity = collisions * rng.gamma(_ACTIVITY_SHAPE, 1 / _ACTIVITY_SHAPE, n_events)
 
-    hit_event, hit = hits["key"] // lattice.CRYSTALS, links["hit"]
-    first = hit[links.offsets[:-1]]
-    energy, own = (links.sums(links["fraction"] * hits[name][hit]) for name in ("energy", "signal"))
-    eta, phi = np.arcsinh(centre[:, 2] / np.hypot(*centre.T[:2])), np.arctan2(centre[:, 1], centre[:, 0])
-    found = {"energy": energy, "eta": eta, "phi": phi, "simEnergy": own, "iz": hits["iz"][first]}
-    clusters = sr.Table.grouped(found | {"number": np.arange(len(energy))}, hit_event[first], events)
-    clusters = clusters.sorted(-clusters["energy"] / np.cosh(clusters["eta"]))
+    arriving = propagate(rng, generated)
+    signal = simulate_showers(rng, arriving)
+    overlaid = simulate_showers(rng, pileup_particles(rng, generated, activity[generated.owners]))
+    hits = read_out(rng, generated, signal.deposits, overlaid.deposits)
+    clusters, links = _make_clusters(hits, n_events)
 
-    truth = generated.with_columns(
+    listed_energy = np.bincount(signal.deposits["primary"], signal.deposits["energy"], generated.size)
+    faint_energy = np.bincount(arriving["primary"], signal.faint, generated.size)
+    leaked_energy = np.bincount(arriving["primary"], signal.leaked, generated.size)
+    generated = generated.with_columns(
         energy=generated["pt"] * np.cosh(generated["eta"]),
-        simEnergy=np.bincount(signal["primary"], signal["energy"], generated.size)
-        + np.bincount(arriving["primary"], halo, generated.size),
+        simEnergy=listed_energy + faint_energy,
     )
-    behind = np.bincount(arriving["primary"], leaked, generated.size).astype(float)
-    behind += (
-        (truth["flavour"] == JET)
-        * truth["energy"]
-        * np.minimum(truth["pt"] / 40, 0.6)
-        * rng.beta(0.5, 2, generated.size)
+    clusters = clusters.with_columns(
+        leakage=_leakage(rng, clusters, generated, leaked_energy, activity),
+        isSignal=_is_signal(clusters, generated),
     )
-    nearest, close = (sr.simulation.members(truth, clusters, radius) for radius in (np.inf, 0.15))
-    soft = rng.gamma(0.35, 0.05 * activity[clusters.owners] * np.cosh(clusters["eta"]))
-    rear = (np.where(close >= 0, behind[close], 0) + soft) * rng.lognormal(0, 0.3, clusters.size)
-    is_signal = clusters["simEnergy"] > np.minimum(clusters["energy"] / 3, truth["simEnergy"][nearest] / 4)
-    clusters = clusters.with_columns(leakage=np.where(rear > 0.5, rear, 0) / clusters["energy"], isSignal=is_signal)
-
-    used = np.bincount(hit, minlength=hits.size) > 0
-    kept = sr.Table.grouped(hits.where(used).columns, hit_event[used], events)
-    links = links.of_parents(clusters["number"])
-    linked = {
-        "cluster": clusters.positions[links.owners],
-        "hit": kept.positions[(np.cumsum(used) - 1)[links["hit"]]],
-        "fraction": links["fraction"],
-    }
+    file_hits, file_links = _index_within_events(clusters, hits, links)
+    rho = activity * rng.normal(1, _RHO_RESOLUTION, n_events)
     return {
-        "event": sr.Table({"rho": activity * rng.normal(1, 0.05, events), "nPU": collisions.astype(np.int32)}),
+        "event": sr.Table({"rho": rho, "nPU": collisions.astype(np.int32)}),
         "clusters": clusters,
         "cluster_truth": clusters,
-        "hits": kept,
-        "links": sr.Table(linked, links.offsets[clusters.offsets]),
-        "generated": truth,
+        "hits": file_hits,
+        "links": file_links,
+        "generated": generated,
     }
 
 
-def _scattered(rng: np.random.Generator, generated: sr.Table, density: sr.Array | float) -> sr.Columns:
-    primary = np.repeat(np.arange(generated.size), rng.poisson(density * 4 * np.prod(_REGION), generated.size))
-    eta, phi = (
-        generated[name][primary] + rng.uniform(-r, r, len(primary))
-        for name, r in zip(("eta", "phi"), _REGION, strict=True)
-    )
-    return {"primary": primary, "eta": eta, "phi": phi}
+def _make_clusters(hits: sr.Table, n_events: int) -> tuple[sr.Table, sr.Table]:
+    """Return each event's clusters by falling ET, and each cluster's links."""
+    links, xyz = cluster_hits(hits["key"], hits["energy"])
+    x, y, z = xyz.T
+    first_hit = links["hit"][links.offsets[:-1]]
+    columns = {
+        "energy": links.sums(links["fraction"] * hits["energy"][links["hit"]]),
+        "eta": np.arcsinh(z / np.hypot(x, y)),
+        "phi": np.arctan2(y, x),
+        "simEnergy": links.sums(links["fraction"] * hits["signal"][links["hit"]]),
+        "iz": hits["iz"][first_hit],
+        "unsorted_row": np.arange(len(first_hit)),
+    }
+    clusters = sr.Table.grouped(columns, hits["key"][first_hit] // N_CELLS, n_events)
+    clusters = clusters.sorted(-clusters["energy"] / np.cosh(clusters["eta"]))
+    return clusters, links.of_parents(clusters["unsorted_row"])
 
 
-def _pileup(rng: np.random.Generator, generated: sr.Table, activity: sr.Array) -> sr.Table:
-    soft = _scattered(rng, generated, _DEPOSITS_PER_AREA * activity)
-    et = _MEAN_ET * 4 * rng.pareto(5, len(soft["eta"]))
-    return sr.Table(soft | {"energy": et * np.cosh(soft["eta"]), "slant": np.zeros(len(et))})
+def _leakage(
+    rng: np.random.Generator, clusters: sr.Table, generated: sr.Table, leaked_energy: sr.Array, activity: sr.Array
+) -> sr.Array:
+    """Return the measured energy behind each cluster over its own. It comes from showers, hadrons and pile-up."""
+    hadronic_energy = generated["energy"] * np.minimum(generated["pt"] / 40, 0.6) * rng.beta(0.5, 2, generated.size)
+    behind_particle = leaked_energy + np.where(generated["flavour"] == JET, hadronic_energy, 0)
+    nearby_particle = sr.simulation.members(generated, clusters, _LEAKAGE_RADIUS)
+    from_particle = np.where(nearby_particle >= 0, behind_particle[nearby_particle], 0)
+    from_pileup = rng.gamma(0.35, 0.05 * activity[clusters.owners] * np.cosh(clusters["eta"]))
+    measured = (from_particle + from_pileup) * rng.lognormal(0, _LEAKAGE_RESOLUTION, clusters.size)
+    return np.asarray(np.where(measured > _LEAKAGE_THRESHOLD, measured, 0) / clusters["energy"])
 
 
-def _read_out(rng: np.random.Generator, generated: sr.Table, signal: sr.Columns, overlaid: sr.Columns) -> sr.Table:
-    """The crystals above their thresholds, by `key`, with the `signal` in each."""
-    cells, event = lattice.crystals(), generated.owners
-    noisy = _scattered(rng, generated, _NOISE_HITS * np.where(np.abs(generated["eta"]) < 1.5, 1, 0.4))
-    row, column = lattice.position(noisy["eta"], noisy["phi"])
-    crystal = row.astype(int) * lattice.COLUMNS + column.astype(int) % lattice.COLUMNS
-    excess = cells["threshold"][crystal] + cells["noise"][crystal] * rng.exponential(0.3, len(crystal))
-    every = sr.concatenate([signal, overlaid, {"primary": noisy["primary"], "crystal": crystal, "energy": 0 * excess}])
-    keys, where = np.unique(event[every["primary"]] * lattice.CRYSTALS + every["crystal"], return_inverse=True)
-    crystal, deposit = keys % lattice.CRYSTALS, np.bincount(where, every["energy"], len(keys))
-    noise = rng.normal(0, cells["noise"][crystal])
-    noise[where[len(where) - len(excess) :]] = excess
-    photons = rng.normal(0, np.where(cells["iz"][crystal] == 0, 0.025, 0.05) * np.sqrt(deposit))
-    energy = (deposit + photons) * cells["gain"][crystal] + noise
-    own = np.bincount(where[: len(signal["energy"])], signal["energy"], len(keys))
-    hits = sr.Table({"key": keys, "energy": energy, "signal": own}).where(
-        cells["live"][crystal] & (energy > cells["threshold"][crystal])
-    )
-    return hits.with_columns(**{name: cells[name][hits["key"] % lattice.CRYSTALS] for name in ("ieta", "iphi", "iz")})
+def _is_signal(clusters: sr.Table, generated: sr.Table) -> sr.Array:
+    """Return which clusters owe a third of their energy to a particle, or hold a quarter of its whole deposit."""
+    nearest_particle = sr.simulation.members(generated, clusters, np.inf)
+    threshold = np.minimum(clusters["energy"] / 3, generated["simEnergy"][nearest_particle] / 4)
+    return np.asarray(clusters["simEnergy"] > threshold)
+
+
+def _index_within_events(clusters: sr.Table, hits: sr.Table, links: sr.Table) -> tuple[sr.Table, sr.Table]:
+    """Return the clustered hits and the links as a file has them: grouped by event, with indices within the event."""
+    n_events = len(clusters.offsets) - 1
+    is_clustered = np.bincount(links["hit"], minlength=hits.size) > 0
+    clustered = hits.where(is_clustered)
+    file_hits = sr.Table.grouped(clustered.columns, clustered["key"] // N_CELLS, n_events)
+    row_in_file_hits = np.cumsum(is_clustered) - 1
+    columns = {
+        "cluster": clusters.positions[links.owners],
+        "hit": file_hits.positions[row_in_file_hits[links["hit"]]],
+        "fraction": links["fraction"],
+    }
+    return file_hits, sr.Table(columns, links.offsets[clusters.offsets])

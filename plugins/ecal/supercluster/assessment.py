@@ -1,6 +1,6 @@
 """The report of `supercluster`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,133 +8,175 @@ import xarray as xr
 
 import scouting_sr as sr
 from scouting_sr import review
-from scouting_sr.plugins.ecal.clusters import settled
+from scouting_sr.plugins.ecal.clusters import MAX_CLUSTERS
 from scouting_sr.plugins.ecal.fields import JET
-from scouting_sr.plugins.ecal.review import peaks
-from scouting_sr.plugins.ecal.review.views import PT_BINS, Views, event_of, resolution, truth_of
-from scouting_sr.plugins.ecal.supercluster import displays, flavours
-from scouting_sr.plugins.ecal.supercluster.cascade import SCORES, accepted
-from scouting_sr.plugins.ecal.supercluster.windows import BASELINES
+from scouting_sr.plugins.ecal.overlaps import resolve_overlaps
+from scouting_sr.plugins.ecal.review.higgs import assess_mass_peak
+from scouting_sr.plugins.ecal.review.peaks import assess_response_peaks
+from scouting_sr.plugins.ecal.review.resolution import assess_resolution
+from scouting_sr.plugins.ecal.review.responses import DISJOINT_BINS, Responses, combine, event_keys, truth_columns
+from scouting_sr.plugins.ecal.supercluster.cascade import FLAVOUR_SCORES, SCORE_THRESHOLD, accepted_members
+from scouting_sr.plugins.ecal.supercluster.displays import event_displays
+from scouting_sr.plugins.ecal.supercluster.flavours import assess_flavours
 
-DEEPSC, MUSTACHE = "DeepSC", next(iter(BASELINES))
-_RAW = {
-    DEEPSC: "rawEnergy",
-    MUSTACHE: "mustacheEnergy",
-    list(BASELINES)[1]: "mustacheRun2Energy",
+_DEEPSC = "DeepSC"
+_MUSTACHE = "Mustache"
+_RAW_ENERGY_COLUMNS = {
+    _DEEPSC: "rawEnergy",
+    _MUSTACHE: "mustacheEnergy",
+    "Mustache, Run 2": "mustacheRun2Energy",
     "True clusters": "signalEnergy",
 }
+_FINAL_ENERGY_COLUMNS = {
+    "DeepSC, corrected": "correctedEnergy",
+    "DeepSC sum": "rawEnergy",
+    "Mustache sum": "mustacheEnergy",
+}
+_RAW_QUANTITY = "raw E / deposited E"
 
 
 def assess(evidence: sr.Evidence) -> sr.Assessment:
-    first: list[sr.Batch] = []
-    claims: list[dict[str, sr.Table]] = []
-
-    def read(split: str, batches: Iterable[sr.Batch]) -> sr.Columns:
+    """Compare DeepSC's superclusters on the test split with the Mustache's, and judge its energies and flavours."""
+    test_choices = []
+    displays = None
+    splits = {}
+    # The batches can be read only once, so all that is needed from them is taken in one pass.
+    for split, batches in evidence.scored.items():
         parts = []
         for batch in batches:
-            parts.append(_columns(batch))
+            parts.append(_window_columns(batch))
             if split == "test":
-                claims.append(_claims(batch))
-                first[:] = first or [batch]
-        return sr.concatenate(parts)
-
-    splits = {split: read(split, batches) for split, batches in evidence.scored.items()}
+                test_choices.append(_chosen_clusters(batch))
+                if displays is None:
+                    displays = event_displays(batch)
+        splits[split] = sr.concatenate(parts)
+    assert displays is not None
     test = splits["test"]
-    whole = _in_whole_events([*claims, *map(_claims, evidence.unpaired)], len(test["pt"]))
-    deposited = np.where(test["simEnergy"] > 0, test["simEnergy"], np.inf)
-    raw = Views(
-        test, {name: test[column] / deposited for name, column in _RAW.items()}, MUSTACHE, "raw E / deposited E"
+    unpaired_choices = [_chosen_clusters(batch) for batch in evidence.unpaired]
+
+    raw = _raw_responses(test, {method: test[column] for method, column in _RAW_ENERGY_COLUMNS.items()})
+    raw_text = "Each window starts from its particle's hardest cluster."
+    results = combine(
+        [
+            assess_resolution(raw, "resolution", "Raw energy on the test split", raw_text),
+            assess_flavours(test),
+            displays,
+            _assess_whole_events(test, [*test_choices, *unpaired_choices]),
+            _assess_corrected_energy(test),
+        ]
     )
-    after = Views(test, {name: energy / deposited for name, energy in whole.items()}, MUSTACHE, raw.quantity)
-    chains = {"DeepSC, corrected": "correctedEnergy", "DeepSC sum": "rawEnergy", "Mustache sum": "mustacheEnergy"}
-    corrected = Views(
-        test, {name: test[c] / test["energy"] for name, c in chains.items()}, "Mustache sum", "E / generated E"
+    metrics = {"loss": {split: _loss(windows) for split, windows in splits.items()}, **results.metrics}
+    return sr.Assessment(
+        review.for_json(metrics),
+        predictions=_predictions(test),
+        verdict=_verdict(metrics),
+        summary=results.sections[0],
+        sections=results.sections[1:],
     )
-    lost = {
-        name: float(np.mean(energy[test["flavour"] != JET] == 0)) if (test["flavour"] != JET).any() else np.nan
-        for name, energy in whole.items()
-    }
-    overlaps = (
-        "Here harder seeds have chosen first, as in sr apply. One of them takes the particle's own seed, whose energy "
-        f"then counts as zero, in {lost[DEEPSC]:.1%} of the cases with DeepSC and {lost[MUSTACHE]:.1%} with "
-        "the Mustache."
-    )
-    parts = [
-        resolution(
-            raw, "resolution", "Raw energy on the test split", "Each window starts from its particle's hardest cluster."
-        ),
-        flavours.findings(test),
-        sr.Assessment({}, sections=displays.sections(first[0])),
-        resolution(after, "after_overlaps", "Raw energy in whole events", overlaps),
-        resolution(corrected, "corrected", "Corrected energy", "The correction is the same for electrons and photons."),
-        peaks.response(corrected),
-        peaks.mass(corrected),
-    ]
-    metrics: dict[str, Any] = {"loss": {split: _loss(found) for split, found in splits.items()}, "seeds_lost": lost}
-    metrics |= {key: value for part in parts for key, value in part.metrics.items()}
-    summary, *sections = (section for part in parts for section in part.sections)
-    own = {*_RAW.values(), *SCORES, "seedIdx", "correctedEnergy"}
-    names = {
-        name: name if name in own else f"true_{name}" for name in test if name not in ("misassigned", "weight", "event")
-    }
-    predictions = xr.Dataset(
-        {new.replace("correctedEnergy", "energy"): ("object", test[name]) for name, new in names.items()}
-    )
-    return sr.Assessment(review.for_json(metrics), predictions, _verdict(metrics), summary, sections)
 
 
-def _columns(batch: sr.Batch) -> sr.Columns:
-    members, outputs, signal = batch.inputs["members"], batch.inputs[sr.OUTPUTS], batch.labels["members"]["signal"] > 0
-    chosen = batch.inputs[f"{sr.OUTPUTS}.members"]["score"] > 0.5
-    found = {
-        "rawEnergy": members.sums(members["energy"] * chosen),
-        "signalEnergy": members.sums(members["energy"] * signal),
-    }
-    found |= {_RAW[name]: batch.inputs[t].sums(batch.inputs[t]["energy"]) for name, t in BASELINES.items()}
-    found["misassigned"] = members.sums(members["energy"] * (chosen != signal)) / members.sums(members["energy"])
-    found |= {"correctedEnergy": found["rawEnergy"] * outputs["correction"], "seedIdx": batch.objects["seedIdx"]}
-    return truth_of(batch) | found | {name: outputs[name] for name in SCORES}
-
-
-def _claims(batch: sr.Batch) -> dict[str, sr.Table]:
-    tables = {DEEPSC: accepted(batch), MUSTACHE: batch.inputs[BASELINES[MUSTACHE]]}
+def _window_columns(batch: sr.Batch) -> sr.Columns:
+    """Return each window's truth, its energy by every method, and its flavour scores."""
+    members = batch.inputs["members"]
+    outputs = batch.inputs[sr.OUTPUTS]
+    run2, run3 = batch.inputs["run2"], batch.inputs["run3"]
+    is_signal = batch.labels["members"]["signal"] > 0
+    is_accepted = batch.inputs[f"{sr.OUTPUTS}.members"]["score"] > SCORE_THRESHOLD
+    raw_energy = members.sums(members["energy"] * is_accepted)
+    misassigned_energy = members.sums(members["energy"] * (is_accepted != is_signal))
     return {
-        name: sr.Table(
-            {
-                "energy": t["energy"],
-                "index": t["index"],
-                "event": event_of(batch)[t.owners],
-                "turn": batch.meta["row"][t.owners],
-            },
-            t.offsets,
-        )
-        for name, t in tables.items()
+        **truth_columns(batch),
+        "rawEnergy": raw_energy,
+        "signalEnergy": members.sums(members["energy"] * is_signal),
+        "mustacheEnergy": run3.sums(run3["energy"]),
+        "mustacheRun2Energy": run2.sums(run2["energy"]),
+        "misassigned": misassigned_energy / members.sums(members["energy"]),
+        "correctedEnergy": raw_energy * outputs["correction"],
+        "seedIdx": batch.objects["seedIdx"],
+        **{name: outputs[name] for name in FLAVOUR_SCORES},
     }
 
 
-def _in_whole_events(parts: list[dict[str, sr.Table]], labelled: int) -> dict[str, sr.Array]:
-    """The raw energy of the labelled windows, which come first, after the cascade among all."""
-    found = {}
-    for name in parts[0]:
-        claims = sr.concatenate_tables([part[name] for part in parts])
-        event = np.unique(claims["event"], return_inverse=True)[1]
-        keys, cluster = np.unique(event << 20 | claims["index"].astype(int), return_inverse=True)
-        members = settled(claims.with_columns(cluster=cluster), claims["turn"][claims.offsets[:-1]], len(keys))
-        found[name] = members.sums(members["energy"])[:labelled]
-    return found
+def _predictions(test: sr.Columns) -> xr.Dataset:
+    """Return the contents of predictions.nc, in which the generated quantities start with "true_"."""
+    stored_names = {name: name for name in (*_RAW_ENERGY_COLUMNS.values(), *FLAVOUR_SCORES, "seedIdx")}
+    stored_names["correctedEnergy"] = "energy"
+    stored = [name for name in test if name not in ("misassigned", "weight", "event")]
+    return xr.Dataset({stored_names.get(name, f"true_{name}"): ("object", test[name]) for name in stored})
 
 
-def _loss(columns: sr.Columns) -> float:
-    """The mean share of a photon's or an electron's window whose energy is assigned wrongly."""
-    weights = columns["weight"] * (columns["flavour"] != JET)
-    return float(np.average(columns["misassigned"], weights=weights)) if weights.any() else np.nan
+def _raw_responses(test: sr.Columns, raw_energies: Mapping[str, sr.Array]) -> Responses:
+    """Return each method's raw energy over the particle's deposit, or 0 for a particle that left none."""
+    deposited = np.where(test["simEnergy"] > 0, test["simEnergy"], np.inf)
+    by_method = {method: energy / deposited for method, energy in raw_energies.items()}
+    return Responses(test, by_method, _MUSTACHE, _RAW_QUANTITY)
+
+
+def _chosen_clusters(batch: sr.Batch) -> dict[str, sr.Table]:
+    """Return the clusters that each window wants with DeepSC and with the Mustache, before overlaps are resolved."""
+    event = event_keys(batch)
+    choices = {}
+    for method, members in {_DEEPSC: accepted_members(batch), _MUSTACHE: batch.inputs["run3"]}.items():
+        columns = {
+            "energy": members["energy"],
+            "index": members["index"],
+            "event": event[members.owners],
+            "window_rank": batch.meta["row"][members.owners],
+        }
+        choices[method] = sr.Table(columns, members.offsets)
+    return choices
+
+
+def _energy_after_overlaps(windows: sr.Table) -> sr.Array:
+    """Return the raw energy that each window keeps when those of one event compete for its clusters."""
+    _, event = np.unique(windows["event"], return_inverse=True)
+    cluster_keys, cluster = np.unique(event * MAX_CLUSTERS + windows["index"].astype(int), return_inverse=True)
+    rank = windows["window_rank"][windows.offsets[:-1]]
+    members = resolve_overlaps(windows.with_columns(cluster=cluster), rank, len(cluster_keys))
+    return members.sums(members["energy"])
+
+
+def _assess_whole_events(test: sr.Columns, choices: list[dict[str, sr.Table]]) -> sr.Assessment:
+    """Return the raw resolution after the cascade. `choices` has the test windows first, and then their rivals."""
+    is_shower = test["flavour"] != JET
+    energies = {}
+    seeds_lost = {}
+    for method in (_DEEPSC, _MUSTACHE):
+        windows = sr.concatenate_tables([choice[method] for choice in choices])
+        energies[method] = _energy_after_overlaps(windows)[: len(is_shower)]
+        seeds_lost[method] = float(np.mean(energies[method][is_shower] == 0)) if is_shower.any() else np.nan
+    text = (
+        "Here harder seeds have chosen first, as in sr apply. One of them takes the particle's own seed, whose energy "
+        f"then counts as zero, in {seeds_lost[_DEEPSC]:.1%} of the cases with DeepSC and "
+        f"{seeds_lost[_MUSTACHE]:.1%} with the Mustache."
+    )
+    resolution = assess_resolution(_raw_responses(test, energies), "after_overlaps", "Raw energy in whole events", text)
+    return combine([sr.Assessment({"seeds_lost": seeds_lost}), resolution])
+
+
+def _assess_corrected_energy(test: sr.Columns) -> sr.Assessment:
+    """Return the resolution and the peaks that DeepSC's own energy correction gives."""
+    by_method = {method: test[column] / test["energy"] for method, column in _FINAL_ENERGY_COLUMNS.items()}
+    responses = Responses(test, by_method, "Mustache sum", "E / generated E")
+    text = "The correction is the same for electrons and photons."
+    resolution = assess_resolution(responses, "corrected", "Corrected energy", text)
+    return combine([resolution, assess_response_peaks(responses), assess_mass_peak(responses)])
+
+
+def _loss(windows: sr.Columns) -> float:
+    """Return the mean share of a photon's or an electron's window whose energy is assigned wrongly."""
+    weights = windows["weight"] * (windows["flavour"] != JET)
+    return float(np.average(windows["misassigned"], weights=weights)) if weights.any() else np.nan
 
 
 def _verdict(metrics: Mapping[str, Any]) -> str:
+    """Return the report's opening sentences, on the widths and the separation of the flavours."""
     sentences = []
-    for flavour, found in metrics["resolution"].items():
-        if bins := [name for name in list(PT_BINS)[:3] if name in found]:
-            ratios = ", ".join(f"{found[name][DEEPSC]['ratio']:.2f} at {name}" for name in bins)
+    for flavour, bins in metrics["resolution"].items():
+        measured = [pt_bin.key for pt_bin in DISJOINT_BINS if pt_bin.key in bins]
+        if measured:
+            ratios = ", ".join(f"{bins[key][_DEEPSC]['ratio']:.2f} at {key}" for key in measured)
             sentences.append(f"For {flavour}s, DeepSC's width over the Mustache's is {ratios} GeV.")
-    sentences += [f"The AUC of {pair} is {found['all']['auc']:.3f}." for pair, found in metrics["flavour"].items()]
+    for pair, bins in metrics["flavour"].items():
+        sentences.append(f"The AUC of {pair} is {bins['all']['auc']:.3f}.")
     return " ".join(sentences) or "There are too few particles to judge the widths."

@@ -1,4 +1,4 @@
-"""From overlapping windows to superclusters: the hardest seed chooses first."""
+"""The last step of superclustering, which turns overlapping windows into superclusters that share no cluster."""
 
 from collections.abc import Mapping
 
@@ -6,66 +6,84 @@ import numpy as np
 from pydantic import Field
 
 import scouting_sr as sr
-from scouting_sr.plugins.ecal import faults
-from scouting_sr.plugins.ecal.clusters import settled, summed
+from scouting_sr.plugins.ecal.clusters import sum_clusters
+from scouting_sr.plugins.ecal.faults import append_invalid_clusters, flag_where, may_have_wrong_clusters
 from scouting_sr.plugins.ecal.fields import FLAVOURS
+from scouting_sr.plugins.ecal.overlaps import propagate_flags, resolve_overlaps
 from scouting_sr.plugins.ecal.seeds import SEED_INDEX
 
-CLUSTERS = "Cluster"
-SCORES = [f"{name}Score" for name in FLAVOURS]
+CLUSTER_COLLECTION = "Cluster"
+"""The second collection that is written. It has one row for each cluster of the file."""
+
+FLAVOUR_SCORES = [f"{name}Score" for name in FLAVOURS]
+
+SCORE_THRESHOLD = 0.5
+"""A window accepts the clusters to which DeepSC gives a higher score."""
 
 
-def accepted(scored: sr.Batch) -> sr.Table:
-    """The members that each window claims. Without a network that is all of them."""
+def accepted_members(scored: sr.Batch) -> sr.Table:
+    """Return the members that each window accepts, before overlaps are resolved."""
     return scored.inputs["members"].where(_is_accepted(scored))
 
 
 def _is_accepted(scored: sr.Batch) -> sr.Array:
-    members, scores = scored.inputs["members"], scored.inputs.get(f"{sr.OUTPUTS}.members")
-    if scores is None:
+    """Return for each member whether its window accepts it. Without a network, all are accepted."""
+    members = scored.inputs["members"]
+    member_outputs = scored.inputs.get(f"{sr.OUTPUTS}.members")
+    if member_outputs is None:
         return np.ones(members.size, bool)
-    chosen: sr.Array = scores["score"] > 0.5
-    chosen[members.offsets[:-1]] = True  # A window keeps its seed, and so its row, even if the scores are NaN.
-    return chosen
+    is_accepted: sr.Array = member_outputs["score"] > SCORE_THRESHOLD
+    # A window keeps its seed, and so its row, even if the scores are NaN.
+    is_accepted[members.offsets[:-1]] = True
+    return is_accepted
 
 
 class Cascade(sr.Part):
+    """The `sr.Finaliser` that makes superclusters. The hardest seed takes its clusters first, softer seeds included."""
+
     learned: bool = True
-    """Whether a network has corrected the energy and judged the flavour."""
+    """Whether a network has given an energy correction and flavour scores."""
     least_et: float = Field(0.0, ge=0)
-    """Softer superclusters are not written."""
+    """Superclusters with less transverse energy than this, in GeV, are not written."""
 
     def columns(self) -> Mapping[str, sr.Schema]:
-        own = {
+        fields = {
             "seedIdx": SEED_INDEX,
             "rawEnergy": sr.FieldSpec(unit="GeV", description="The sum of its clusters' energies"),
             "eta": sr.FieldSpec(description="Energy-weighted mean of its clusters'"),
             "phi": sr.FieldSpec(unit="rad", description="The same"),
         }
         if self.learned:
-            own["energy"] = sr.FieldSpec(unit="GeV", description="Corrected to an electron's or photon's at the vertex")
-            own |= dict.fromkeys(SCORES, sr.FieldSpec(description="Probability, if the three were equally common"))
-        index = sr.FieldSpec(description="The row of its supercluster, or -1", dtype="int32")
-        return {sr.OBJECTS: own, CLUSTERS: {"superIdx": index}}
+            energy = sr.FieldSpec(unit="GeV", description="Corrected to an electron's or photon's at the vertex")
+            score = sr.FieldSpec(description="Probability, if the three were equally common")
+            fields |= {"energy": energy, **dict.fromkeys(FLAVOUR_SCORES, score)}
+        super_index = sr.FieldSpec(description="The row of its supercluster, or -1", dtype="int32")
+        return {sr.OBJECTS: fields, CLUSTER_COLLECTION: {"superIdx": super_index}}
 
     def finalise(self, outputs: sr.Table, scored: sr.Batch, events: sr.Events) -> dict[str, sr.Table]:
-        windows, clusters = outputs.where(outputs["corrected"]), events["clusters"]
-        candidates, turn = scored.inputs["members"], windows.positions
-        first_cluster = clusters.offsets[windows.owners[candidates.owners]]
-        candidates = candidates.with_columns(
-            cluster=first_cluster + candidates["index"].astype(int), accepted=_is_accepted(scored)
-        )
-        members = settled(candidates.where(candidates["accepted"]), turn, clusters.size)
-        affected = faults.through_cascade(faults.is_flagged(windows), candidates, turn, clusters.size)
-        found = windows.with_columns(**summed(members), flags=windows["flags"] | faults.as_flag(affected))
+        clusters = events["clusters"]
+        windows = outputs.where(outputs["corrected"])
+        rank = windows.positions
+        candidates = scored.inputs["members"]
+        event = windows.owners[candidates.owners]
+        cluster_rows = clusters.offsets[event] + candidates["index"].astype(int)
+        candidates = candidates.with_columns(cluster=cluster_rows, accepted=_is_accepted(scored))
+
+        members = resolve_overlaps(candidates.where(candidates["accepted"]), rank, clusters.size)
+        in_doubt = propagate_flags(may_have_wrong_clusters(windows), candidates, rank, clusters.size)
+        flags = windows["flags"] | flag_where(in_doubt, sr.Flag.BAD_PARTICLES)
+        superclusters = windows.with_columns(**sum_clusters(members), flags=flags)
         if self.learned:
-            found = found.with_columns(energy=found["rawEnergy"] * found["correction"])
-        written = found["rawEnergy"] / np.cosh(found["eta"]) > self.least_et
-        row = np.full(windows.size, -1)
-        row[written] = found.where(written).positions
-        index = np.full(clusters.size, -1)
-        index[members["cluster"]] = row[members.owners]
+            superclusters = superclusters.with_columns(energy=superclusters["rawEnergy"] * superclusters["correction"])
+
+        # A window that has lost its seed has no energy, so this drops it too.
+        is_written = superclusters["rawEnergy"] / np.cosh(superclusters["eta"]) > self.least_et
+        written = superclusters.where(is_written)
+        super_index_of_window = np.full(windows.size, -1)
+        super_index_of_window[is_written] = written.positions
+        super_index = np.full(clusters.size, -1)
+        super_index[members["cluster"]] = super_index_of_window[members.owners]
         return {
-            sr.OBJECTS: faults.with_invalid_clusters(found.where(written), events),
-            CLUSTERS: sr.Table({"superIdx": index}, clusters.offsets),
+            sr.OBJECTS: append_invalid_clusters(written, events),
+            CLUSTER_COLLECTION: sr.Table({"superIdx": super_index}, clusters.offsets),
         }

@@ -1,66 +1,83 @@
-"""Event displays: the Mustache's choice beside DeepSC's."""
+"""Event displays that show the Mustache's choice of clusters beside DeepSC's."""
 
 import functools
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import scouting_sr as sr
 from scouting_sr import review
 from scouting_sr.plugins.ecal.fields import FLAVOURS, JET
 from scouting_sr.plugins.ecal.mustache import eta_band, phi_limit
-from scouting_sr.plugins.ecal.supercluster.cascade import accepted
+from scouting_sr.plugins.ecal.supercluster.cascade import accepted_members
 
-_SHOWN = 4
+_MAX_WINDOWS = 4
+_MIN_DIFFERENCE = 0.03
+"""A window is shown if the two raw energies differ by more than this fraction."""
 _OUTLINE_ET = 1.0
+"""The Mustache's shape depends on a cluster's ET. It is drawn for this one, in GeV."""
+_FLAVOUR_NAMES = {code: name for name, code in FLAVOURS.items()}
 
 
-def sections(batch: sr.Batch) -> list[sr.Section]:
-    """The first windows in which the two disagree, whichever of them is right."""
-    ours, theirs = (table.sums(table["energy"]) for table in (accepted(batch), batch.inputs["run3"]))
-    rows = np.flatnonzero((np.abs(ours / theirs - 1) > 0.03) & (batch.labels[sr.OBJECTS]["flavour"] != JET))[:_SHOWN]
+def event_displays(batch: sr.Batch) -> sr.Assessment:
+    """Return a section on the first windows of a scored batch in which the two differ, whichever of them is right."""
+    deepsc = accepted_members(batch)
+    mustache = batch.inputs["run3"]
+    difference = np.abs(deepsc.sums(deepsc["energy"]) / mustache.sums(mustache["energy"]) - 1)
+    is_shower = batch.labels[sr.OBJECTS]["flavour"] != JET
+    rows = np.flatnonzero((difference > _MIN_DIFFERENCE) & is_shower)[:_MAX_WINDOWS]
     if not len(rows):
-        return []
+        return sr.Assessment({})
     text = (
-        "The first test windows in which the two differ by over 3%. A circle's area is its cluster's ET. "
-        f"The outline is the Mustache of a cluster of {_OUTLINE_ET:g} GeV in ET."
+        f"The first test windows in which the two differ by over {_MIN_DIFFERENCE:.0%}. A circle's area is its "
+        f"cluster's ET. The outline is the Mustache of a cluster of {_OUTLINE_ET:g} GeV in ET."
     )
-    kept = sr.Batch({n: t for n, t in batch.inputs.items() if n != sr.OUTPUTS}, batch.labels, batch.meta).take(rows)
-    return [sr.Section("Event displays", text, figures={"event_displays": functools.partial(_draw, kept)})]
+    # `take` needs every table but the objects' to have a parent, and the windows' outputs have none.
+    tables = {name: table for name, table in batch.inputs.items() if name != sr.OUTPUTS}
+    shown = sr.Batch(tables, batch.labels, batch.meta).take(rows)
+    figures = {"event_displays": functools.partial(_draw, shown)}
+    return sr.Assessment({}, sections=[sr.Section("Event displays", text, figures=figures)])
 
 
 def _draw(batch: sr.Batch) -> Figure:
-    figure, axes = review.panels(len(batch), 2, width=6.0, height=2.3, sharex=True, sharey="row")
-    names = {code: name for name, code in FLAVOURS.items()}
-    for panels, window in zip(axes, batch.pieces(1), strict=True):
-        members, truth = window.inputs["members"], {k: v.item() for k, v in window.labels[sr.OBJECTS].items()}
-        for panel, (name, chosen) in zip(
-            panels, {"Mustache": window.inputs["run3"], "DeepSC": accepted(window)}.items(), strict=True
-        ):
-            _clusters(
-                panel, members, np.isin(members["index"], chosen["index"]), window.labels["members"]["signal"] > 0
-            )
-            share = chosen["energy"].sum() / max(truth["simEnergy"], 1e-9)
-            particle = f"{names[int(truth['flavour'])]} of {truth['pt']:.1f} GeV at eta {truth['eta']:.2f}"
-            panel.set_title(f"{name}: {share:.2f} of the deposit; {particle}", fontsize=10)
-        eta = members["eta"][:1]
-        d_phi = np.linspace(-1, 1, 41) * phi_limit(eta, np.array([_OUTLINE_ET]), "run3")
-        panels[0].fill_between(
-            d_phi, *eta_band(eta, _OUTLINE_ET * np.cosh(eta), d_phi, "run3"), color="#e4e4e4", zorder=0
-        )
-        panels[0].set(ylabel="Outward in eta", xlim=(-0.72, 0.72))
-        panels[0].margins(y=0.2)
-    for panel in axes[-1]:
+    """Draw a row of two panels for each window."""
+    figure, panels = review.panels(len(batch), 2, width=6.0, height=2.3, sharex=True, sharey="row")
+    for (left, right), window in zip(panels, batch.pieces(1), strict=True):
+        _draw_window(left, window, "Mustache", window.inputs["run3"])
+        _draw_window(right, window, "DeepSC", accepted_members(window))
+        _draw_mustache_outline(left, seed_eta=window.inputs["members"]["eta"][:1])
+        left.set(ylabel="Outward in eta", xlim=(-0.72, 0.72))
+        left.margins(y=0.2)
+    for panel in panels[-1]:
         panel.set_xlabel("Phi from the seed [rad]")
-    review.top_legend(figure, axes[0, 0])
-    for handle in figure.legends[0].legend_handles:
-        handle.set_sizes([40])  # type: ignore[union-attr]
+    review.top_legend(figure, panels[0, 0])
+    # The legend's markers would otherwise have the sizes of the first window's clusters.
+    markers: list[Any] = figure.legends[0].legend_handles
+    for marker in markers:
+        marker.set_sizes([40])
     return figure
 
 
-def _clusters(panel: Any, members: sr.Table, chosen: sr.Array, signal: sr.Array) -> None:
-    x, y, size = members["dPhi"], members["dEta"], np.clip(60 * members["et"], 10, 600)
-    panel.scatter(x[chosen], y[chosen], size[chosen], color=review.COLOURS[0], alpha=0.6, label="taken")
-    panel.scatter(x[~chosen], y[~chosen], size[~chosen], facecolors="none", edgecolors="grey", label="left")
-    panel.scatter(x[signal], y[signal], 25, marker="x", color=review.COLOURS[1], label="the particle's")
+def _draw_window(panel: Axes, window: sr.Batch, method: str, chosen: sr.Table) -> None:
+    """Draw one window's clusters. Those that the method has chosen are filled, and the particle's have a cross."""
+    members = window.inputs["members"]
+    is_chosen = np.isin(members["index"], chosen["index"])
+    is_signal = window.labels["members"]["signal"] > 0
+    x, y = members["dPhi"], members["dEta"]
+    area = np.clip(60 * members["et"], 10, 600)
+    panel.scatter(x[is_chosen], y[is_chosen], area[is_chosen], color=review.COLOURS[0], alpha=0.6, label="taken")
+    panel.scatter(x[~is_chosen], y[~is_chosen], area[~is_chosen], facecolors="none", edgecolors="grey", label="left")
+    panel.scatter(x[is_signal], y[is_signal], 25, marker="x", color=review.COLOURS[1], label="the particle's")
+
+    truth = {name: column.item() for name, column in window.labels[sr.OBJECTS].items()}
+    collected_share = chosen["energy"].sum() / max(truth["simEnergy"], 1e-9)
+    particle = f"{_FLAVOUR_NAMES[int(truth['flavour'])]} of {truth['pt']:.1f} GeV at eta {truth['eta']:.2f}"
+    panel.set_title(f"{method}: {collected_share:.2f} of the deposit; {particle}", fontsize=10)
+
+
+def _draw_mustache_outline(panel: Axes, seed_eta: sr.Array) -> None:
+    d_phi = np.linspace(-1, 1, 41) * phi_limit(seed_eta, np.array([_OUTLINE_ET]), "run3")
+    lower, upper = eta_band(seed_eta, _OUTLINE_ET * np.cosh(seed_eta), d_phi, "run3")
+    panel.fill_between(d_phi, lower, upper, color="#e4e4e4", zorder=0)

@@ -1,167 +1,236 @@
-"""DeepSC: a hit encoder, a graph highway among a window's clusters, and three heads with self-attention."""
+"""The DeepSC network, after section 3.1 of "Machine Learning Techniques for Calorimetry".
+
+A trunk encodes each cluster's hits, and then lets the clusters of a window exchange information. Three heads follow:
+they assign the clusters, correct the energy, and tell the flavour. docs/ecal.md lists the departures from the paper.
+
+Nothing is padded. The rows of all groups follow one another, and a `Packing` says where each group begins.
+"""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+import scouting_sr as sr
 from scouting_sr import networks as net
 
-_HIT_CHANNELS, _PLACE_CHANNELS = 32, 16
+_HIT_CHANNELS = 32
+_POSITION_CHANNELS = 16
+_LEARNED_COORDINATES = 3
+_DROPOUT = 0.1
+_MAX_ATTENTION_LOGIT = 30
 
 
-class SelfAttention(nn.Module):
-    """One head, among the rows of each cloud."""
+class WindowTensors(NamedTuple):
+    """The network's inputs for a batch of windows.
 
-    def __init__(self, inputs: int, channels: int) -> None:
-        super().__init__()
-        self.query, self.key, self.value = (net.Layer(inputs, channels) for _ in range(3))
-
-    def forward(self, x: Tensor, packing: net.Packing) -> Tensor:
-        first, second = packing.pairs
-        logits = net.pair_dots(self.query(x), self.key(x), first, second).float() * self.query.out_features**-0.5
-        # Bounded logits need no maximum taken off.
-        weights = logits.clamp(-30, 30).exp()
-        return net.pair_sum(weights, self.value(x), first, second) / _totals(weights, first, x)
-
-
-class GraphHighway(nn.Module):
-    """A gate mixes each row with a convolution over the adjacency exp(-distance), raised to the power `order`."""
-
-    def __init__(self, inputs: int, channels: int, order: int) -> None:
-        super().__init__()
-        self.project, self.gate, self.order = (
-            net.Layer(inputs, channels, bias=False),
-            net.Layer(inputs, channels),
-            order,
-        )
-
-    def forward(self, x: Tensor, place: Tensor, packing: net.Packing) -> Tensor:
-        (first, second), u = packing.pairs, self.project(x)
-        step = net.take_rows(place, first) - net.take_rows(place, second)
-        distance = (step.float().square().sum(1) + 1e-12).sqrt()
-        norm = (_totals(torch.exp(-distance), first, x) + 1e-6) ** (-self.order / 2)
-        mixed = nn.functional.elu(norm * net.pair_sum(torch.exp(-self.order * distance), norm * u, first, second))
-        return torch.lerp(u.float(), mixed.float(), self.gate(x).sigmoid().float())
-
-
-def _totals(weights: Tensor, first: Tensor, rows: Tensor) -> Tensor:
-    return net.add_rows(rows.shape[0], first, weights[:, None])
-
-
-class Joined(nn.Module):
-    """A dense layer on two tensors side by side. It copies neither, and a plain input then needs no gradient."""
-
-    def __init__(self, first: int, second: int, outputs: int, activation: str = "relu") -> None:
-        super().__init__()
-        self.first, self.second = net.Layer(first, outputs, bias=False), net.Layer(second, outputs, activation)
-
-    def forward(self, first: Tensor, second: Tensor) -> Tensor:
-        out: Tensor = self.second(second, add=self.first(first))
-        return out
-
-
-class Window(NamedTuple):
-    """Standardised features, and how they are packed."""
+    Attributes:
+        summary: standardised features, of shape (windows, features).
+        clusters: standardised features, of shape (clusters, features).
+        cluster_packing: which clusters are in which window.
+        hits: standardised features, of shape (hits, features).
+        hit_packing: which hits are in which cluster.
+        hit_position: each hit's offset from its cluster's peak in crystals, of shape (hits, 2).
+        hit_share: each hit's share of its cluster's energy.
+    """
 
     summary: Tensor
     clusters: Tensor
-    of_window: net.Packing
+    cluster_packing: net.Packing
     hits: Tensor
-    of_cluster: net.Packing
-    hit_place: Tensor
+    hit_packing: net.Packing
+    hit_position: Tensor
     hit_share: Tensor
+
+    @classmethod
+    def of(cls, encoded: dict[str, sr.Table]) -> "WindowTensors":
+        """Gather the inputs from the predictor's encoded tables."""
+        members, hits = encoded["members"], encoded["crystals"]
+        return cls(
+            summary=encoded[sr.OBJECTS]["features"],
+            clusters=members["features"],
+            cluster_packing=net.Packing.of(members),
+            hits=hits["features"],
+            hit_packing=net.Packing.of(hits),
+            hit_position=hits["place"],
+            hit_share=hits["share"],
+        )
+
+
+class SelfAttention(nn.Module):
+    """Scaled dot-product attention with one head, among the rows of each group."""
+
+    def __init__(self, inputs: int, channels: int) -> None:
+        super().__init__()
+        self.query = net.Layer(inputs, channels)
+        self.key = net.Layer(inputs, channels)
+        self.value = net.Layer(inputs, channels)
+
+    def forward(self, features: Tensor, packing: net.Packing) -> Tensor:
+        receiver, sender = packing.pairs
+        products = net.pair_dots(self.query(features), self.key(features), receiver, sender)
+        logits = products.float() * self.query.out_features**-0.5
+        # Bounded logits cannot overflow, which spares the search for each row's largest.
+        weights = logits.clamp(-_MAX_ATTENTION_LOGIT, _MAX_ATTENTION_LOGIT).exp()
+        weighted_values = net.pair_sum(weights, self.value(features), receiver, sender)
+        return weighted_values / net.add_rows(features.shape[0], receiver, weights[:, None])
+
+
+class GraphHighway(nn.Module):
+    """A graph convolution among the rows of each group. A learned gate mixes its result with the row itself.
+
+    Two rows are connected with the weight exp(-distance), raised to the power `order`.
+    """
+
+    def __init__(self, inputs: int, channels: int, order: int) -> None:
+        super().__init__()
+        self.project = net.Layer(inputs, channels, bias=False)
+        self.gate = net.Layer(inputs, channels)
+        self.order = order
+
+    def forward(self, features: Tensor, position: Tensor, packing: net.Packing) -> Tensor:
+        receiver, sender = packing.pairs
+        projected = self.project(features)
+        offset = net.take_rows(position, receiver) - net.take_rows(position, sender)
+        # The small constant keeps the gradient finite at a row's distance from itself.
+        distance = (offset.float().square().sum(1) + 1e-12).sqrt()
+        degree = net.add_rows(features.shape[0], receiver, torch.exp(-distance)[:, None])
+        normalisation = (degree + 1e-6) ** (-self.order / 2)
+        adjacency = torch.exp(-self.order * distance)
+        messages = net.pair_sum(adjacency, normalisation * projected, receiver, sender)
+        convolved = nn.functional.elu(normalisation * messages)
+        return torch.lerp(projected.float(), convolved.float(), self.gate(features).sigmoid().float())
+
+
+class TwoInputLayer(nn.Module):
+    """A dense layer on the concatenation of two tensors, which it never has to copy into one."""
+
+    def __init__(self, first_inputs: int, second_inputs: int, outputs: int, activation: str = "relu") -> None:
+        super().__init__()
+        self.first = net.Layer(first_inputs, outputs, bias=False)
+        self.second = net.Layer(second_inputs, outputs, activation)
+
+    def forward(self, first: Tensor, second: Tensor) -> Tensor:
+        output: Tensor = self.second(second, add=self.first(first))
+        return output
 
 
 class HitEncoder(nn.Module):
-    """Each cluster's hits as their mean, and as their energy-weighted mean."""
+    """Turns a cluster's hits into one vector: the mean of their learned features, and the energy-weighted mean."""
 
     def __init__(self, inputs: int) -> None:
         super().__init__()
-        self.highway, self.attention = (
-            GraphHighway(inputs, _HIT_CHANNELS, 4),
-            SelfAttention(_HIT_CHANNELS, _HIT_CHANNELS),
-        )
-        self.dense = net.layers([_HIT_CHANNELS] * 3)
+        self.highway = GraphHighway(inputs, _HIT_CHANNELS, order=4)
+        self.attention = SelfAttention(_HIT_CHANNELS, _HIT_CHANNELS)
+        self.dense = net.layers([_HIT_CHANNELS, _HIT_CHANNELS, _HIT_CHANNELS])
 
-    def forward(self, window: Window) -> Tensor:
-        packing = window.of_cluster
-        x = self.highway(window.hits, window.hit_place, packing)
-        weights = torch.stack([1 / packing.counts[packing.owners], window.hit_share], 1)
-        return net.cloud_sum(self.dense(x + self.attention(x, packing)), weights, packing).flatten(1)
+    def forward(self, windows: WindowTensors) -> Tensor:
+        packing = windows.hit_packing
+        hits = self.highway(windows.hits, windows.hit_position, packing)
+        equal_share = 1 / packing.counts[packing.owners]
+        weights = torch.stack([equal_share, windows.hit_share], 1)
+        hits = self.dense(hits + self.attention(hits, packing))
+        return net.cloud_sum(hits, weights, packing).flatten(1)
 
 
 class Trunk(nn.Module):
+    """The layers that all three heads share. `placing` and `place` learn where each cluster lies in the graph."""
+
     def __init__(self, hit_inputs: int, cluster_inputs: int, channels: int) -> None:
         super().__init__()
         self.hits = HitEncoder(hit_inputs)
-        self.join = Joined(cluster_inputs, 2 * _HIT_CHANNELS, 2 * channels)
+        self.join = TwoInputLayer(cluster_inputs, 2 * _HIT_CHANNELS, 2 * channels)
         self.nodes = nn.Sequential(net.Layer(2 * channels, channels, "relu"), nn.LayerNorm(channels))
-        self.placing, self.place = SelfAttention(channels, _PLACE_CHANNELS), net.Layer(_PLACE_CHANNELS, 3)
-        self.highway = GraphHighway(channels, channels, 3)
-        self.out = nn.Sequential(nn.Dropout(0.1), nn.LayerNorm(channels))
+        self.placing = SelfAttention(channels, _POSITION_CHANNELS)
+        self.place = net.Layer(_POSITION_CHANNELS, _LEARNED_COORDINATES)
+        self.highway = GraphHighway(channels, channels, order=3)
+        self.out = nn.Sequential(nn.Dropout(_DROPOUT), nn.LayerNorm(channels))
 
-    def forward(self, window: Window) -> tuple[Tensor, Tensor]:
-        """Each cluster by itself, and among the others."""
-        packing = window.of_window
-        summary = net.take_rows(window.summary, packing.owners)
-        nodes = self.nodes(self.join(torch.cat([window.clusters, summary], 1), self.hits(window)))
-        return nodes, self.out(self.highway(nodes, self.place(self.placing(nodes, packing)), packing))
+    def forward(self, windows: WindowTensors) -> tuple[Tensor, Tensor]:
+        """Return each cluster's features before and after the graph convolution, both as (clusters, channels)."""
+        packing = windows.cluster_packing
+        summary = net.take_rows(windows.summary, packing.owners)
+        cluster_inputs = torch.cat([windows.clusters, summary], 1)
+        nodes = self.nodes(self.join(cluster_inputs, self.hits(windows)))
+        position = self.place(self.placing(nodes, packing))
+        graph = self.out(self.highway(nodes, position, packing))
+        return nodes, graph
 
 
 class WindowHead(nn.Module):
-    """Attention, summed over the clusters with each column of the weights, and joined to the window's summary."""
+    """Gives outputs for each window: attention among its clusters, weighted sums over them, and dense layers."""
 
-    def __init__(self, channels: int, sums: int, summary: int, outputs: int, activation: str = "relu") -> None:
+    def __init__(self, channels: int, n_sums: int, summary_inputs: int, outputs: int, activation: str = "relu") -> None:
         super().__init__()
         self.attention = SelfAttention(channels, channels)
-        self.join = Joined(summary, sums * channels, 2 * channels, activation)
+        self.join = TwoInputLayer(summary_inputs, n_sums * channels, 2 * channels, activation)
         self.dense = nn.Sequential(net.Layer(2 * channels, channels, activation), net.zero_linear(channels, outputs))
 
-    def forward(self, x: Tensor, weights: Tensor, window: Window) -> Tensor:
-        sums = net.cloud_sum(x + self.attention(x, window.of_window), weights, window.of_window).flatten(1)
-        out: Tensor = self.dense(self.join(window.summary, sums))
-        return out
+    def forward(self, clusters: Tensor, weights: Tensor, windows: WindowTensors) -> Tensor:
+        """Return (windows, outputs), from features of shape (clusters, channels) and weights of (clusters, n_sums)."""
+        packing = windows.cluster_packing
+        sums = net.cloud_sum(clusters + self.attention(clusters, packing), weights, packing).flatten(1)
+        outputs: Tensor = self.dense(self.join(windows.summary, sums))
+        return outputs
 
 
 class FlavourHead(nn.Module):
-    """The trunk never sees a jet, and may drop what marks one. So this head also reads the hits for itself."""
+    """Gives the logits of photon, electron and jet.
 
-    def __init__(self, hit_inputs: int, cluster_inputs: int, summary: int, channels: int) -> None:
+    The trunk is never trained on a jet, and may drop what marks one. So this head also reads the hits itself.
+    """
+
+    def __init__(self, hit_inputs: int, cluster_inputs: int, summary_inputs: int, channels: int) -> None:
         super().__init__()
         self.hits = net.layers([hit_inputs, _HIT_CHANNELS, _HIT_CHANNELS])
-        self.join = Joined(cluster_inputs, channels + 2 * _HIT_CHANNELS, channels)
-        self.head = WindowHead(channels, 2, summary, 3, "elu")
+        self.join = TwoInputLayer(cluster_inputs, channels + 2 * _HIT_CHANNELS, channels)
+        self.head = WindowHead(channels, n_sums=2, summary_inputs=summary_inputs, outputs=3, activation="elu")
 
-    def forward(self, graph: Tensor, share: Tensor, window: Window) -> Tensor:
-        """`share` is each cluster's part of its window's energy."""
-        hits = net.cloud_sum(self.hits(window.hits), _with_constant(window.hit_share), window.of_cluster).flatten(1)
-        out: Tensor = self.head(self.join(window.clusters, torch.cat([graph, hits], 1)), _with_constant(share), window)
-        return out
+    def forward(self, graph: Tensor, share: Tensor, windows: WindowTensors) -> Tensor:
+        """Return (windows, 3), from the trunk's output and each cluster's share of its window's energy."""
+        hit_sums = net.cloud_sum(self.hits(windows.hits), _sum_weights(windows.hit_share), windows.hit_packing)
+        clusters = self.join(windows.clusters, torch.cat([graph, hit_sums.flatten(1)], 1))
+        logits: Tensor = self.head(clusters, _sum_weights(share), windows)
+        return logits
 
 
-def _with_constant(share: Tensor) -> Tensor:
+def _sum_weights(share: Tensor) -> Tensor:
+    """Return the weights of two sums: one by energy, and a plain one that is scaled to a similar size."""
     return torch.stack([share, torch.full_like(share, 0.1)], 1)
 
 
 class DeepSC(nn.Module):
-    def __init__(self, summary: int, cluster_inputs: int, hit_inputs: int, channels: int) -> None:
+    """The trunk and its three heads. Call `assign` first, and give its `graph` to `log_correction` and `flavour`."""
+
+    def __init__(self, summary_inputs: int, cluster_inputs: int, hit_inputs: int, channels: int) -> None:
         super().__init__()
-        self.trunk = Trunk(hit_inputs, cluster_inputs + summary, channels)
+        self.trunk = Trunk(hit_inputs, cluster_inputs + summary_inputs, channels)
         self.attention = SelfAttention(channels, channels)
-        self.assignment = nn.Sequential(
-            *net.layers([2 * channels, 2 * channels, channels]), net.zero_linear(channels, 1)
-        )
-        self.energy = WindowHead(channels, 3, summary, 1)
-        self.flavour = FlavourHead(hit_inputs, cluster_inputs, summary, channels)
+        hidden_layers = net.layers([2 * channels, 2 * channels, channels])
+        self.assignment = nn.Sequential(*hidden_layers, net.zero_linear(channels, 1))
+        self.energy = WindowHead(channels, n_sums=3, summary_inputs=summary_inputs, outputs=1)
+        self.flavour = FlavourHead(hit_inputs, cluster_inputs, summary_inputs, channels)
 
-    def assign(self, window: Window) -> tuple[Tensor, Tensor]:
-        """The trunk's output, and each cluster's logit."""
-        nodes, graph = self.trunk(window)
-        return graph, self.assignment(torch.cat([nodes, self.attention(graph, window.of_window)], 1))[:, 0].float()
+    def assign(self, windows: WindowTensors) -> tuple[Tensor, Tensor]:
+        """Return `graph`, the trunk's output, and each cluster's logit of belonging to the supercluster."""
+        nodes, graph = self.trunk(windows)
+        context = self.attention(graph, windows.cluster_packing)
+        logits = self.assignment(torch.cat([nodes, context], 1))
+        return graph, logits[:, 0].float()
 
-    def correction(self, graph: Tensor, accepted: Tensor, share: Tensor, window: Window) -> Tensor:
-        """The logarithm of the factor for the accepted energy."""
-        weights = torch.stack([share * accepted, 3 * share * (1 - accepted), 0.3 * accepted], 1)
-        out: Tensor = 0.1 * self.energy(graph, weights, window)[:, 0].float()
-        return out
+    def log_correction(self, graph: Tensor, accepted: Tensor, share: Tensor, windows: WindowTensors) -> Tensor:
+        """Return for each window the logarithm of the factor that corrects the energy of its accepted clusters.
+
+        Args:
+            graph: the trunk's output.
+            accepted: 1 for each accepted cluster, and 0 for the others.
+            share: each cluster's share of its window's energy.
+            windows: the inputs.
+        """
+        # The constants bring the three sums, and the head's output, to about 1.
+        accepted_energy = share * accepted
+        rejected_energy = 3 * share * (1 - accepted)
+        accepted_count = 0.3 * accepted
+        weights = torch.stack([accepted_energy, rejected_energy, accepted_count], 1)
+        output: Tensor = self.energy(graph, weights, windows)
+        return 0.1 * output[:, 0].float()

@@ -15,7 +15,8 @@ from scouting_sr.core.dataset.store import Dataset
 from scouting_sr.core.nn.inference import predict
 from scouting_sr.core.nn.tensors import CPU
 from scouting_sr.core.nn.training.loop import Trainer
-from scouting_sr.plugins.ecal.review import peaks, views
+from scouting_sr.plugins.ecal.review.higgs import assess_mass_peak
+from scouting_sr.plugins.ecal.review.responses import Responses
 from support.files import collection, cut_flow, flat, model_json, poked, read, take, text, without, write
 from support.inside import gathered
 from support.showers import barrel_events
@@ -55,7 +56,7 @@ def models(chain):
     return {name: sr.load(chain[0].folder / name) for name in ("supercluster", "ecal_energy")}
 
 
-def test_both_learn_and_report(chain):
+def test_deepsc_and_the_drn_beat_their_baselines_and_report_it(chain):
     found = chain[0].metrics["objects"]
     assert list(found) == ["supercluster", "ecal_energy"]
     assert found["supercluster"]["resolution"]["photon"]["2-10"]["DeepSC"]["ratio"] < 0.95
@@ -135,7 +136,7 @@ def shower(ieta, iphi):
 
 
 @pytest.mark.parametrize("name", ["supercluster", "ecal_energy"])
-def test_the_seam_the_edge_single_hits_and_no_seed(models, name):
+def test_showers_at_phi_pi_at_the_barrels_edge_with_one_hit_or_with_no_seed(models, name):
     events = barrel_events(
         shower(30, 160), shower(30, 360), shower(-30, 20), shower(85, 7), [[(9, 9, 5.0)]], [[(9, 9, 0.5)]], []
     )
@@ -192,7 +193,7 @@ def test_a_few_bad_links_are_flagged_and_many_are_refused(showers, models, branc
         (lambda e: {name: e[name] / 1e4 for name in ("Cluster_energy", "Hit_energy")}, "gives no object"),
     ],
 )
-def test_tables_that_contradict_each_other(showers, change, message):
+def test_validate_reports_tables_that_contradict_each_other(showers, change, message):
     events = read(showers, 200)
     assert re.search(
         message, " ".join(sr.validate(write("a.root", events | change(events)), "ecal_energy").files[0].problems)
@@ -252,7 +253,7 @@ def test_a_mass_peak_from_single_photons_has_the_width_that_their_errors_give():
     truth = {"pt": rng.uniform(20, 100, len(eta)), "eta": eta, "absEta": np.abs(eta), "phi": 0 * eta}
     truth |= {"flavour": np.full(len(eta), 22), "weight": np.ones(len(eta)), "event": np.arange(len(eta))}
     ratio = rng.normal(1, np.where(np.abs(eta) < 1.479, 0.01, 0.03))
-    found = peaks.mass(views.Views(truth, {"own": ratio}, "own", "")).metrics["mass_peak"]
+    found = assess_mass_peak(Responses(truth, {"own": ratio}, "own", "")).metrics["mass_peak"]
     barrel = found["Both in the barrel"]["own"]
     assert barrel["resolution"] == pytest.approx(0.01 / 2**0.5, abs=3 * barrel["resolution_error"])
     assert barrel["resolution_error"] < 3e-4

@@ -32,6 +32,7 @@ def packed(sizes, device="cpu"):
     return Packing(torch.tensor(np.cumsum([0, *sizes])), sum(sizes), torch.device(device))
 
 
+@pytest.mark.quick
 def test_the_mustache_has_its_published_limits():
     band = mustache.eta_band(np.array([1.0]), np.array([2.0]), np.array([0.2]), "run3")
     assert np.ravel(band) == pytest.approx([-0.005251, 0.031221], abs=1e-6)
@@ -53,7 +54,7 @@ def fixed():
     eta=st.sampled_from([0.0, -0.9, 1.479, -1.75, 2.3]),
     phi=st.sampled_from([0.5, math.pi]),
 )
-def test_the_mustache_is_that_of_a_loop_at_the_seam_and_the_edge(fixed, seed, eta, phi):
+def test_the_mustache_equals_a_plain_loop_also_at_phi_pi_and_the_barrels_edge(fixed, seed, eta, phi):
     rng = np.random.default_rng(seed)
     counts = rng.integers(0, 25, 4)
     drawn = (
@@ -119,28 +120,29 @@ def test_the_mustaches_widths_on_geant4_showers():
             assert np.ptp(np.quantile(ratio[rows], [0.16, 0.84])) / 2 == pytest.approx(width, rel=0.12)
 
 
-def placed(hits, eta, phi):
+def features_of(hits, eta, phi):
     ieta, iphi, iz = np.array(hits, float).T
     table = sr.Table({"ieta": ieta, "iphi": iphi, "iz": iz, "energy": np.ones(len(hits))}, np.array([0, len(hits)]))
-    peak = {name: table[name][:1] for name in ("ieta", "iphi", "iz")}
-    return {name: v.tolist() for name, v in Grid().placed(table, peak, np.array([eta]), np.array([phi])).items()}
+    features = Grid().crystal_features(table, np.array([eta]), np.array([phi]))
+    return {name: column.tolist() for name, column in features.items()}
 
 
-def test_crystal_coordinates_across_the_seam_the_middle_and_the_symmetries():
-    found = placed([(1, 360, 0), (-1, 1, 0), (2, 359, 0)], 0.01, 3.13)
+@pytest.mark.quick
+def test_crystal_coordinates_cross_phi_pi_and_eta_zero_and_keep_the_symmetries():
+    found = features_of([(1, 360, 0), (-1, 1, 0), (2, 359, 0)], 0.01, 3.13)
     assert (found["outward"], found["along"]) == ([0, -1, 1], [0, 1, -1])
     assert found["etaCrack"] == pytest.approx([1, -1, 1 / 3])
     assert found["phiCrack"] == pytest.approx([-1, 1, -1 / 3])
-    assert found == placed([(-1, 40, 0), (1, 41, 0), (-2, 39, 0)], -0.01, -2.45)
-    endcap = placed([(90, 55, 1), (89, 55, 1), (90, 57, 1)], 1.9, 0.0)
+    assert found == features_of([(-1, 40, 0), (1, 41, 0), (-2, 39, 0)], -0.01, -2.45)
+    endcap = features_of([(90, 55, 1), (89, 55, 1), (90, 57, 1)], 1.9, 0.0)
     assert (endcap["outward"], endcap["along"]) == ([0, 1, 0], [0, 0, 2])
-    assert endcap == placed([(54, 90, -1), (54, 89, -1), (52, 90, -1)], -1.9, math.pi / 2)
+    assert endcap == features_of([(54, 90, -1), (54, 89, -1), (52, 90, -1)], -1.9, math.pi / 2)
 
 
 @given(st.lists(st.floats(-2.5, 2.5), min_size=6, max_size=6))
 def test_the_likelihood_integrates_to_one(outputs):
-    ball = CrystalBall(*(part.double() for part in CrystalBall.of(torch.tensor([outputs]))))
-    mean, width, (left, right) = ball.mean.item(), ball.width.item(), ball.cuts[0].tolist()
+    ball = CrystalBall(*(part.double() for part in CrystalBall.from_outputs(torch.tensor([outputs]))))
+    mean, width, (left, right) = ball.mean.item(), ball.width.item(), ball.tail_starts[0].tolist()
 
     def density(z):
         return width * ball.log_density(torch.tensor([mean + z * width], dtype=torch.float64)).exp().item()
@@ -148,11 +150,11 @@ def test_the_likelihood_integrates_to_one(outputs):
     pieces = [(-np.inf, -left), (-left, right), (right, np.inf)]
     assert sum(quad(density, *ends, epsabs=1e-4, epsrel=1e-4)[0] for ends in pieces) == pytest.approx(1, abs=1e-3)
     assert density(right / 2) / density(0) == pytest.approx(math.exp(-(right**2) / 8))
-    power = ball.powers[0, 0].item()
+    power = ball.tail_powers[0, 0].item()
     assert density(-left - 3) / density(-left) == pytest.approx((1 + 3 * left / power) ** -power)
 
 
-def test_the_highway_is_the_dense_formula():
+def test_the_graph_highway_equals_its_dense_matrix_formula():
     torch.manual_seed(0)
     layer, x, place = GraphHighway(5, 16, 3), torch.randn(7, 5), torch.randn(7, 3)
     adjacency = torch.exp(-torch.cdist(place, place)) * torch.block_diag(torch.ones(1, 1), torch.ones(6, 6))
@@ -161,8 +163,8 @@ def test_the_highway_is_the_dense_formula():
     torch.testing.assert_close(layer(x, place, packed([1, 0, 6])), expected, atol=1e-5, rtol=1e-4)
 
 
-def woken(network):
-    """Its last layers start at zero, which would hide every fault."""
+def with_random_last_layers(network):
+    """Randomise the layers that start at zero, since they would hide every fault."""
     for parameter in network.parameters():
         if not parameter.any():
             parameter.data.normal_(0, 0.2)
@@ -192,7 +194,7 @@ def test_outputs_and_gradients_are_those_of_torch_geometric(name, device):
         ours, encoded = DynamicReduction(5, 4, 32, 3, 6), {"objects": rows_of([len(sizes)], 4, device)}
     encoded["crystals"] = rows_of(sizes, 5, device)
     hits, (peer, outputs) = encoded["crystals"]["features"].requires_grad_(), calorimeter.PEERS[name]
-    found = outputs(woken(ours).to(device), encoded)
+    found = outputs(with_random_last_layers(ours).to(device), encoded)
     with stock.stock_operations():
         expected = outputs(peer(ours).to(device).eval(), encoded)
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
