@@ -1,4 +1,4 @@
-"""A layout resolved against one file's branches, for one object type."""
+"""Bindings. A binding is a layout resolved against one file's branches: one expression for each field of one type."""
 
 from collections.abc import Collection, Mapping
 
@@ -9,44 +9,52 @@ from scouting_sr.schemas.values import Value
 
 
 class TableBinding(Value):
+    """How one table, such as the online objects or the tracks, is read from a file."""
+
     collection: str
+    """The name that the layout gives these rows, or else the common prefix of their branches."""
     where: str | None = None
+    """A condition on branches. Rows that fail it are not selected."""
     read: dict[str, str]
     """The expression of branches for each field that the file gives."""
     computed: tuple[str, ...] = ()
-    """Fields that come from their formulas."""
+    """The fields that are computed from other fields by their formulas."""
 
     @property
     def fields(self) -> tuple[str, ...]:
+        """All fields that the table will have."""
         return (*self.read, *self.computed)
 
 
 class Binding(Value):
+    """How the tables of one object type are read from a file."""
+
     layout: str
+    """The name of the layout that it was made from."""
     tables: dict[str, TableBinding]
     extras: tuple[str, ...] = ()
-    """The fields of the table "online" that come from the layout's `extra` section."""
+    """The fields of the online objects that come from the layout's section [NAME.extra]."""
     constants: dict[str, float] = Field(default_factory=dict)
+    """Numbers that the expressions can name."""
     geometry: Geometry = Field(default_factory=Geometry)
     trusted_units: tuple[str, ...] = ()
-    """Fields whose unit the layout vouches for."""
+    """The fields that are exempt from the check for wrong units."""
 
     @property
     def identified(self) -> bool:
-        """Whether events can be told apart across files."""
+        """Whether the file has run and event numbers, by which events can be told apart across files."""
         return {"run", "number"} <= self.tables["event"].read.keys()
 
     def collection(self, table: str) -> str | None:
+        """Return the collection that a table is read from, or None if the file lacks the table."""
         return self.tables[table].collection if table in self.tables else None
 
     def only(self, fields: Mapping[str, Collection[str]]) -> "Binding":
-        """This binding for just these tables and fields."""
-        tables = {
-            name: table.replace(
-                read={field: text for field, text in table.read.items() if field in fields[name]},
-                computed=tuple(field for field in table.computed if field in fields[name]),
-            )
-            for name, table in self.tables.items()
-            if name in fields
-        }
+        """Return a binding that reads just these fields, which are given by table."""
+        tables = {}
+        for name, table in self.tables.items():
+            if name in fields:
+                read = {field: text for field, text in table.read.items() if field in fields[name]}
+                computed = tuple(field for field in table.computed if field in fields[name])
+                tables[name] = table.replace(read=read, computed=computed)
         return self.replace(tables=tables)

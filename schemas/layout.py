@@ -1,42 +1,72 @@
-"""Layouts: which branches of a family of files hold which fields."""
+"""Layouts: which branches of a family of files hold which fields, and how a TOML document is parsed into one."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import Field, ValidationError
 
 from scouting_sr.schemas.errors import UsageError, suggest
 from scouting_sr.schemas.values import Value, explain
 
-_SHARED_SECTIONS = ("event", "offline_event", "candidates", "tracks", "triggers")
-_SWITCHES = ("candidates", "tracks", "constituents")
+SHARED_SECTIONS = ("event", "offline_event", "candidates", "tracks", "triggers")
+"""Top-level sections that serve every object type."""
+
+_REMOVABLE_SECTIONS = ("candidates", "tracks", "constituents")
 """Sections that `SECTION = false` under [NAME] switches off for one object type."""
 
 
 class Entry(Value):
-    """How to read one field: the first of `alternatives` whose branches a file has."""
+    """How to read one field."""
 
     alternatives: tuple[str, ...]
+    """Expressions of branches. The first whose branches a file has is used. `FIELD = false` gives none."""
     optional: bool
+    """Whether a file may lack the branches of every alternative."""
 
 
 class Section(Value):
-    """One table of a layout, such as `[event]` or `[NAME.online]`."""
+    """One table of a layout file, such as `[event]` or `[NAME.online]`, with an entry for each field."""
 
     collection: str | None = None
     entries: dict[str, Entry]
 
+    def entry(self, field: str) -> Entry | None:
+        """Return the entry of a field, whatever its letter case in the layout."""
+        by_lower_case = {name.lower(): entry for name, entry in self.entries.items()}
+        return by_lower_case.get(field.lower())
+
+    @property
+    def expressions(self) -> list[str]:
+        """Every alternative of every entry."""
+        return [text for entry in self.entries.values() for text in entry.alternatives]
+
+
+class SectionName(NamedTuple):
+    """The parts of a section's name: [NAME.online] has both, and the shared [event] has no object type."""
+
+    object_type: str
+    table: str
+
+    @classmethod
+    def parse(cls, key: str) -> "SectionName":
+        """Split a key of `Layout.sections`."""
+        object_type, _, table = key.rpartition(".")
+        return cls(object_type, table)
+
 
 class Geometry(Value):
-    """What a layout may set for one object type, in (eta, phi)."""
+    """The distances in (eta, phi) that a layout may set for one object type. None keeps the plugin's value."""
 
     match_radius: float | None = Field(None, gt=0, le=10)
+    """The largest distance between an online object and its offline partner."""
     cloud_radius: float | None = Field(None, gt=0, le=10)
+    """The radius of the cone of particles round an object."""
     copy_radius: float | None = Field(None, gt=0, le=10)
+    """Online objects that are closer than this are duplicates of the one with the highest pt."""
 
 
 class Header(Value):
-    """The top-level keys of a layout file."""
+    """The top-level keys of a layout file. docs/layouts.md describes each."""
 
     extends: str | None = None
     tree: str | None = None
@@ -50,144 +80,173 @@ class Header(Value):
 
 
 class Layout(Value):
-    """A parsed layout. `sections` holds the alternatives for each table, keyed like "event" or "NAME.online"."""
+    """A parsed layout."""
 
     name: str
     header: Header
     sections: dict[str, tuple[Section, ...]]
+    """The alternative sections for each table, under keys like "event" or "NAME.online". () switches a table off."""
     geometry: dict[str, Geometry]
-
-    @property
-    def objects(self) -> list[str]:
-        return [key.partition(".")[0] for key in self.sections if key.endswith(".online")]
+    """The radii, by object type."""
 
     def find(self, object_name: str, table: str) -> tuple[Section, ...]:
-        """An object's own section for a table, or else the shared one."""
-        return self.sections.get(f"{object_name}.{table}".lower(), self.sections.get(table.lower(), ()))
+        """Return an object type's own sections for a table, or else the shared ones."""
+        shared = self.sections.get(table.lower(), ())
+        return self.sections.get(f"{object_name}.{table}".lower(), shared)
 
     def merged(self, child: "Layout") -> "Layout":
-        """This layout with the keys, sections and fields of `child` laid over it."""
+        """Return this layout with the keys, sections and fields of `child` laid over it."""
         header = self.header.model_dump() | child.header.model_dump(exclude_defaults=True)
         header["constants"] = self.header.constants | child.header.constants
         header["offline_branches"] = self.header.offline_branches + child.header.offline_branches
+
         sections = dict(self.sections)
-        for key, own in child.sections.items():
-            sections[key] = tuple(merged for section in own for merged in _inherit(sections.get(key, ()), section))
+        for key, changes in child.sections.items():
+            inherited = sections.get(key, ())
+            sections[key] = tuple(section for change in changes for section in _apply_change(inherited, change))
+
         geometry = dict(self.geometry)
-        for key, radii in child.geometry.items():
-            geometry[key] = geometry.get(key, radii).replace(**radii.model_dump(exclude_none=True))
+        for object_type, radii in child.geometry.items():
+            inherited_radii = geometry.get(object_type, Geometry())
+            geometry[object_type] = inherited_radii.replace(**radii.model_dump(exclude_none=True))
         return Layout(name=child.name, header=Header(**header), sections=sections, geometry=geometry)
 
 
-def _inherit(parents: tuple[Section, ...], child: Section) -> list[Section]:
-    """A section changes the parent's alternative that it names, or all of them. A new collection starts afresh."""
-    own = {name.lower() for name in child.entries}
-    return [
-        parent.replace(entries={k: v for k, v in parent.entries.items() if k.lower() not in own} | child.entries)
-        for parent in parents
-        if child.collection in (None, parent.collection)
-    ] or [child]
+def _apply_change(inherited: tuple[Section, ...], change: Section) -> list[Section]:
+    """Lay a section over the inherited alternative whose collection it names, or over all if it names none.
+
+    A section that names a new collection inherits nothing.
+    """
+    changed_fields = {name.lower() for name in change.entries}
+    results = []
+    for section in inherited:
+        if change.collection in (None, section.collection):
+            unchanged = {name: entry for name, entry in section.entries.items() if name.lower() not in changed_fields}
+            results.append(section.replace(entries=unchanged | change.entries))
+    return results or [change]
 
 
-def parse_layout(name: str, written: Mapping[str, Any], *, built_in: bool) -> Layout:
+def parse_layout(name: str, document: Mapping[str, Any], *, built_in: bool) -> Layout:
     """Build a layout from a TOML document.
 
     A built-in layout covers files that vary, so its optional fields may be absent. What users write must exist,
     unless they give a list of alternatives.
     """
-    header, geometry = {}, {}
+    header: dict[str, Any] = {}
     sections: dict[str, tuple[Section, ...]] = {}
+    geometry: dict[str, Geometry] = {}
     try:
-        for key, value in _folded(written).items():
+        for key, value in _with_lower_case_keys(document).items():
             if value is False and key not in Header.model_fields:
                 sections[key] = ()
             elif key in Header.model_fields or not _is_table(value):
                 header[key] = value
             elif _is_object_type(key, value):
-                inner = _folded(value)
-                tables = {name: table for name, table in inner.items() if _is_table(table)}
-                if key in _SHARED_SECTIONS and tables:
-                    raise ValueError(_no_subsections(key, next(iter(tables))))
-                switched_off = [name for name, setting in inner.items() if setting is False]
-                radii = {name: radius for name, radius in inner.items() if name not in (*tables, *switched_off)}
-                geometry[key] = _validated(key, radii)
-                sections |= {
-                    f"{key}.{name}": _sections(f"{key}.{name}", table, built_in) for name, table in tables.items()
-                }
-                sections |= {f"{key}.{name}": () for name in switched_off}
+                geometry[key], sections_of_type = _parse_object_type(key, value, built_in)
+                sections |= sections_of_type
             else:
-                sections[key] = _sections(key, value, built_in)
+                sections[key] = _parse_sections(key, value, built_in)
         return Layout(name=name, header=Header.model_validate(header), sections=sections, geometry=geometry)
     except ValueError as error:
         problem = explain(error) if isinstance(error, ValidationError) else str(error)
         raise UsageError(f"Layout {name}: {problem}.", "docs/layouts.md describes the format.") from None
 
 
+def _is_table(value: Any) -> bool:
+    """Return whether a TOML value is a [table] or an [[array of tables]]."""
+    if isinstance(value, list) and value:
+        return all(isinstance(item, dict) for item in value)
+    return isinstance(value, dict)
+
+
 def _is_object_type(key: str, value: Any) -> bool:
-    """Whether a top-level table is [NAME], with radii and sections, and not a section of fields itself."""
+    """Return whether a top-level table is [NAME], with radii and sections, and not itself a section of fields."""
     if not isinstance(value, dict):
         return False
     if any(_is_table(inner) for inner in value.values()):
         return True
-    about_a_type = any(name.lower().endswith("radius") or name.lower() in _SWITCHES for name in value)
-    return about_a_type and key not in _SHARED_SECTIONS
+    has_type_setting = any(name.lower().endswith("radius") or name.lower() in _REMOVABLE_SECTIONS for name in value)
+    return has_type_setting and key not in SHARED_SECTIONS
 
 
-def _no_subsections(key: str, name: str) -> str:
-    problem = f"[{key}.{name}] is no section: [{key}] holds fields, and no other sections"
-    if key in ("candidates", "tracks"):
+def _parse_object_type(
+    object_type: str, table: Mapping[str, Any], built_in: bool
+) -> tuple[Geometry, dict[str, tuple[Section, ...]]]:
+    """Parse all that is under [NAME]. Return its radii, and its sections by their full keys."""
+    settings = _with_lower_case_keys(table)
+    subtables = {name: value for name, value in settings.items() if _is_table(value)}
+    if object_type in SHARED_SECTIONS and subtables:
+        raise ValueError(_explain_subsection(object_type, next(iter(subtables))))
+    switched_off = [name for name, value in settings.items() if value is False]
+    radii = {name: value for name, value in settings.items() if name not in (*subtables, *switched_off)}
+    try:
+        geometry = Geometry.model_validate(radii)
+    except ValidationError as error:
+        advice = f"Fields go under [{object_type}.online] or [{object_type}.offline]"
+        raise ValueError(f"[{object_type}] {explain(error)}. {advice}") from None
+
+    sections = {}
+    for name, subtable in subtables.items():
+        key = f"{object_type}.{name}"
+        sections[key] = _parse_sections(key, subtable, built_in)
+    for name in switched_off:
+        sections[f"{object_type}.{name}"] = ()
+    return geometry, sections
+
+
+def _explain_subsection(shared_section: str, name: str) -> str:
+    """Say why a shared section cannot have a section below it."""
+    problem = f"[{shared_section}.{name}] is no section: [{shared_section}] holds fields, and no other sections"
+    if shared_section in ("candidates", "tracks"):
         return f"{problem}. A particle has just the fields that `sr schema` lists, so remove it"
     return f"{problem}. More inputs go under [NAME.extra], where NAME is the object type"
 
 
-def _validated(key: str, radii: dict[str, Any]) -> Geometry:
-    try:
-        return Geometry.model_validate(radii)
-    except ValidationError as error:
-        raise ValueError(f"[{key}] {explain(error)}. Fields go under [{key}.online] or [{key}.offline]") from None
-
-
-def _folded(table: Mapping[str, Any]) -> dict[str, Any]:
-    """With keys in lower case. [Name.online] and [name.offline] are parts of one table."""
-    folded: dict[str, Any] = {}
+def _with_lower_case_keys(table: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a table with its keys in lower case. [Name.online] and [name.offline] become parts of one table."""
+    result: dict[str, Any] = {}
     for key, value in table.items():
-        earlier = folded.get(key.lower())
-        if isinstance(earlier, dict) and isinstance(value, dict) and not earlier.keys() & value.keys():
-            value = earlier | value
-        elif earlier is not None:
+        earlier = result.get(key.lower())
+        if earlier is None:
+            result[key.lower()] = value
+        elif isinstance(earlier, dict) and isinstance(value, dict) and earlier.keys().isdisjoint(value):
+            result[key.lower()] = earlier | value
+        else:
             raise ValueError(f"'{key}' is given twice, in different letter case")
-        folded[key.lower()] = value
-    return folded
+    return result
 
 
-def _is_table(value: Any) -> bool:
-    tables = value if isinstance(value, list) and value else [value]
-    return all(isinstance(table, dict) for table in tables)
+def _parse_sections(key: str, value: Any, built_in: bool) -> tuple[Section, ...]:
+    """Parse a [table] or an [[array of tables]] of fields into its alternative sections.
 
-
-def _sections(key: str, value: Any, built_in: bool) -> tuple[Section, ...]:
-    """`collection` may list several names: each gets a copy of the section, with the name in place of `$`."""
+    `collection` may list several names. Each gets a copy of the section, with the name in place of `$`.
+    """
+    tables = value if isinstance(value, list) else [value]
     sections = []
-    for table in value if isinstance(value, list) else [value]:
-        named = _folded(table).get("collection")
+    for table in tables:
+        named = _with_lower_case_keys(table).get("collection")
+        collections = _parse_strings(key, "collection", named) if named else (None,)
         fields = {name: text for name, text in table.items() if name.lower() != "collection"}
-        for collection in _texts(key, "collection", named) if named else (None,):
-            entries = {
-                name: Entry(
-                    alternatives=tuple(t.replace("$", collection or "$") for t in _texts(key, name, text)),
-                    optional=built_in or not isinstance(text, str),
+        for collection in collections:
+            entries = {}
+            for name, written in fields.items():
+                texts = _parse_strings(key, name, written)
+                entries[name] = Entry(
+                    alternatives=tuple(text.replace("$", collection or "$") for text in texts),
+                    optional=built_in or not isinstance(written, str),
                 )
-                for name, text in fields.items()
-            }
             sections.append(Section(collection=collection, entries=entries))
     return tuple(sections)
 
 
-def _texts(key: str, name: str, value: Any) -> tuple[str, ...]:
+def _parse_strings(key: str, name: str, value: Any) -> tuple[str, ...]:
+    """Return the value of `name` in the section `key` as strings. It may be one, a list of them, or false for none."""
     if value is False:
         return ()
     texts = value if isinstance(value, list) else [value]
-    if not all(isinstance(text, str) for text in texts):
-        hint = suggest(name, Header.model_fields) and " Top-level keys go above the first section."
-        raise ValueError(f"[{key}] {name} must be an expression in quotes, a list of them, or false.{hint}".rstrip("."))
-    return tuple(texts)
+    if all(isinstance(text, str) for text in texts):
+        return tuple(texts)
+    problem = f"[{key}] {name} must be an expression in quotes, a list of them, or false"
+    if suggest(name, Header.model_fields):
+        problem += ". Top-level keys go above the first section"
+    raise ValueError(problem)

@@ -1,12 +1,19 @@
-"""Electrons, as in the paper: the trigger's simpler track fit misses bremsstrahlung, and its calibration lags."""
+"""Electrons. The trigger's simpler track fit misses bremsstrahlung, and its ECAL calibration lags behind in time.
+
+The variant "paper" reproduces the method of the paper that docs/method.md describes.
+"""
 
 from pathlib import Path
 
 import scouting_sr as sr
 from scouting_sr.plugins.electron.simulator import ElectronSimulator
 
+LAYOUTS = Path(__file__).parent / "layouts"
+
 
 class PaperElectron(sr.Kinematics):
+    """The electron's inputs in the paper, beside pt, eta and phi. sc stands for the ECAL supercluster."""
+
     energy: float = sr.field("GeV", "Energy", gt=0, le=1e5, usual=10_000, input=sr.Log(), formula="pt * cosh(eta)")
     scEta: float = sr.field("", "Supercluster pseudorapidity", ge=-10, le=10, required=True, formula="eta")
     scPhi: float = sr.angle("Supercluster azimuth", required=True, formula="phi")
@@ -32,6 +39,8 @@ class PaperElectron(sr.Kinematics):
 
 
 class Electron(PaperElectron):
+    """The default inputs: the paper's, and combinations of them that measure bending and bremsstrahlung."""
+
     scDEta: float = sr.field("", "Supercluster minus track", input=sr.Linear(), odd="eta", formula="scEta - eta")
     scDPhi: float = sr.field("", "Supercluster minus track", input=sr.Linear(), odd="phi", formula="wrap(scPhi - phi)")
     curvature: float = sr.field("1/GeV", "Inverse pt", input=sr.Linear(), formula="1 / pt")
@@ -50,6 +59,7 @@ TASK = sr.Residuals(
         "phi": sr.Wrapped(),
     },
     derived={"pt": "energy / cosh(eta)"},
+    # The detector is symmetric under eta -> -eta, and under phi -> -phi together with a flip of the charge.
     mirrors={"eta": "eta", "phi": "charge"},
     time_steps=64,
     checks={"Z mass": sr.PairMass(peak=(75, 105), opposite="charge")},
@@ -63,7 +73,7 @@ ELECTRON = sr.ObjectType(
     task=TASK,
     # The paper has no electron selection beyond the trigger's own.
     regions={"paper": "true", "barrel": "abs(scEta) < 1.479", "endcap": "abs(scEta) >= 1.479"},
-    layouts=Path(__file__).parent / "layouts",
+    layouts=LAYOUTS,
     simulator=ElectronSimulator(),
     variants={
         "paper": {
@@ -82,4 +92,11 @@ ELECTRON = sr.ObjectType(
 
 @sr.hookimpl
 def sr_object_types() -> list[sr.ObjectType]:
+    """Announce the object type."""
     return [ELECTRON]
+
+
+@sr.hookimpl
+def sr_layouts() -> list[Path]:
+    """Announce its sections of the built-in layouts."""
+    return [LAYOUTS]

@@ -1,12 +1,19 @@
-"""Jets, as in the paper: tracks that the trigger loses turn into neutral energy, and cost momentum and mass."""
+"""Jets. Tracks that the trigger fails to reconstruct turn into neutral energy, which biases momentum and mass.
+
+The variant "paper" reproduces the method of the paper that docs/method.md describes.
+"""
 
 from pathlib import Path
 
 import scouting_sr as sr
 from scouting_sr.plugins.jet.simulator import JetSimulator
 
+LAYOUTS = Path(__file__).parent / "layouts"
+
 
 class PaperJet(sr.Kinematics):
+    """The jet's inputs in the paper, beside pt, eta and phi. EF stands for energy fraction."""
+
     mass: float = sr.field("GeV", "Mass; rounding can make it negative", ge=-10, le=14_000, usual=1000, input=sr.Log())
     chargedEF: float = sr.field("", "Charged energy fraction, leptons included", ge=-0.1, le=1.1, input=sr.Linear())
     neutralEF: float = sr.field("", "Neutral-hadron energy fraction", ge=-0.1, le=1.1, input=sr.Linear())
@@ -17,6 +24,8 @@ class PaperJet(sr.Kinematics):
 
 
 class Jet(PaperJet):
+    """The default inputs: the paper's, and two functions of the mass that are hard for a network to form."""
+
     softMass: float = sr.field("GeV", "The mass as the loss measures it", input=sr.Log1p(), formula="max(mass, 0)")
     relativeMass: float = sr.field("", "Mass over pt", input=sr.Linear(), formula="mass / pt")
 
@@ -32,15 +41,21 @@ TASK = sr.Residuals(
         "neutralEF": sr.Difference(low=0, high=1),
     },
     derived={"photonEF": "max(1 - chargedEF - neutralEF, 0)"},
+    # pt and mass share the error of the energy scale.
     together=(("pt", "mass"),),
+    # The corrected fractions must not add up to more than 1.
     shares=("chargedEF", "neutralEF"),
+    # The detector is symmetric under eta -> -eta.
     mirrors={"eta": "eta"},
     time_steps=32,
     checks={"dijet mass": sr.PairMass()},
 )
 
 PAPER_CUTS = "pt > 20 and abs(eta) < 2.5 and nCharged >= 3"
+"""The paper's cuts on both the online and the offline jet."""
+
 PAPER = f"{PAPER_CUTS} and electronDistance > 0.4"
+"""The paper's online selection, which also removes jets that overlap with an electron."""
 
 JET = sr.ObjectType(
     name="jet",
@@ -50,7 +65,7 @@ JET = sr.ObjectType(
     cloud=sr.Constituents(radius=0.5, margin=0.1),
     task=TASK,
     regions={"paper": PAPER, "central": "abs(eta) < 2.5", "forward": "abs(eta) >= 2.5"},
-    layouts=Path(__file__).parent / "layouts",
+    layouts=LAYOUTS,
     simulator=JetSimulator(),
     variants={
         "paper": {
@@ -67,4 +82,11 @@ JET = sr.ObjectType(
 
 @sr.hookimpl
 def sr_object_types() -> list[sr.ObjectType]:
+    """Announce the object type."""
     return [JET]
+
+
+@sr.hookimpl
+def sr_layouts() -> list[Path]:
+    """Announce its sections of the built-in layouts."""
+    return [LAYOUTS]

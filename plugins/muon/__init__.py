@@ -1,28 +1,34 @@
-"""Muons: the trigger's tracker alignment is older, which shifts the curvature q / pt by an amount that varies with
-direction."""
+"""Muons. The trigger's older tracker alignment shifts the curvature q / pt, by an amount that varies with direction."""
 
 from pathlib import Path
 
 import scouting_sr as sr
 from scouting_sr.plugins.muon.simulator import MuonSimulator
 
+LAYOUTS = Path(__file__).parent / "layouts"
 
-def mode(shape: str) -> float:
-    """A shift in curvature changes log pt by q pt times that shift. Misalignment has a few such shapes."""
+
+def misalignment_mode(shape: str) -> float:
+    """Declare the input q * pt * shape, where `shape` says how a misalignment varies with eta and phi.
+
+    A small shift of the curvature changes log pt in proportion to q * pt, so the correction is linear in this input.
+    """
     spec: float = sr.field("", f"q pt times {shape}", input=sr.Log1p(scale=500), formula=f"charge * pt * {shape}")
     return spec
 
 
 class Muon(sr.Kinematics):
+    """The muon's inputs, beside pt, eta and phi. The last four are the usual modes of tracker misalignment."""
+
     charge: int = sr.field("e", "Charge", ge=-1, le=1, dtype="int32", input=sr.Linear())
     normChi2: float = sr.field("", "Track chi-square per degree of freedom", ge=-1, input=sr.Log1p())
     ecalIso: float = sr.isolation("ECAL")
     hcalIso: float = sr.isolation("HCAL")
     trackIso: float = sr.isolation("Tracker")
-    curl: float = mode("1")
-    twist: float = mode("eta")
-    sagittaX: float = mode("cos(phi)")
-    sagittaY: float = mode("sin(phi)")
+    curl: float = misalignment_mode("1")
+    twist: float = misalignment_mode("eta")
+    sagittaX: float = misalignment_mode("cos(phi)")
+    sagittaY: float = misalignment_mode("sin(phi)")
 
 
 MUON = sr.ObjectType(
@@ -35,11 +41,18 @@ MUON = sr.ObjectType(
         checks={"Z mass": sr.PairMass(peak=(75, 105), opposite="charge")},
     ),
     regions={"barrel": "abs(eta) < 1.2", "endcap": "abs(eta) >= 1.2"},
-    layouts=Path(__file__).parent / "layouts",
+    layouts=LAYOUTS,
     simulator=MuonSimulator(),
 )
 
 
 @sr.hookimpl
 def sr_object_types() -> list[sr.ObjectType]:
+    """Announce the object type."""
     return [MUON]
+
+
+@sr.hookimpl
+def sr_layouts() -> list[Path]:
+    """Announce its sections of the built-in layouts."""
+    return [LAYOUTS]

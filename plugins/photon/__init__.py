@@ -1,12 +1,16 @@
-"""Photons: the trigger's ECAL calibration lags, and deposits of lost tracks spoil its isolation."""
+"""Photons. The trigger's ECAL calibration lags behind, and particles whose tracks it misses spoil the isolation."""
 
 from pathlib import Path
 
 import scouting_sr as sr
 from scouting_sr.plugins.photon.simulator import PhotonSimulator
 
+LAYOUTS = Path(__file__).parent / "layouts"
+
 
 class Photon(sr.Kinematics):
+    """The photon's inputs, beside pt, eta and phi."""
+
     energy: float = sr.field("GeV", "Energy", gt=0, le=1e5, usual=10_000, input=sr.Log(), formula="pt * cosh(eta)")
     r9: float = sr.field("", "Share of the energy in the central 3 x 3 crystals", ge=0, le=100, input=sr.Log1p())
     sigmaIetaIeta: float = sr.field("", "Shower width in eta", ge=0, le=1, input=sr.Linear())
@@ -16,7 +20,8 @@ class Photon(sr.Kinematics):
     trackIso: float = sr.isolation("Tracker")
 
 
-# The two views disagree on which deposits near the photon are its own, and which count against its isolation.
+# Online and offline disagree on which deposits near the photon are its own, and which count against its isolation.
+# So three rings, each twice as wide as the last, sum the photon candidates (kind 3) relative to the isolation.
 FOOTPRINT = {
     f"footprint{number}": sr.RingSum(
         value="(kind == 3) * min(pt / (1 + max(object.ecalIso, 0)), 1)", inner=inner, outer=2 * inner
@@ -38,11 +43,18 @@ PHOTON = sr.ObjectType(
         time_steps=64,
     ),
     regions={"barrel": "abs(eta) < 1.479", "endcap": "abs(eta) >= 1.479"},
-    layouts=Path(__file__).parent / "layouts",
+    layouts=LAYOUTS,
     simulator=PhotonSimulator(),
 )
 
 
 @sr.hookimpl
 def sr_object_types() -> list[sr.ObjectType]:
+    """Announce the object type."""
     return [PHOTON]
+
+
+@sr.hookimpl
+def sr_layouts() -> list[Path]:
+    """Announce its sections of the built-in layouts."""
+    return [LAYOUTS]

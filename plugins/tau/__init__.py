@@ -1,12 +1,16 @@
-"""Hadronic taus: a lost track costs a prong, and the trigger's wider signal cone lets other particles in."""
+"""Hadronic taus. The trigger may miss the track of a prong, and its wider signal cone lets other particles in."""
 
 from pathlib import Path
 
 import scouting_sr as sr
 from scouting_sr.plugins.tau.simulator import TauSimulator
 
+LAYOUTS = Path(__file__).parent / "layouts"
+
 
 class Tau(sr.Kinematics):
+    """The tau's inputs, beside pt, eta and phi."""
+
     mass: float = sr.field("GeV", "Visible mass", ge=-10, le=14_000, usual=100, input=sr.Log())
     nProngs: int = sr.field("", "Number of charged hadrons", ge=0, le=100, dtype="int32", input=sr.Linear())
     chargedIso: float = sr.isolation("Charged-hadron")
@@ -24,11 +28,18 @@ TAU = sr.ObjectType(
         mirrors={"eta": "eta"},
     ),
     regions={"one_prong": "nProngs == 1", "three_prongs": "nProngs == 3"},
-    layouts=Path(__file__).parent / "layouts",
+    layouts=LAYOUTS,
     simulator=TauSimulator(),
 )
 
 
 @sr.hookimpl
 def sr_object_types() -> list[sr.ObjectType]:
+    """Announce the object type."""
     return [TAU]
+
+
+@sr.hookimpl
+def sr_layouts() -> list[Path]:
+    """Announce its sections of the built-in layouts."""
+    return [LAYOUTS]

@@ -1,21 +1,29 @@
-"""Resolving a layout against a file's branches."""
+"""Resolving a layout against the branches of a file: one collection for each table, one expression for each field."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from scouting_sr.core.expressions import parse
 from scouting_sr.core.interfaces.event import IDENTIFIERS, TRIGGER
-from scouting_sr.core.interfaces.object_type import COLLECTION, RESERVED, ObjectType
+from scouting_sr.core.interfaces.object_type import COLLECTION, RESERVED, ObjectType, required_fields
 from scouting_sr.schemas import limits
 from scouting_sr.schemas.binding import Binding, TableBinding
 from scouting_sr.schemas.errors import DataError, UsageError, suggest
 from scouting_sr.schemas.fields import Schema
-from scouting_sr.schemas.layout import Entry, Geometry, Header, Layout, Section
+from scouting_sr.schemas.layout import Entry, Geometry, Header, Layout, Section, SectionName
 
 TRIGGERS = "triggers"
+"""The section that names trigger paths."""
+
 ROW_INDEX = "row_index"
 """In a layout's expressions: the position of a row within its entry."""
+
+# Branch names share long prefixes, so a suggestion has to be closer than is usual for a misspelt word.
+_SIMILAR_BRANCH = 0.85
+_SIMILAR_COLLECTION = 0.9
+
+_EMPTY_EVENT = TableBinding(collection="event", read={})
 
 
 class MissingBranchError(DataError):
@@ -23,20 +31,27 @@ class MissingBranchError(DataError):
 
 
 class NoCollectionError(MissingBranchError):
-    """A file has nothing of a table that is needed."""
+    """A file has no branch at all of a table that is needed."""
 
 
 def branches_of(text: str, constants: Collection[str]) -> list[str]:
+    """Return the branches that an expression reads. These are its names, less the constants and `row_index`."""
     return [name for name in parse(text).names if name not in constants and name != ROW_INDEX]
 
 
+def branches_of_all(texts: Iterable[str], constants: Collection[str]) -> list[str]:
+    """Return the branches that several expressions read, in order."""
+    return [branch for text in texts for branch in branches_of(text, constants)]
+
+
 def branches_read(binding: Binding) -> set[str]:
+    """Return every branch that has to be read from a file for this binding."""
     texts = [text for table in binding.tables.values() for text in (table.where, *table.read.values()) if text]
-    return {name for text in texts for name in branches_of(text, binding.constants)}
+    return set(branches_of_all(texts, binding.constants))
 
 
 def unknown_field(layout: Layout, section: str, name: str, fields: list[str], extras_of: str | None) -> UsageError:
-    """The error for a key that a section cannot have. `extras_of` is the type whose extra input it could be."""
+    """Return the error for a key that a section cannot have. `extras_of` is the type whose extra input it could be."""
     remedy = f"Its fields are: {', '.join(fields)}."
     if name.lower() in Header.model_fields:
         remedy += f" `{name}` is a top-level key: it goes above the first section, and holds for all files."
@@ -49,190 +64,239 @@ def unknown_field(layout: Layout, section: str, name: str, fields: list[str], ex
 
 @dataclass(frozen=True)
 class LayoutBinder:
-    """Binds the tables of one object type to the branches of the file named `file`."""
+    """Binds the tables of one object type to the branches of one file."""
 
     declaration: ObjectType
     layout: Layout
     file: str
+    """The file's name, for messages."""
     branches: Collection[str]
     collections: Mapping[str, str | None] = field(default_factory=dict)
-    """For a table with alternatives, the one to use."""
+    """For a table with alternative collections, the one to use. By default it is the first that the file has."""
 
     def online(self, *, training: bool = True) -> Binding:
-        """The trigger's view. The event's `where` and `weight` act in training only."""
+        """Bind the trigger's view. The event's `where`, its `weight` and the trigger paths act in training only."""
+        declaration = self.declaration
         tables = {}
-        for name, schema in self.declaration.online_tables().items():
-            skipped = () if training or name != "event" else ("where", "weight")
-            if bound := self._table(name, schema, needed=name == self.declaration.anchor, skipped=skipped):
-                tables[name] = bound
-        build = self.declaration.build
-        for name in build.needs(tables[self.declaration.anchor].fields) if build else ():
-            self.require(name)
-        tables.setdefault("event", TableBinding(collection="event", read={}))
+        for name, schema in declaration.online_tables().items():
+            skipped = ("where", "weight") if name == "event" and not training else ()
+            table = self._bind_table(name, schema, needed=name == declaration.anchor, skipped=skipped)
+            if table is not None:
+                tables[name] = table
+        if declaration.build:
+            for name in declaration.build.needs(tables[declaration.anchor].fields):
+                self.require(name)
+
+        tables.setdefault("event", _EMPTY_EVENT)
         if training:
-            paths = {TRIGGER + name: text for name, text in self._named(TRIGGERS, (), limits.TRIGGERS).items()}
-            tables["event"] = tables["event"].replace(read=tables["event"].read | paths)
-        taken = [*RESERVED, *self.declaration.fields, *self.declaration.features]
-        extras = self._named(f"{self.declaration.name}.extra", taken, None)
-        if extras:
-            anchor = tables[self.declaration.anchor]
-            tables[self.declaration.anchor] = anchor.replace(read=anchor.read | extras)
+            conditions = self._bind_user_named(TRIGGERS, reserved=(), limit=limits.TRIGGERS)
+            paths = {TRIGGER + name: text for name, text in conditions.items()}
+            tables["event"] = _with_more_fields(tables["event"], paths)
+
+        reserved = [*RESERVED, *declaration.fields, *declaration.features]
+        extras = self._bind_user_named(f"{declaration.name}.extra", reserved, limit=None)
+        tables[declaration.anchor] = _with_more_fields(tables[declaration.anchor], extras)
         return self._binding(tables).replace(extras=tuple(extras))
 
     def truth(self, *, separate: bool = False) -> Binding:
-        """The offline view, with the event's identifiers."""
-        schemas = self.declaration.truth_tables()
+        """Bind the offline view and the event's identifiers. `separate` says that the file holds no online view."""
+        declaration = self.declaration
+        schemas = declaration.truth_tables()
         if self.collections.get("offline") and "offline" not in schemas:
-            cause = f"{self.declaration.name} has no offline collection to choose with --target."
+            cause = f"{declaration.name} has no offline collection to choose with --target."
             raise UsageError(cause, "Leave the option out.")
-        used = {"where", *self.declaration.task.truth_read(self.declaration.fields)}
-        bound = {name: self._table(name, s, needed=True, skipped=s.keys() - used) for name, s in schemas.items()}
+        used = {"where", *declaration.task.truth_read(declaration.fields)}
+        tables = {}
+        for name, schema in schemas.items():
+            table = self._bind_table(name, schema, needed=True, skipped=schema.keys() - used)
+            if table is not None:
+                tables[name] = table
         # A separate offline file may call its identifiers differently.
-        renamed = separate and self.layout.find(self.declaration.name, "offline_event")
-        identity = self.identity("offline_event" if renamed else "event")
-        return self._binding(identity.tables | {name: table for name, table in bound.items() if table})
+        has_other_identifiers = separate and self.layout.find(declaration.name, "offline_event")
+        identifiers = self.identity("offline_event" if has_other_identifiers else "event")
+        return self._binding(identifiers.tables | tables)
 
     def identity(self, section: str = "event") -> Binding:
-        """The event's identifiers alone."""
-        event = self.declaration.online_tables()["event"]
-        skipped = [*(name for name in event if name not in IDENTIFIERS), "where"]
-        bound = self._table(section, event, needed=False, skipped=skipped) or TableBinding(collection="event", read={})
-        return self._binding({"event": bound})
+        """Bind the event's identifiers alone, as this section of the layout gives them."""
+        schema = self.declaration.online_tables()["event"]
+        skipped = [name for name in [*schema, "where"] if name not in IDENTIFIERS]
+        event = self._bind_table(section, schema, needed=False, skipped=skipped)
+        return self._binding({"event": event or _EMPTY_EVENT})
 
     def require(self, table: str) -> None:
         """Raise unless the file has this table."""
-        self._table(table, (self.declaration.online_tables() | self.declaration.truth_tables())[table], needed=True)
+        self._bind_table(table, self.declaration.file_tables()[table], needed=True)
 
-    def lacking(self, text: str) -> list[str]:
+    def missing_branches(self, text: str) -> list[str]:
+        """Return the branches that an expression reads and the file does not have."""
         return [name for name in branches_of(text, self.layout.header.constants) if name not in self.branches]
 
     def entry(self, table: str, name: str, collection: str | None) -> Entry | None:
-        """How the layout would read a field, if it gives it at all."""
+        """Return how the layout would read a field of this collection (None for any), if it gives the field at all."""
         for section in self.layout.find(self.declaration.name, table):
-            entry = {key.lower(): value for key, value in section.entries.items()}.get(name.lower())
-            if entry and entry.alternatives and section.collection in (None, collection or section.collection):
+            is_other_collection = collection and section.collection not in (None, collection)
+            entry = section.entry(name)
+            if entry and entry.alternatives and not is_other_collection:
                 return entry
         return None
 
     def absence(self, table: str, name: str, collection: str | None) -> str:
-        """Why a field is not there, in words."""
+        """Say in words why the file does not give a field."""
         entry = self.entry(table, name, collection)
-        branches = [branch for text in entry.alternatives for branch in self.lacking(text)[:1]] if entry else []
+        branches = self._first_missing_branches(entry.alternatives if entry else ())
         return f"no branch {' or '.join(branches)}" if branches else f"not in the layout {self.layout.name}"
 
     def _binding(self, tables: dict[str, TableBinding]) -> Binding:
-        geometry = self.layout.geometry.get(self.declaration.name, Geometry())
-        header = self.layout.header
+        """Return a binding of these tables, with the layout's settings."""
         return Binding(
             layout=self.layout.name,
             tables=tables,
-            constants=header.constants,
-            geometry=geometry,
-            trusted_units=header.trusted_units,
+            constants=self.layout.header.constants,
+            geometry=self.layout.geometry.get(self.declaration.name, Geometry()),
+            trusted_units=self.layout.header.trusted_units,
         )
 
-    def _sections(self, table: str) -> tuple[Section, ...]:
+    def _bind_table(
+        self, table: str, schema: Schema, *, needed: bool, skipped: Collection[str] = ()
+    ) -> TableBinding | None:
+        """Bind the first alternative section of which the file has any required field. Part of a table is an error.
+
+        Args:
+            table: the table's name.
+            schema: its fields.
+            needed: whether it is an error if the file lacks the table. Otherwise the result is then None.
+            skipped: the fields that are not to be read.
+        """
+        own_key = f"{self.declaration.name}.{table}"
+        key = own_key if own_key in self.layout.sections else table
+        sections = self._allowed_sections(table)
+        if needed and not sections:
+            cause = f"The layout {self.layout.name} has no {table} table for {self.declaration.name}."
+            raise UsageError(cause, f"Add a section [{own_key}], or use another layout.")
+
+        required = required_fields(schema)
+        for section in sections:
+            all_entries = self._entries_by_field(key, section, [*schema, "where"])
+            entries = {name: entry for name, entry in all_entries.items() if name not in skipped}
+            if not self._gives_required_fields(key, entries, required, needed):
+                continue
+            expressions = {name: text for name, entry in entries.items() if (text := self._first_readable(entry))}
+            is_absent = bool(required) and expressions.keys().isdisjoint(required)
+            # The only section that a user has written for an optional table must be there. They would not notice.
+            may_pass_over = needed or len(sections) > 1 or all(entries[name].optional for name in required)
+            if is_absent and may_pass_over:
+                continue
+            for name, entry in entries.items():
+                must_exist = name in required or name == "where" or not entry.optional
+                if must_exist and entry.alternatives and name not in expressions:
+                    raise self._missing_branch_error(key, name, entry)
+            wanted = {name: spec for name, spec in schema.items() if name not in skipped}
+            return self._table_binding(section, wanted, expressions, required)
+        if needed:
+            raise self._no_collection_error(table, sections, required[0])
+        return None
+
+    def _allowed_sections(self, table: str) -> tuple[Section, ...]:
+        """Return a table's alternative sections, or only those of the collection that was chosen for it."""
         sections = self.layout.find(self.declaration.name, table)
         wanted = self.collections.get(table)
-        named = [section.collection for section in sections if section.collection]
         if wanted is None or not sections:
             return sections
         chosen = tuple(section for section in sections if (section.collection or "").lower() == wanted.lower())
         if not chosen:
+            names = [section.collection for section in sections if section.collection]
             raise UsageError(
                 f"The layout {self.layout.name} has no {table} collection '{wanted}' for {self.declaration.name}."
-                + suggest(wanted, named),
-                f"Choose from: {', '.join(named)}." if named else "It names none; leave the option out.",
+                + suggest(wanted, names),
+                f"Choose from: {', '.join(names)}." if names else "It names none; leave the option out.",
             )
         return chosen
 
-    def _table(self, table: str, schema: Schema, *, needed: bool, skipped: Collection[str] = ()) -> TableBinding | None:
-        """The first alternative that the file has any required field of. Part of a table is an error."""
-        label = (
-            f"{self.declaration.name}.{table}" if f"{self.declaration.name}.{table}" in self.layout.sections else table
-        )
-        sections = self._sections(table)
-        if needed and not sections:
-            remedy = f"Add a section [{self.declaration.name}.{table}], or use another layout."
-            raise UsageError(f"The layout {self.layout.name} has no {table} table for {self.declaration.name}.", remedy)
-        required = [name for name, spec in schema.items() if spec.required and not spec.formula]
-        for section in sections:
-            entries = {k: v for k, v in self._spelt(label, section, [*schema, "where"]).items() if k not in skipped}
-            if unmapped := [name for name in required if name not in entries or not entries[name].alternatives]:
-                if not needed and any(name in entries for name in unmapped):
-                    continue
-                cause = f"Layout {self.layout.name}: [{label}] does not give {', '.join(unmapped)}."
-                raise UsageError(cause, f"It needs: {', '.join(required)}.")
-            found = {name: text for name, entry in entries.items() if (text := self._choose(entry))}
-            optional = all(entries[name].optional for name in required)
-            if required and not found.keys() & required and (needed or optional or len(sections) > 1):
-                continue
-            for name, entry in entries.items():
-                if name not in found and entry.alternatives and (name in (*required, "where") or not entry.optional):
-                    raise self._missing(label, name, entry)
-            return self._bound(section, {k: v for k, v in schema.items() if k not in skipped}, found, required)
-        if needed:
-            tried = [
-                s.entries[k].alternatives[0] for s in sections for k in s.entries if k.lower() == required[0].lower()
-            ]
-            lacking = " or ".join(dict.fromkeys(name for text in tried for name in self.lacking(text)[:1]))
-            name = self.declaration.name
-            what = f"{table} {name} collection" if table in ("online", "offline") else f"[{table}] for {name}"
-            raise NoCollectionError(
-                f"{self.file} has no {what}: there is no branch {lacking} "
-                f"(layout {self.layout.name}).{suggest(lacking, self.branches, 0.9) if len(tried) == 1 else ''}",
-                "Give files that hold it, or name its branches in a layout file (docs/your-own-files.md).",
-            )
-        return None
+    def _entries_by_field(self, key: str, section: Section, fields: list[str]) -> dict[str, Entry]:
+        """Return a section's entries under the declared spelling of each field. Raise for one that is no field."""
+        spellings = {name.lower(): name for name in fields}
+        object_type, table = SectionName.parse(key)
+        entries = {}
+        for name, entry in section.entries.items():
+            if name.lower() in spellings:
+                entries[spellings[name.lower()]] = entry
+            # A shared built-in section serves several types, and each reads only some of it.
+            elif object_type or not entry.optional:
+                extras_of = self.declaration.name if table in ("event", self.declaration.anchor) else None
+                raise unknown_field(self.layout, key, name, fields, extras_of)
+        return entries
 
-    def _bound(self, section: Section, schema: Schema, found: dict[str, str], required: list[str]) -> TableBinding:
-        read = {name: found[name] for name in schema if name in found}
+    def _gives_required_fields(self, key: str, entries: dict[str, Entry], required: list[str], needed: bool) -> bool:
+        """Return True, or False if `FIELD = false` switches an optional table off. Otherwise raise UsageError."""
+        not_given = [name for name in required if name not in entries or not entries[name].alternatives]
+        if not not_given:
+            return True
+        if not needed and any(name in entries for name in not_given):
+            return False
+        cause = f"Layout {self.layout.name}: [{key}] does not give {', '.join(not_given)}."
+        raise UsageError(cause, f"It needs: {', '.join(required)}.")
+
+    def _table_binding(
+        self, section: Section, schema: Schema, expressions: dict[str, str], required: list[str]
+    ) -> TableBinding:
+        """Return the binding that reads these expressions, and computes the fields whose formulas they allow."""
+        read = {name: expressions[name] for name in schema if name in expressions}
         computed: list[str] = []
         for name, spec in schema.items():
             if name not in read and spec.formula and set(parse(spec.formula).names) <= {*read, *computed}:
                 computed.append(name)
-        leading = [branch for name in required for branch in branches_of(read[name], self.layout.header.constants)]
-        stem = os.path.commonprefix(leading).rstrip("_.") or "/".join(leading)  # noqa: RUF071 (names, not paths)
-        return TableBinding(
-            collection=section.collection or stem or "event",
-            where=found.get("where"),
-            read=read,
-            computed=tuple(computed),
-        )
+        required_branches = branches_of_all([read[name] for name in required], self.layout.header.constants)
+        prefix = os.path.commonprefix(required_branches).rstrip("_.")  # noqa: RUF071 (names, not paths)
+        collection = section.collection or prefix or "/".join(required_branches) or "event"
+        return TableBinding(collection=collection, where=expressions.get("where"), read=read, computed=tuple(computed))
 
-    def _named(self, label: str, reserved: Collection[str], most: int | None) -> dict[str, str]:
-        """The entries of a section whose names are the user's own."""
-        taken, extras = {name.lower() for name in reserved}, {}
-        entries = [item for s in self.layout.sections.get(label, ()) for item in s.entries.items()]
-        if most and len(entries) > most:
-            cause = f"Layout {self.layout.name}: [{label}] has {len(entries)} entries; the limit is {most}."
+    def _bind_user_named(self, key: str, reserved: Collection[str], limit: int | None) -> dict[str, str]:
+        """Return the expression of each entry of a section in which the user chooses the names, such as [triggers]."""
+        entries = [item for section in self.layout.sections.get(key, ()) for item in section.entries.items()]
+        if limit and len(entries) > limit:
+            cause = f"Layout {self.layout.name}: [{key}] has {len(entries)} entries; the limit is {limit}."
             raise UsageError(cause, "Join some with `or`.")
+        taken = {name.lower() for name in reserved}
+        expressions = {}
         for name, entry in entries:
             if name.lower() in taken or not COLLECTION.fullmatch(name.replace("_", "")):
-                cause = f"Layout {self.layout.name}: [{label}] cannot have an entry named '{name}'."
+                cause = f"Layout {self.layout.name}: [{key}] cannot have an entry named '{name}'."
                 raise UsageError(cause, "Use letters, digits and underscores, and a name that no field has.")
-            if text := self._choose(entry):
-                extras[name] = text
+            if text := self._first_readable(entry):
+                expressions[name] = text
             elif not entry.optional:
-                raise self._missing(label, name, entry)
-        return extras
+                raise self._missing_branch_error(key, name, entry)
+        return expressions
 
-    def _spelt(self, label: str, section: Section, names: list[str]) -> dict[str, Entry]:
-        known = {name.lower(): name for name in names}
-        for name, entry in section.entries.items():
-            # A shared built-in section serves several types, and each reads only some of it.
-            if name.lower() not in known and not (entry.optional and "." not in label):
-                takes_extras = label.rpartition(".")[2] in ("event", self.declaration.anchor)
-                raise unknown_field(self.layout, label, name, names, self.declaration.name if takes_extras else None)
-        return {known[name.lower()]: entry for name, entry in section.entries.items() if name.lower() in known}
+    def _first_readable(self, entry: Entry) -> str | None:
+        """Return the first alternative whose branches the file has."""
+        return next((parse(text).text for text in entry.alternatives if not self.missing_branches(text)), None)
 
-    def _choose(self, entry: Entry) -> str | None:
-        return next((parse(text).text for text in entry.alternatives if not self.lacking(text)), None)
+    def _first_missing_branches(self, texts: Iterable[str]) -> list[str]:
+        """Return one missing branch of each expression that has any."""
+        return [branch for text in texts for branch in self.missing_branches(text)[:1]]
 
-    def _missing(self, label: str, name: str, entry: Entry) -> MissingBranchError:
-        branch = self.lacking(entry.alternatives[0])[0]
+    def _missing_branch_error(self, key: str, name: str, entry: Entry) -> MissingBranchError:
+        branch = self.missing_branches(entry.alternatives[0])[0]
         return MissingBranchError(
-            f"{self.file} has no branch {branch}, which the layout {self.layout.name} needs for [{label}] {name}."
-            + suggest(branch, self.branches, 0.85),
+            f"{self.file} has no branch {branch}, which the layout {self.layout.name} needs for [{key}] {name}."
+            + suggest(branch, self.branches, _SIMILAR_BRANCH),
             "Give files that have it, or name the right branch in a layout file (docs/layouts.md).",
         )
+
+    def _no_collection_error(self, table: str, sections: Sequence[Section], first_field: str) -> NoCollectionError:
+        """Return the error for a missing table. It names the branch of the first field in each alternative."""
+        entries = [section.entry(first_field) for section in sections]
+        tried = [entry.alternatives[0] for entry in entries if entry]
+        branches = " or ".join(dict.fromkeys(self._first_missing_branches(tried)))
+        hint = suggest(branches, self.branches, _SIMILAR_COLLECTION) if len(tried) == 1 else ""
+        name = self.declaration.name
+        what = f"{table} {name} collection" if table in ("online", "offline") else f"[{table}] for {name}"
+        return NoCollectionError(
+            f"{self.file} has no {what}: there is no branch {branches} (layout {self.layout.name}).{hint}",
+            "Give files that hold it, or name its branches in a layout file (docs/your-own-files.md).",
+        )
+
+
+def _with_more_fields(table: TableBinding, expressions: dict[str, str]) -> TableBinding:
+    return table.replace(read=table.read | expressions)

@@ -1,66 +1,118 @@
-"""The built-in layouts, put together from the core's and the plugins' files, and users' own."""
+"""Looking up layouts: the built-in ones that the plugins offer, and users' own files."""
 
 from collections.abc import Iterable
-from importlib.resources import files
 from pathlib import Path
 
 from scouting_sr.core.interfaces.object_type import ObjectType
 from scouting_sr.core.interfaces.registry import Registry
 from scouting_sr.core.io.layouts.checks import check_layout
+from scouting_sr.core.io.layouts.inheritance import with_inherited_sections
 from scouting_sr.core.io.layouts.inventory import LayoutChoice
-from scouting_sr.schemas.errors import UsageError, suggest, unknown
+from scouting_sr.core.io.layouts.plugin_files import join_plugin_layouts
+from scouting_sr.schemas.errors import PluginError, UsageError, suggest, unknown
 from scouting_sr.schemas.layout import Layout, parse_layout
 from scouting_sr.schemas.locations import local_path
 from scouting_sr.schemas.text import read_toml
 
 
 class LayoutCatalogue:
+    """The layouts that a command can use. One that a plugin offers counts as built in.
+
+    Args:
+        registry: the plugins.
+        declarations: the object types that the command works on. They need not be in the registry.
+    """
+
     def __init__(self, registry: Registry, declarations: Iterable[ObjectType] = ()) -> None:
-        """`declarations` are the types in use, which come before the registry's."""
-        self._declarations = [*declarations, *registry.types]
-        self.built_in: dict[str, Layout] = {}
-        folders = [
-            Path(str(files("scouting_sr.schemas") / "layouts")),
-            *(d.layouts for d in self._declarations),
-            *registry.layouts,
-        ]
-        for folder in dict.fromkeys(filter(None, folders)):
-            for path in sorted(folder.glob("*.toml")):
-                name = path.stem.lower()
-                part = parse_layout(str(path), read_toml(path), built_in=True).replace(name=name)
-                known = self.built_in.get(name)
-                # Of two plugins with the same section, the first keeps it.
-                own = {key: value for key, value in part.sections.items() if not known or key not in known.sections}
-                self.built_in[name] = known.merged(part.replace(sections=own)) if known else part
+        self._in_use = list(declarations)
+        self._declarations = [*self._in_use, *registry.types]
+        self._joined = join_plugin_layouts(registry, self._in_use)
+        self._built_in = {name: joined.layout for name, joined in self._joined.items()}
 
     def choice(self, declaration: ObjectType, wanted: str | Path | None) -> LayoutChoice:
-        """The layout asked for, or else the built-in ones that know this type, best first."""
+        """Return the layout that is asked for, or else the built-in ones that describe this type, best first."""
         if wanted is not None:
             return LayoutChoice(declaration, [self.get(wanted)], chosen=True)
-        fitting = [layout for layout in self.built_in.values() if layout.find(declaration.name, declaration.anchor)]
-        fitting.sort(key=lambda layout: -layout.header.priority)
-        return LayoutChoice(declaration, [self._guarded(layout) for layout in fitting], chosen=False)
+        candidates = []
+        for name, built_in in self._built_in.items():
+            layout = self._completed(self._extended(built_in, skip_missing=True))
+            if layout.find(declaration.name, declaration.anchor):
+                self._refuse_clashes(name, [declaration])
+                candidates.append(layout)
+        candidates.sort(key=lambda layout: -layout.header.priority)
+        return LayoutChoice(declaration, candidates, chosen=False)
 
     def get(self, wanted: str | Path) -> Layout:
+        """Return the built-in layout of this name, or else the layout in this TOML file."""
         name = str(wanted)
-        if name.lower() in self.built_in:
-            return self._guarded(self.built_in[name.lower()])
+        if name.lower() in self._built_in:
+            self._refuse_clashes(name.lower(), self._in_use)
+            return self._completed(self._extended(self._built_in[name.lower()]))
         if not local_path(name, "--layout").exists():
             raise UsageError(
-                f"'{name}' is neither a built-in layout nor a file.{suggest(name, self.built_in)}",
-                f"Give {', '.join(self.built_in)} or the path of a TOML file.",
+                f"'{name}' is neither a built-in layout nor a file.{suggest(name, self._built_in)}",
+                f"Give {', '.join(self._built_in)} or the path of a TOML file.",
             )
-        written = layout = parse_layout(name, read_toml(Path(name)), built_in=False)
-        if parent := layout.header.extends:
-            if parent.lower() not in self.built_in:
-                error = unknown("built-in layout", parent, self.built_in)
-                raise UsageError(f"Layout {name}: extends: {error.cause}", error.remedy)
-            layout = self.built_in[parent.lower()].merged(layout)
-        constants = {name for known in self.built_in.values() for name in known.header.constants}
-        check_layout(written, layout, self._declarations, constants)
-        return self._guarded(layout)
+        written = parse_layout(name, read_toml(Path(name)), built_in=False)
+        layout = self._extended(written)
+        if written.header.extends:
+            self._refuse_clashes(written.header.extends.lower(), self._in_use)
+        built_in_constants = {name for known in self._built_in.values() for name in known.header.constants}
+        check_layout(written, layout, self._declarations, built_in_constants)
+        return self._completed(layout)
 
-    def _guarded(self, layout: Layout) -> Layout:
-        """What any built-in layout knows to be offline is offline under every layout."""
-        patterns = [pattern for known in [*self.built_in.values(), layout] for pattern in known.header.offline_branches]
+    def _bases(self, layout: Layout) -> list[Layout]:
+        """Return the built-in layout that this one extends, then the one that that extends, and so on."""
+        bases: dict[str, Layout] = {}
+        while base_name := layout.header.extends:
+            if base_name.lower() not in self._built_in:
+                error = unknown("built-in layout", base_name, self._built_in)
+                raise UsageError(f"Layout {layout.name}: extends: {error.cause}", error.remedy)
+            if base_name.lower() in bases:
+                raise PluginError(f"The layout {base_name} extends itself.", "Remove `extends` from one of its files.")
+            layout = self._built_in[base_name.lower()]
+            bases[layout.name] = layout
+        return list(bases.values())
+
+    def _extended(self, layout: Layout, *, skip_missing: bool = False) -> Layout:
+        """Return the layout laid over those that it extends.
+
+        With `skip_missing`, a layout whose `extends` leads nowhere is returned without sections. It is then not
+        detected, and one plugin's mistake does not stop the commands that never ask for its layout.
+        """
+        try:
+            bases = self._bases(layout)
+        except UsageError:
+            if skip_missing:
+                return layout.replace(sections={})
+            raise
+        if not bases:
+            return layout
+        combined = bases.pop()
+        for change in [*reversed(bases), layout]:
+            combined = combined.merged(change)
+        return combined
+
+    def _refuse_clashes(self, name: str, declarations: Iterable[ObjectType]) -> None:
+        """Raise PluginError if two plugins disagree on a part of a built-in layout that one of these types reads."""
+        layout = self._built_in[name]
+        clashes = [clash for part in [layout, *self._bases(layout)] for clash in self._joined[part.name].clashes]
+        for declaration in declarations:
+            for clash in clashes:
+                if clash.setting.affects(declaration):
+                    raise clash.error()
+
+    def _completed(self, layout: Layout) -> Layout:
+        """Add the sections that derived types inherit, and every built-in layout's patterns of offline branches."""
+        built_in = self._built_in.values()
+        layout = with_inherited_sections(layout, self._derived_types(), built_in)
+        patterns = [pattern for known in [*built_in, layout] for pattern in known.header.offline_branches]
         return layout.replace(header=layout.header.replace(offline_branches=tuple(dict.fromkeys(patterns))))
+
+    def _derived_types(self) -> list[ObjectType]:
+        """Return the first type of each name that has a parent. A model's stored declaration has none."""
+        derived: dict[str, ObjectType] = {}
+        for declaration in self._declarations:
+            if declaration.derived_from is not None:
+                derived.setdefault(declaration.name, declaration)
+        return list(derived.values())

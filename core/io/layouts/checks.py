@@ -7,9 +7,7 @@ from scouting_sr.core.interfaces.event import IDENTIFIERS
 from scouting_sr.core.interfaces.object_type import ObjectType
 from scouting_sr.core.io.layouts.binder import ROW_INDEX, TRIGGERS, unknown_field
 from scouting_sr.schemas.errors import UsageError, suggest
-from scouting_sr.schemas.layout import Geometry, Layout
-
-_EXTRA, _OFFLINE_EVENT = "extra", "offline_event"
+from scouting_sr.schemas.layout import Entry, Geometry, Layout, Section, SectionName
 
 
 def check_layout(
@@ -20,7 +18,7 @@ def check_layout(
     Args:
         written: what the file says.
         whole: the same, laid over the built-in layout that it extends.
-        declarations: every object type in reach.
+        declarations: every object type that is loaded.
         constants: the names of the built-in layouts' constants.
     """
     for key in written.sections:
@@ -35,58 +33,77 @@ def check_layout(
 
 
 def _types_named(layout: Layout, name: str, key: str, declarations: Sequence[ObjectType]) -> list[ObjectType]:
-    found = [declaration for declaration in declarations if declaration.name == name]
-    if not found:
+    """Return the declarations of the type `name`, which the section `key` is about. Raise if there is none."""
+    matching = [declaration for declaration in declarations if declaration.name == name]
+    if not matching:
         names = sorted({declaration.name for declaration in declarations})
         raise UsageError(
             f"Layout {layout.name}: [{key}] names no known object type.{suggest(name, names)}",
             f"Correct the name, or load its plugin with --plugin. The types are: {', '.join(names)}.",
         )
-    return found
+    return matching
 
 
 def _fields_by_table(declarations: Sequence[ObjectType]) -> dict[str, list[str]]:
-    """The keys that each section may have, for any of these types."""
-    tables = {_OFFLINE_EVENT: list(IDENTIFIERS)}
+    """Return the keys that the section of each table may have, for any of these types."""
+    tables = {"offline_event": list(IDENTIFIERS)}
     for declaration in declarations:
-        for table, schema in (declaration.online_tables() | declaration.truth_tables()).items():
-            tables[table.lower()] = list(dict.fromkeys([*tables.get(table.lower(), ()), *schema, "where"]))
+        for table, schema in declaration.file_tables().items():
+            keys = [*tables.get(table.lower(), ()), *schema, "where"]
+            tables[table.lower()] = list(dict.fromkeys(keys))
     return tables
 
 
 def _check_section(layout: Layout, key: str, declarations: Sequence[ObjectType]) -> None:
-    owner, _, table = key.rpartition(".")
-    readers = _types_named(layout, owner, key, declarations) if owner else declarations
+    """Raise unless some type reads the section `key` and each of its fields, and its expressions parse."""
+    object_type, table = SectionName.parse(key)
+    readers = _types_named(layout, object_type, key, declarations) if object_type else declarations
     fields = _fields_by_table(readers)
-    if owner:
-        choices = [f"{owner}.{name}" for name in [*fields, _EXTRA]]
-    else:
-        choices = sorted({*fields, TRIGGERS} - {"online", "offline"})
-    if key not in choices:
-        if any(declaration.name == key for declaration in declarations):
-            choices = [f"{key}.online"]
-        remedy = f"The sections are: {', '.join(f'[{name}]' for name in choices)}."
-        raise UsageError(f"Layout {layout.name}: [{key}] is no section.{suggest(key, choices)}", remedy)
+    _check_section_name(layout, key, fields.keys(), declarations)
+
+    # In [triggers] and [NAME.extra] the user chooses the names.
+    has_fixed_fields = table in fields
+    known = {name.lower() for name in fields.get(table, ())}
+    takes_extras = table == "event" or (bool(object_type) and table == readers[0].anchor)
+    extras_of = object_type or "NAME"
     for section in layout.sections[key]:
         for field, entry in section.entries.items():
-            if table in fields and field.lower() not in map(str.lower, fields[table]):
-                takes_extras = table == "event" or (bool(owner) and table == readers[0].anchor)
-                raise unknown_field(layout, key, field, fields[table], (owner or "NAME") if takes_extras else None)
-            try:
-                for text in entry.alternatives:
-                    parse(text)
-            except UsageError as error:
-                raise UsageError(f"Layout {layout.name}, [{key}] {field}: {error.cause}", error.remedy) from None
+            if has_fixed_fields and field.lower() not in known:
+                raise unknown_field(layout, key, field, fields[table], extras_of if takes_extras else None)
+            _check_syntax(layout, key, field, entry)
+
+
+def _check_section_name(layout: Layout, key: str, tables: Collection[str], declarations: Sequence[ObjectType]) -> None:
+    """Raise unless `key` is the name of a section for one of these tables."""
+    object_type = SectionName.parse(key).object_type
+    if object_type:
+        valid = [f"{object_type}.{table}" for table in [*tables, "extra"]]
+    else:
+        valid = sorted({*tables, TRIGGERS} - {"online", "offline"})
+    if key in valid:
+        return
+    if any(declaration.name == key for declaration in declarations):  # Fields were put directly under [NAME].
+        valid = [f"{key}.online"]
+    remedy = f"The sections are: {', '.join(f'[{name}]' for name in valid)}."
+    raise UsageError(f"Layout {layout.name}: [{key}] is no section.{suggest(key, valid)}", remedy)
+
+
+def _check_syntax(layout: Layout, key: str, field: str, entry: Entry) -> None:
+    try:
+        for text in entry.alternatives:
+            parse(text)
+    except UsageError as error:
+        raise UsageError(f"Layout {layout.name}, [{key}] {field}: {error.cause}", error.remedy) from None
 
 
 def _check_radii(layout: Layout, name: str, radii: Geometry, declarations: Sequence[ObjectType]) -> None:
     for setting in radii.model_dump(exclude_none=True):
-        if not any(_takes(declaration, setting) for declaration in declarations):
+        if not any(_uses_radius(declaration, setting) for declaration in declarations):
             raise UsageError(f"Layout {layout.name}: [{name}] {setting} has no effect on {name}.", "Remove the line.")
 
 
-def _takes(declaration: ObjectType, setting: str) -> bool:
-    """Whether a type uses a radius. A task that matches without one says so in `uses_match_radius`."""
+def _uses_radius(declaration: ObjectType, setting: str) -> bool:
+    """Return whether one of the radii of `Geometry` has an effect on a type."""
     if declaration.one_per_event:
         return False
     if setting == "copy_radius":
@@ -96,24 +113,30 @@ def _takes(declaration: ObjectType, setting: str) -> bool:
     return declaration.task.uses_match_radius()
 
 
+def _all_sections(layout: Layout) -> list[Section]:
+    return [section for alternatives in layout.sections.values() for section in alternatives]
+
+
 def _check_constants(written: Layout, whole: Layout, built_in: Collection[str]) -> None:
-    """A plugin's task may read any constant, so an unused one is an error only if it looks like a misspelling."""
-    entries = [
-        entry for sections in whole.sections.values() for section in sections for entry in section.entries.values()
-    ]
-    used = {name for entry in entries for text in entry.alternatives for name in parse(text).names}
+    """Raise for a constant that hides a name of the expressions, or that looks like a misspelt built-in constant.
+
+    A constant that no expression uses is no error in itself, since a plugin's task may read it.
+    """
+    used = {name for section in _all_sections(whole) for text in section.expressions for name in parse(text).names}
     for name in written.header.constants:
         if name in (*CONSTANTS, ROW_INDEX):
             cause = f"Layout {written.name}: [constants] {name} already has a meaning in expressions."
             raise UsageError(cause, "Choose another name.")
-        if name not in (*used, *built_in) and (hint := suggest(name, built_in)):
+        hint = suggest(name, built_in)
+        if hint and name not in used and name not in built_in:
             cause = f"Layout {written.name}: nothing reads [constants] {name}.{hint}"
             raise UsageError(cause, "Correct the name, or remove the line.")
 
 
 def _check_trusted_units(layout: Layout, declarations: Sequence[ObjectType]) -> None:
+    """Raise unless each name in `trusted_units` is a declared field or an extra input."""
     fields = {field for names in _fields_by_table(declarations).values() for field in names}
-    fields |= {field for sections in layout.sections.values() for section in sections for field in section.entries}
+    fields |= {field for section in _all_sections(layout) for field in section.entries}
     for name in layout.header.trusted_units:
         if name.lower() not in map(str.lower, fields):
             cause = f"Layout {layout.name}: trusted_units names '{name}', which is no field.{suggest(name, fields)}"

@@ -1,4 +1,7 @@
-"""Reading new files as a model's training files were read, or refusing them."""
+"""Binding new files so that they give a model the inputs that it was trained with, or refusing them."""
+
+from collections.abc import Collection
+from dataclasses import replace
 
 from scouting_sr.core.interfaces.event import IDENTIFIERS, TIME, TRIGGER
 from scouting_sr.core.interfaces.object_type import ObjectType
@@ -8,16 +11,23 @@ from scouting_sr.core.io.layouts.offline_guard import refuse_offline_inputs
 from scouting_sr.core.io.sources import Source
 from scouting_sr.schemas.binding import Binding
 from scouting_sr.schemas.errors import DataError, UsageError
+from scouting_sr.schemas.fields import Schema
 from scouting_sr.schemas.layout import Layout
 from scouting_sr.schemas.manifest import Origin
-
-_KINDS = {True: "simulation", False: "data"}
 
 
 def rebind(
     declaration: ObjectType, origin: Origin, source: Source, layout: Layout | None, *, allow_other_kind: bool
 ) -> Binding:
-    """The binding that gives a model exactly its inputs, from online branches alone."""
+    """Return the binding that gives a model exactly its inputs, from the online branches of a new file.
+
+    Args:
+        declaration: the model's object type.
+        origin: the model's record of how its training files were read.
+        source: the new file.
+        layout: the user's layout, or None for the one that the model has stored.
+        allow_other_kind: whether a model of data may read simulation, and the reverse.
+    """
     binder = LayoutBinder(declaration, layout or origin.layout, source.name, source.branches)
     binding = as_trained(binder, origin.online, training=False)
     if layout is not None:
@@ -29,95 +39,128 @@ def rebind(
 
 
 def check_kind(file: str, simulation: bool, trained_on_simulation: bool) -> None:
-    if simulation != trained_on_simulation:
-        raise DataError(
-            f"{file} is {_KINDS[simulation]}, and the model was trained on {_KINDS[trained_on_simulation]}.",
-            f"Insist with --allow-other-kind, or if you have labelled {_KINDS[simulation]}, train a twin "
-            "(docs/apply.md).",
-        )
+    """Raise DataError if a file is simulation and the model was trained on data, or the reverse."""
+    if simulation == trained_on_simulation:
+        return
+    file_kind = "simulation" if simulation else "data"
+    model_kind = "simulation" if trained_on_simulation else "data"
+    raise DataError(
+        f"{file} is {file_kind}, and the model was trained on {model_kind}.",
+        f"Insist with --allow-other-kind, or if you have labelled {file_kind}, train a twin (docs/apply.md).",
+    )
 
 
 def as_trained(binder: LayoutBinder, trained: Binding, *, training: bool) -> Binding:
-    """The online binding with the collection and the fields of `trained`, and no others."""
+    """Return the file's online binding, with the collection and the fields of `trained` and no others."""
     anchor = binder.declaration.anchor
-    found = _pinned(binder, anchor, trained).online(training=training)
-    clock_from_runs = TIME in trained.tables["event"].computed
-    paths = [name for side in (found, trained) for name in side.tables["event"].read if name.startswith(TRIGGER)]
-    optional = {"weight", *paths, *(() if clock_from_runs else IDENTIFIERS)}
-    return same_fields(binder, _by_either_route(binder.declaration, trained, found), found, anchor, optional)
+    available = _preferring_collection(binder, anchor, trained).online(training=training)
 
-
-def _by_either_route(declaration: ObjectType, trained: Binding, found: Binding) -> Binding:
-    """What a builder can compute, one file may give ready-made and another not."""
-    build, anchor = declaration.build, declaration.anchor
-    if build is None:
-        return trained
-    ours, theirs = trained.tables[anchor], found.tables[anchor]
-    either = {
-        name
-        for name, spec in build.tables()[anchor].items()
-        if (field := declaration.fields.get(name)) and not spec.required and (field.required or field.input is None)
-    }
-    read = {k: v for k, v in ours.read.items() if k not in either} | {
-        k: v for k, v in theirs.read.items() if k in either
-    }
-    before, now = set(build.needs(ours.fields)) - {anchor}, set(build.needs(theirs.fields)) - {anchor}
-    unused = {name for name in build.needs(()) if name not in (*now, anchor)}
-    tables = {name: table for name, table in trained.tables.items() if name not in unused}
-    tables |= {anchor: ours.replace(read=read)} | {name: found.tables[name] for name in sorted(now - before)}
-    return trained.replace(tables=tables)
+    event_fields = [*available.tables["event"].read, *trained.tables["event"].read]
+    optional = {"weight", *(name for name in event_fields if name.startswith(TRIGGER))}
+    if TIME not in trained.tables["event"].computed:  # Otherwise the model tells the time from the run number.
+        optional.update(IDENTIFIERS)
+    expected = _allowing_computed_features(binder.declaration, trained, available)
+    return _restricted_to(binder, expected, available, anchor, optional)
 
 
 def truth_as_trained(binder: LayoutBinder, trained: Binding, *, separate: bool) -> Binding:
-    table = next(iter(binder.declaration.truth_tables()))
-    return same_fields(
-        binder, trained, _pinned(binder, table, trained).truth(separate=separate), table, set(IDENTIFIERS)
-    )
+    """Return the file's offline binding, with the collection and the fields of `trained` and no others."""
+    main_table = next(iter(binder.declaration.truth_tables()))
+    available = _preferring_collection(binder, main_table, trained).truth(separate=separate)
+    return _restricted_to(binder, trained, available, main_table, set(IDENTIFIERS))
 
 
-def same_fields(binder: LayoutBinder, trained: Binding, found: Binding, main: str, optional: set[str]) -> Binding:
-    if (ours := found.collection(main)) != (theirs := trained.collection(main)):
-        raise DataError(
-            f"{binder.file} has the {main} collection {ours}, and the model was trained on {theirs}.",
-            f"Train a model on {ours}. If they are one collection under two names, say so in the layout: "
-            f'collection = "{theirs}".',
-        )
-    for setting, radius in found.geometry.model_dump(exclude_none=True).items():
-        if radius != (own := getattr(trained.geometry, setting)):
-            raise UsageError(
-                f"The layout {found.layout} sets {setting} = {radius:g}, and the model was trained with "
-                f"{own or 'the radius of its plugin'}.",
-                "A model keeps its radii. Remove the setting, or train a model with this layout.",
-            )
-    tables, lacking = {}, []
-    schemas = binder.declaration.online_tables() | binder.declaration.truth_tables()
-    for name, table in trained.tables.items():
-        # An index that may be left out says how a file is arranged, and is no input.
-        indices = {field for field, spec in schemas[name].items() if spec.row_of and not spec.required}
-        given, spare = found.tables.get(name), optional if name == "event" else indices
-        absent = [field for field in table.read if field not in spare and (given is None or field not in given.read)]
-        if given is None:
-            lacking.append(f"the {name} ({binder.absence(name, absent[0], None)})")
-            continue
-        lacking += [f"{name}.{field} ({binder.absence(name, field, given.collection)})" for field in absent]
-        read = {field: text for field, text in given.read.items() if field in table.read or field in spare}
-        tables[name] = given.replace(read=read, computed=table.computed)
-    if lacking:
-        advice = binder.layout.header.cloud_advice if trained.tables.keys() - found.tables.keys() else ""
-        raise MissingBranchError(
-            f"{binder.file} lacks inputs that the model was trained with: {'; '.join(lacking)}.",
-            f"Use files that have them, or train without them: `NAME = false` in a layout (docs/layouts.md). {advice}",
-        )
-    return found.replace(tables=tables, extras=trained.extras, geometry=trained.geometry)
-
-
-def _pinned(binder: LayoutBinder, table: str, trained: Binding) -> LayoutBinder:
-    """Prefer the model's collection. If the file lacks it, let the layout find another, for the message."""
-    pinned = LayoutBinder(
-        binder.declaration, binder.layout, binder.file, binder.branches, {table: trained.collection(table)}
-    )
+def _preferring_collection(binder: LayoutBinder, table: str, trained: Binding) -> LayoutBinder:
+    """Return a binder for the model's collection. If the file lacks it, the layout finds another, for the message."""
+    preferring = replace(binder, collections={table: trained.collection(table)})
     try:
-        pinned.require(table)
+        preferring.require(table)
     except (MissingBranchError, UsageError):
         return binder
-    return pinned
+    return preferring
+
+
+def _allowing_computed_features(declaration: ObjectType, trained: Binding, available: Binding) -> Binding:
+    """Return `trained`, changed to accept a builder's feature either as a branch or computed from its inputs."""
+    builder = declaration.build
+    if builder is None:
+        return trained
+    anchor = declaration.anchor
+    trained_table = trained.tables[anchor]
+    available_table = available.tables[anchor]
+
+    computable = set()
+    for name, spec_in_file in builder.tables()[anchor].items():
+        declared = declaration.fields.get(name)
+        if declared and not spec_in_file.required and (declared.required or declared.input is None):
+            computable.add(name)
+    read = {name: text for name, text in trained_table.read.items() if name not in computable}
+    read |= {name: text for name, text in available_table.read.items() if name in computable}
+
+    # The tables that the features are computed from are needed only where the branches are missing.
+    needed_in_training = set(builder.needs(trained_table.fields)) - {anchor}
+    needed_now = set(builder.needs(available_table.fields)) - {anchor}
+    unused = set(builder.needs(())) - needed_now - {anchor}
+    tables = {name: table for name, table in trained.tables.items() if name not in unused}
+    tables[anchor] = trained_table.replace(read=read)
+    for name in sorted(needed_now - needed_in_training):
+        tables[name] = available.tables[name]
+    return trained.replace(tables=tables)
+
+
+def _restricted_to(
+    binder: LayoutBinder, trained: Binding, available: Binding, main_table: str, optional_event_fields: set[str]
+) -> Binding:
+    """Return `available` with just the tables and fields of `trained`. Raise if it lacks any of them."""
+    _check_same_collection(binder.file, trained, available, main_table)
+    _check_same_radii(trained, available)
+    schemas = binder.declaration.file_tables()
+    tables = {}
+    missing = []
+    for name, trained_table in trained.tables.items():
+        optional = optional_event_fields if name == "event" else _optional_indices(schemas[name])
+        expected = [field for field in trained_table.read if field not in optional]
+        table = available.tables.get(name)
+        if table is None:
+            missing.append(f"the {name} ({binder.absence(name, expected[0], None)})")
+            continue
+        for field in expected:
+            if field not in table.read:
+                missing.append(f"{name}.{field} ({binder.absence(name, field, table.collection)})")
+        read = {field: text for field, text in table.read.items() if field in trained_table.read or field in optional}
+        tables[name] = table.replace(read=read, computed=trained_table.computed)
+    if missing:
+        lacks_whole_table = bool(trained.tables.keys() - available.tables.keys())
+        advice = binder.layout.header.cloud_advice if lacks_whole_table else ""
+        raise MissingBranchError(
+            f"{binder.file} lacks inputs that the model was trained with: {'; '.join(missing)}.",
+            f"Use files that have them, or train without them: `NAME = false` in a layout (docs/layouts.md). {advice}",
+        )
+    return available.replace(tables=tables, extras=trained.extras, geometry=trained.geometry)
+
+
+def _optional_indices(schema: Schema) -> Collection[str]:
+    """Return the indices into other tables that may be left out. They say how a file is arranged, and are no inputs."""
+    return {field for field, spec in schema.items() if spec.row_of and not spec.required}
+
+
+def _check_same_collection(file: str, trained: Binding, available: Binding, table: str) -> None:
+    in_file = available.collection(table)
+    in_training = trained.collection(table)
+    if in_file != in_training:
+        raise DataError(
+            f"{file} has the {table} collection {in_file}, and the model was trained on {in_training}.",
+            f"Train a model on {in_file}. If they are one collection under two names, say so in the layout: "
+            f'collection = "{in_training}".',
+        )
+
+
+def _check_same_radii(trained: Binding, available: Binding) -> None:
+    for setting, radius in available.geometry.model_dump(exclude_none=True).items():
+        trained_radius = getattr(trained.geometry, setting)
+        if radius != trained_radius:
+            raise UsageError(
+                f"The layout {available.layout} sets {setting} = {radius:g}, and the model was trained with "
+                f"{trained_radius or 'the radius of its plugin'}.",
+                "A model keeps its radii. Remove the setting, or train a model with this layout.",
+            )

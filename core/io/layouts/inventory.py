@@ -1,4 +1,4 @@
-"""What a file holds, and which layout fits it."""
+"""What a file holds, whether it is simulation or data, and which layout fits it."""
 
 import functools
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from typing import Any
 from scouting_sr.core.expressions import parse
 from scouting_sr.core.interfaces.object_type import ObjectType
 from scouting_sr.core.io.files import DataFile, NoTreeError
-from scouting_sr.core.io.layouts.binder import LayoutBinder, MissingBranchError, branches_of
+from scouting_sr.core.io.layouts.binder import LayoutBinder, MissingBranchError, branches_of_all
 from scouting_sr.core.io.layouts.generator import has_generator_information
 from scouting_sr.core.io.layouts.reader import EventReader
 from scouting_sr.core.io.layouts.starter import starter_layout
@@ -41,10 +41,37 @@ class Kind:
         return self.simulation
 
 
+def kind_of(declaration: ObjectType, layout: Layout, source: Source) -> Kind:
+    """Tell simulation from data. Unless the layout says which it is, simulation has generator information or run 1."""
+    if layout.header.simulation is not None:
+        return Kind(layout.header.simulation, layout.header.simulation)
+    by_values = has_generator_information(source)
+    by_names = any(name in source.branches for name in _FORMAT1_GENERATOR_BRANCHES)
+    if by_values and by_names:
+        return Kind(simulation=True, simulation_in_format1=True)
+    by_run = _starts_with_run_one(declaration, layout, source)
+    return Kind(simulation=by_values or by_run, simulation_in_format1=by_names or by_run)
+
+
+def is_simulation(declaration: ObjectType, layout: Layout, source: Source) -> bool:
+    """Return whether a file is simulation."""
+    return kind_of(declaration, layout, source).simulation
+
+
+def _starts_with_run_one(declaration: ObjectType, layout: Layout, source: Source) -> bool:
+    identifiers = LayoutBinder(declaration, layout, source.name, source.branches).identity()
+    reader = EventReader(declaration, identifiers.only({"event": ["run"]}))
+    first_entry = source.head(reader.branches) if reader.branches else None
+    return first_entry is not None and bool(reader.read(first_entry)["event"]["run"][0] <= 1)
+
+
 @dataclass(frozen=True)
 class FileSummary:
+    """What a run needs to know of an input file without opening it again."""
+
     name: str
     signature: str
+    """A fingerprint of the contents that is quick to take."""
     entries: int
     branches: frozenset[str]
     tree: str | None
@@ -56,12 +83,13 @@ class FileSummary:
     synonyms: frozenset[frozenset[str]] = frozenset()
     """Each set has the names of one branch."""
     copy: Path | None = None
-    """Where a first pass may leave the branches that a later one needs."""
+    """Where a first pass over a remote file may cache the branches that a later pass needs."""
 
     @classmethod
     def of(cls, file: DataFile, source: Source) -> "FileSummary":
-        branches = _shared(frozenset(source.branches))
-        synonyms = _shared(frozenset(source.synonyms.values()))
+        """Summarise an open file, whose events are in `source`."""
+        branches = _interned(frozenset(source.branches))
+        synonyms = _interned(frozenset(source.synonyms.values()))
         return cls(file.name, file.signature, source.entries, branches, source.path, synonyms=synonyms)
 
     def is_copy_of(self, other: "FileSummary") -> bool:
@@ -72,99 +100,79 @@ class FileSummary:
 
 
 @functools.lru_cache(maxsize=64)
-def _shared(branches: frozenset[Any]) -> frozenset[Any]:
-    """One copy of a branch list for the thousands of files that have it."""
-    return branches
+def _interned(names: frozenset[Any]) -> frozenset[Any]:
+    """Return the first equal set that was seen, so that thousands of files share one list of branches in memory."""
+    return names
 
 
 def is_flat(declaration: ObjectType, layout: Layout, source: Source) -> bool:
-    sections = layout.find(declaration.name, declaration.anchor)
-    texts = [text for section in sections for entry in section.entries.values() for text in entry.alternatives]
-    return not any(source.is_list(name) for text in texts for name in parse(text).row_names if name in source.branches)
+    """Return whether a file has one online object per entry, and not a list of them."""
+    for section in layout.find(declaration.name, declaration.anchor):
+        for text in section.expressions:
+            if any(name in source.branches and source.is_list(name) for name in parse(text).row_names):
+                return False
+    return True
 
 
 @dataclass(frozen=True)
 class LayoutChoice:
-    """The layouts that may describe an object type: the one that the user `chose`, or the built-in ones, best first."""
+    """The layouts that may describe an object type in a run's files."""
 
     declaration: ObjectType
     layouts: Sequence[Layout]
+    """The one that the user chose, or else the built-in ones, best first."""
     chosen: bool
+    """Whether the user chose it with --layout."""
 
     def open(self, file: DataFile) -> Source:
-        """The file's events. If no layout was chosen and the tree is not obvious, the error helps to write one."""
+        """Return the file's events. If no layout was chosen and the tree is not obvious, the error drafts a layout."""
+        tree = self.layouts[0].header.tree if len(self.layouts) == 1 else None
         try:
-            return file.source(self.layouts[0].header.tree if len(self.layouts) == 1 else None)
+            return file.source(tree)
         except NoTreeError:
             if self.chosen or not file.trees():
                 raise
-        largest = max((file.source(tree) for tree in file.trees()), key=lambda source: len(source.branches))
-        raise self._none_fits(FileSummary.of(file, largest))
+        largest = max((file.source(path) for path in file.trees()), key=lambda source: len(source.branches))
+        raise self._no_layout_error(FileSummary.of(file, largest))
 
-    def layout_for(self, inventory: FileSummary) -> Layout:
-        found = self.layouts[0] if self.chosen else self.detect(inventory)
-        if found is None:
-            raise self._none_fits(inventory)
-        return found
+    def layout_for(self, summary: FileSummary) -> Layout:
+        """Return the chosen layout, or else the one that is detected. Raise DataError if none fits."""
+        layout = self.layouts[0] if self.chosen else self.detect(summary)
+        if layout is None:
+            raise self._no_layout_error(summary)
+        return layout
 
-    def detect(self, inventory: FileSummary) -> Layout | None:
-        """The first layout whose online collection the file has, in whole or in part."""
+    def detect(self, summary: FileSummary) -> Layout | None:
+        """Return the first layout for which the file has any required field of the online collection."""
         declaration = self.declaration
-        required = {
-            name.lower() for name, spec in declaration.online_tables()[declaration.anchor].items() if spec.required
-        }
+        schema = declaration.online_tables()[declaration.anchor]
+        required = [name for name, spec in schema.items() if spec.required]
         for layout in self.layouts:
-            binder = LayoutBinder(declaration, layout, inventory.name, inventory.branches)
-            entries = [
-                e
-                for s in layout.find(declaration.name, declaration.anchor)
-                for n, e in s.entries.items()
-                if n.lower() in required
-            ]
-            if any(not binder.lacking(text) for entry in entries for text in entry.alternatives):
+            binder = LayoutBinder(declaration, layout, summary.name, summary.branches)
+            sections = layout.find(declaration.name, declaration.anchor)
+            entries = [section.entry(name) for section in sections for name in required]
+            texts = [text for entry in entries if entry for text in entry.alternatives]
+            if any(not binder.missing_branches(text) for text in texts):
                 return layout
         return None
 
-    def _none_fits(self, inventory: FileSummary) -> DataError:
-        declaration = self.declaration
-
-        def share_present(layout: Layout) -> float:
-            tables = [*declaration.online_tables(), *declaration.truth_tables()]
-            entries = [
-                e for t in tables for section in layout.find(declaration.name, t) for e in section.entries.values()
-            ]
-            names = {b for e in entries for text in e.alternatives for b in branches_of(text, layout.header.constants)}
-            return len(names & inventory.branches) / max(len(names), 1)
-
-        cause = f"No built-in layout finds online {declaration.name} objects in {inventory.name}."
+    def _no_layout_error(self, summary: FileSummary) -> DataError:
+        """Return the error that says what the nearest layout misses in a file, and offers a starter layout."""
+        cause = f"No built-in layout finds online {self.declaration.name} objects in {summary.name}."
         if self.layouts:
-            nearest = max(self.layouts, key=share_present)
+            nearest = max(self.layouts, key=lambda layout: self._share_of_branches_present(layout, summary))
             try:
-                LayoutBinder(declaration, nearest, "the file", inventory.branches).online()
+                LayoutBinder(self.declaration, nearest, "the file", summary.branches).online()
             except MissingBranchError as error:
                 cause += f" The nearest is {nearest.name}, but {error.cause}"
-        starter = starter_layout(declaration, inventory.tree, inventory.branches)
-        return DataError(
-            cause, f"Save this starter as layout.toml, check each line, and add --layout layout.toml:\n\n{starter}"
-        )
+        starter = starter_layout(self.declaration, summary.tree, summary.branches)
+        remedy = f"Save this starter as layout.toml, check each line, and add --layout layout.toml:\n\n{starter}"
+        return DataError(cause, remedy)
 
-
-def kind_of(declaration: ObjectType, layout: Layout, source: Source) -> Kind:
-    """The layout's word, if it gives one. Otherwise simulation has generator information, or the run number 1."""
-    if layout.header.simulation is not None:
-        return Kind(layout.header.simulation, layout.header.simulation)
-    by_values = has_generator_information(source)
-    by_names = any(name in source.branches for name in _FORMAT1_GENERATOR_BRANCHES)
-    by_run = not (by_values and by_names) and _starts_with_run_one(declaration, layout, source)
-    return Kind(simulation=by_values or by_run, simulation_in_format1=by_names or by_run)
-
-
-def is_simulation(declaration: ObjectType, layout: Layout, source: Source) -> bool:
-    return kind_of(declaration, layout, source).simulation
-
-
-def _starts_with_run_one(declaration: ObjectType, layout: Layout, source: Source) -> bool:
-    identifiers = LayoutBinder(declaration, layout, source.name, source.branches).identity()
-    reader = EventReader(declaration, identifiers.only({"event": ["run"]}))
-    first = source.head(reader.branches) if reader.branches else None
-    return first is not None and bool(reader.read(first)["event"]["run"][0] <= 1)
+    def _share_of_branches_present(self, layout: Layout, summary: FileSummary) -> float:
+        """Return how many of the branches that a layout names for this type the file has, from 0 to 1."""
+        named: set[str] = set()
+        for table in self.declaration.file_tables():
+            for section in layout.find(self.declaration.name, table):
+                named.update(branches_of_all(section.expressions, layout.header.constants))
+        return len(named & summary.branches) / max(len(named), 1)

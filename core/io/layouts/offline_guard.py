@@ -1,97 +1,144 @@
-"""Refusing inputs that read an offline branch."""
+"""Refusing inputs that read an offline branch.
+
+A network that sees offline quantities looks excellent in training, and is useless on a scouting stream, which has none.
+"""
 
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from enum import IntEnum
 from fnmatch import fnmatchcase
 from glob import escape
 
 from scouting_sr.core.interfaces.event import IDENTIFIERS, TRIGGER
 from scouting_sr.core.interfaces.object_type import ObjectType
-from scouting_sr.core.io.layouts.binder import branches_of
+from scouting_sr.core.io.layouts.binder import branches_of, branches_of_all
 from scouting_sr.schemas.binding import Binding
 from scouting_sr.schemas.errors import UsageError
-from scouting_sr.schemas.layout import Layout
-
-_LEVEL_1, _TRIGGER, _OFFLINE, _GENERATOR = range(4)
-_LEVELS = {
-    r"(?<![a-z])(gen(?!eric|eral)|truth|true(?![a-z])|mc_?particle)": _GENERATOR,
-    r"offline|(?<![a-z])(off|reco|ref)(?![a-z])|matched": _OFFLINE,
-    r"(?<![a-z])l1": _LEVEL_1,
-    r"hlt|scout|trig|online|(?<![a-z])tla(?![a-z])": _TRIGGER,
-}
-"""Words in a branch's name, and what each says of it. The first that is found counts: `hltjet_gen_pt` is true."""
-
+from scouting_sr.schemas.layout import Layout, Section, SectionName
 
 Synonyms = Mapping[str, frozenset[str]]
+"""For each branch that can be read under several names, all of them."""
+
+_ONLY_ONLINE = "Only online quantities may be inputs: a scouting stream has no others."
+
+_NAMING_FIELDS = 3
+"""So many fields at the top of a section, usually pt, eta and phi, show how its branches are named."""
+
+
+class _Level(IntEnum):
+    """The reconstructions of an event, from the crudest to the truth."""
+
+    LEVEL_1 = 0
+    TRIGGER = 1
+    OFFLINE = 2
+    GENERATOR = 3
+
+
+_LEVEL_WORDS = {
+    r"(?<![a-z])(gen(?!eric|eral)|truth|true(?![a-z])|mc_?particle)": _Level.GENERATOR,
+    r"offline|(?<![a-z])(off|reco|ref)(?![a-z])|matched": _Level.OFFLINE,
+    r"(?<![a-z])l1": _Level.LEVEL_1,
+    r"hlt|scout|trig|online|(?<![a-z])tla(?![a-z])": _Level.TRIGGER,
+}
+"""Words in a branch's name that tell its level. The first match counts, so `hltjet_gen_pt` is a generator branch."""
+
+
+@dataclass
+class _OfflineNames:
+    """What marks a branch as offline."""
+
+    branches: set[str]
+    """The branches that an offline section reads."""
+    patterns: set[str]
+    """Shell patterns of branches that are probably offline. The layout's `online_branches` overrules them."""
 
 
 def refuse_offline_inputs(
     declaration: ObjectType, layout: Layout, online: Binding, synonyms: Synonyms, *, same_file: bool
 ) -> None:
-    """Raise if anything that selects an object or reaches its network is offline.
+    """Raise UsageError if anything that selects an object or reaches its network is offline.
 
     A branch is offline if an offline section of the layout reads it, if it is named like that section's leading
-    branches, or if it matches `offline_branches`. A name pattern that the online collection itself matches says
-    nothing, and is ignored. A branch that has several names, which `synonyms` gives, is judged by all of them.
+    branches, or if it matches `offline_branches`. A branch with several names is offline if any of them is.
+
+    Args:
+        declaration: the object type.
+        layout: the layout that `online` was made from.
+        online: the binding to check.
+        synonyms: the file's branches that have several names.
+        same_file: whether the offline view is in the same file. In separate files the two views may share names.
     """
     constants = layout.header.constants
     schema = declaration.online_tables()[declaration.anchor]
-    anchor = online.tables[declaration.anchor].read
-    own = [
-        branch
-        for name in anchor
-        if name in schema and schema[name].required
-        for branch in branches_of(anchor[name], constants)
-    ]
-    _refuse_swapped_sections(declaration, layout, own)
-    mapped, patterns = _offline(layout, {"offline", *declaration.truth_tables()}, synonyms)
-    # An offline expression may use online context, such as the run number or a shared selection flag.
-    identity = online.tables["event"].read
-    identifying = [b for name in IDENTIFIERS if name in identity for b in branches_of(identity[name], constants)]
-    mapped -= _all_names(identifying, synonyms)
-    own_patterns = [p for p in patterns if own and all(_any_name_matches(branch, [p], synonyms) for branch in own)]
-    patterns -= set(own_patterns)
-    if not same_file:
-        mapped -= _all_names(own, synonyms)
-        mapped = {branch for branch in mapped if not _any_name_matches(branch, own_patterns, synonyms)}
+    expressions = online.tables[declaration.anchor].read
+    required = [text for name, text in expressions.items() if name in schema and schema[name].required]
+    collection_branches = branches_of_all(required, constants)
+    _refuse_swapped_sections(declaration, layout, collection_branches)
+
+    offline = _offline_names(layout, {"offline", *declaration.truth_tables()}, synonyms)
+    # An offline expression may use the run number, which does not make that an offline branch.
+    identifiers = [text for name, text in online.tables["event"].read.items() if name in IDENTIFIERS]
+    offline.branches -= _all_names(branches_of_all(identifiers, constants), synonyms)
+    _exempt_online_collection(offline, collection_branches, synonyms, same_file=same_file)
+
+    for table, field, text in _input_expressions(online):
+        section = f"{declaration.name}.extra" if field in online.extras else table
+        for branch in branches_of(text, constants):
+            cause = f"Layout {layout.name}: [{section}] {field} reads {branch}, an offline branch."
+            if branch in offline.branches:
+                raise UsageError(cause, f"{_ONLY_ONLINE} Remove it.")
+            declared_online = _any_name_matches(branch, layout.header.online_branches, synonyms)
+            if _any_name_matches(branch, offline.patterns, synonyms) and not declared_online:
+                override = f'If it is online, add online_branches = ["{branch}"] at the top.'
+                raise UsageError(cause, f"{_ONLY_ONLINE} Remove it. {override}")
+
+
+def _input_expressions(online: Binding) -> Iterator[tuple[str, str, str]]:
+    """Yield the table, field and expression of all that a binding reads, apart from what acts in training only."""
     for table, bound in online.tables.items():
-        for name, text in [*bound.read.items(), ("where", bound.where)]:
-            if text is None or (table == "event" and (name in ("where", "weight") or name.startswith(TRIGGER))):
-                continue
-            for branch in branches_of(text, constants):
-                declared = _any_name_matches(branch, layout.header.online_branches, synonyms)
-                if branch in mapped or (_any_name_matches(branch, patterns, synonyms) and not declared):
-                    section = f"{declaration.name}.extra" if name in online.extras else table
-                    raise UsageError(
-                        f"Layout {layout.name}: [{section}] {name} reads {branch}, an offline branch.",
-                        "Only online quantities may be inputs: a scouting stream has no others. Remove it."
-                        + (
-                            ""
-                            if branch in mapped
-                            else f' If it is online, add online_branches = ["{branch}"] at the top.'
-                        ),
-                    )
+        for field, text in [*bound.read.items(), ("where", bound.where)]:
+            training_only = table == "event" and (field in ("where", "weight") or field.startswith(TRIGGER))
+            if text is not None and not training_only:
+                yield table, field, text
 
 
-def _refuse_swapped_sections(declaration: ObjectType, layout: Layout, online: list[str]) -> None:
+def _exempt_online_collection(
+    offline: _OfflineNames, collection_branches: list[str], synonyms: Synonyms, *, same_file: bool
+) -> None:
+    """Drop from `offline` the names that fit the online collection as well, since they tell nothing."""
+    if not collection_branches:
+        return
+    ambiguous = [
+        pattern
+        for pattern in offline.patterns
+        if all(_any_name_matches(branch, [pattern], synonyms) for branch in collection_branches)
+    ]
+    offline.patterns -= set(ambiguous)
+    if not same_file:
+        offline.branches -= _all_names(collection_branches, synonyms)
+        offline.branches -= {branch for branch in offline.branches if _any_name_matches(branch, ambiguous, synonyms)}
+
+
+def _refuse_swapped_sections(declaration: ObjectType, layout: Layout, collection_branches: list[str]) -> None:
     """Raise if the names say that the online objects are a later reconstruction than the offline ones.
 
     The other checks cannot see this, since they take the online collection's own names to be online.
     """
-    if not online or declaration.anchor != "online" or _matches(online[0], layout.header.online_branches):
+    if not collection_branches or declaration.anchor != "online":
         return
-    branch = online[0]
+    branch = collection_branches[0]
+    if _matches(branch, layout.header.online_branches):
+        return
     override = f'If {branch} is what the trigger wrote, add online_branches = ["{branch}"] at the top.'
-    if _reconstruction_level(branch) == _GENERATOR:
+    online_level = _reconstruction_level(branch)
+    if online_level == _Level.GENERATOR:
         cause = f"Layout {layout.name}: [{declaration.name}.online] reads {branch}, a generator branch."
-        raise UsageError(cause, f"Only online quantities may be inputs: a scouting stream has no others. {override}")
+        raise UsageError(cause, f"{_ONLY_ONLINE} {override}")
     for section in layout.find(declaration.name, "offline"):
-        texts = [
-            text for name, entry in section.entries.items() if name.lower() != "where" for text in entry.alternatives
-        ]
-        targets = [name for text in texts for name in branches_of(text, layout.header.constants)]
-        if targets and _reconstruction_level(targets[0]) < min(_reconstruction_level(branch), _OFFLINE):
+        targets = [target for branches in _branches_by_field(section, layout) for target in branches]
+        if targets and _reconstruction_level(targets[0]) < online_level:
             raise UsageError(
                 f"Layout {layout.name}: [{declaration.name}.online] reads {branch}, and [{declaration.name}.offline] "
                 f"reads {targets[0]}, a trigger's branch. The online and offline sections look swapped.",
@@ -99,37 +146,50 @@ def _refuse_swapped_sections(declaration: ObjectType, layout: Layout, online: li
             )
 
 
-def _reconstruction_level(branch: str) -> int:
+def _reconstruction_level(branch: str) -> _Level:
     """Guess from a branch's name how late in the chain it is made. A name that says nothing counts as offline."""
-    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", branch).lower()
-    return next((level for pattern, level in _LEVELS.items() if re.search(pattern, words)), _OFFLINE)
+    snake_case = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", branch).lower()
+    return next((level for words, level in _LEVEL_WORDS.items() if re.search(words, snake_case)), _Level.OFFLINE)
 
 
-def _offline(layout: Layout, tables: set[str], synonyms: Synonyms) -> tuple[set[str], set[str]]:
-    """The branches that offline fields read, and the patterns of offline names."""
-    mapped: set[str] = set()
-    patterns = set(layout.header.offline_branches)
+def _branches_by_field(section: Section, layout: Layout) -> list[list[str]]:
+    """Return the branches of each field of a section. Its `where` is left out, since it may use online flags."""
+    entries = [entry for name, entry in section.entries.items() if name.lower() != "where"]
+    return [branches_of_all(entry.alternatives, layout.header.constants) for entry in entries]
+
+
+def _offline_names(layout: Layout, offline_tables: set[str], synonyms: Synonyms) -> _OfflineNames:
+    """Collect the offline branches and name patterns from the sections of these tables, for every object type."""
+    offline = _OfflineNames(branches=set(), patterns=set(layout.header.offline_branches))
     for key, sections in layout.sections.items():
-        for section in sections if key.rpartition(".")[2] in tables else ():
-            fields = [
-                [branch for text in entry.alternatives for branch in branches_of(text, layout.header.constants)]
-                for name, entry in section.entries.items()
-                if name.lower() != "where"
-            ]
-            mapped.update(branch for branches in fields for branch in branches)
-            leading = [branches[0] for branches in fields[:3] if branches]
-            qualified = [max(_all_names([branch], synonyms), key=lambda n: (n.count("."), n)) for branch in leading]
-            patterns |= _common_patterns(leading) | _common_patterns(qualified)
-    return _all_names(mapped, synonyms), patterns
+        if SectionName.parse(key).table not in offline_tables:
+            continue
+        for section in sections:
+            by_field = _branches_by_field(section, layout)
+            for branches in by_field:
+                offline.branches |= _all_names(branches, synonyms)
+            leading = [branches[0] for branches in by_field[:_NAMING_FIELDS] if branches]
+            offline.patterns |= _common_patterns(leading)
+            offline.patterns |= _common_patterns([_full_name(branch, synonyms) for branch in leading])
+    return offline
 
 
 def _common_patterns(names: list[str]) -> set[str]:
-    """Return the patterns of the branches that are named like these, and of their counter."""
-    prefix = _shared_start(names)
-    suffix = _shared_start([name[::-1] for name in names])[::-1]
+    """Return the patterns of the branches that are named like these, and of their counter: "Foo_*" and "nFoo"."""
+    prefix = _common_prefix(names)
+    suffix = _common_prefix([name[::-1] for name in names])[::-1]
     if len(set(names)) < 2 or len(prefix + suffix) < 2:
         return set()
     return {f"{escape(prefix)}*{escape(suffix)}", f"n{escape(prefix.rstrip('_'))}"}
+
+
+def _common_prefix(names: list[str]) -> str:
+    return os.path.commonprefix(names)  # noqa: RUF071 (names, not paths)
+
+
+def _full_name(branch: str, synonyms: Synonyms) -> str:
+    """Return that name of a branch which spells out the most of its parents."""
+    return max(_all_names([branch], synonyms), key=lambda name: (name.count("."), name))
 
 
 def _all_names(branches: Iterable[str], synonyms: Synonyms) -> set[str]:
@@ -138,10 +198,6 @@ def _all_names(branches: Iterable[str], synonyms: Synonyms) -> set[str]:
 
 def _any_name_matches(branch: str, patterns: Collection[str], synonyms: Synonyms) -> bool:
     return any(_matches(name, patterns) for name in _all_names([branch], synonyms))
-
-
-def _shared_start(names: list[str]) -> str:
-    return os.path.commonprefix(names)  # noqa: RUF071 (names, not paths)
 
 
 def _matches(branch: str, patterns: Iterable[str]) -> bool:

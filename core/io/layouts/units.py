@@ -1,6 +1,7 @@
-"""Refusing fields that are in another unit than they should be."""
+"""Refusing fields that are in another unit than they should be, such as MeV for GeV or mm for cm."""
 
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from scouting_sr.core.interfaces.object_type import EXTRA, ObjectType
 from scouting_sr.schemas.binding import Binding
@@ -13,66 +14,88 @@ from scouting_sr.schemas.units import Magnitudes, WrongUnit, share_above, wrong_
 ExpectedSizes = Mapping[str, Magnitudes]
 """How large the values of each "table.field" were in a model's training sample."""
 
+# So many values out of range, as a count or as a share, are taken for placeholders and not for another unit.
+_STRAY_COUNT = 2
+_STRAY_SHARE = 1e-3
+
+_TRAINING_TAIL = 0.05
+"""If the training sample had more than this share of unusually large values, they are normal for the model."""
+
+_HEAVY_SIGNAL_TAIL = 0.5
+"""A heavy signal may have up to this share of unusually large momenta."""
+
+
+class _Diagnosis(NamedTuple):
+    """The unit that a field seems to be in, and the evidence in words."""
+
+    unit: WrongUnit
+    evidence: str
+
 
 def unit_problems(
     file: str, declaration: ObjectType, binding: Binding, tallies: Tallies, expected: ExpectedSizes | None = None
 ) -> Iterator[tuple[str, DataError]]:
     """Yield each "table.field" of a file that is in a wrong unit, with the error that says so.
 
-    A field is compared with `expected` where that knows it, and otherwise with the size that is usual for it.
-    An offline field is also compared with its online counterpart.
+    A field is compared with the size that is usual for it, and with `expected` where that knows it. An offline
+    momentum is also compared with its online counterpart.
     """
     expected = expected or {}
-    schemas = declaration.online_tables() | declaration.truth_tables()
+    schemas = declaration.file_tables()
     trusted = {name.lower() for name in binding.trusted_units}
     for key, tally in tallies.items():
-        table, _, name = key.partition(".")
-        spec = EXTRA if name in binding.extras else schemas[table].get(name)
-        if spec is None or name.lower() in trusted or (table, name) == ("event", "weight"):
+        table, _, field = key.partition(".")
+        spec = EXTRA if field in binding.extras else schemas[table].get(field)
+        if spec is None or field.lower() in trusted or key == "event.weight":
             continue
-        finding = _against_usual_size(spec, tally, expected.get(key, {}))
-        if finding is None and key in expected:
-            finding = _against_histogram(spec, tally, expected[key], "in the training sample")
-        if finding is None and table == "offline" and spec.unit == "GeV" and f"online.{name}" in tallies:
-            finding = _against_histogram(spec, tally, tallies[f"online.{name}"].magnitudes, "online")
-        if finding is not None:
-            evidence, unit = finding
-            override = f'If they are right as they are, add trusted_units = ["{name}"] at the top of the layout.'
-            cause = f"{file}: {key} ({binding.tables[table].read[name]}) is in the wrong unit: {evidence}."
-            yield key, DataError(cause, f"{unit.advice(spec)} {override}")
+        diagnosis = _compare_with_usual_size(spec, tally, expected.get(key, {}))
+        if diagnosis is None and key in expected:
+            diagnosis = _compare_with_histogram(spec, tally, expected[key], "in the training sample")
+        online_tally = tallies.get(f"online.{field}")
+        if diagnosis is None and table == "offline" and spec.scales_with_momentum and online_tally:
+            diagnosis = _compare_with_histogram(spec, tally, online_tally.magnitudes, "online")
+        if diagnosis is not None:
+            expression = binding.tables[table].read[field]
+            cause = f"{file}: {key} ({expression}) is in the wrong unit: {diagnosis.evidence}."
+            override = f'If they are right as they are, add trusted_units = ["{field}"] at the top of the layout.'
+            yield key, DataError(cause, f"{diagnosis.unit.advice(spec)} {override}")
 
 
 def refuse_other_units(dataset: DatasetManifest, expected: ExpectedSizes) -> None:
-    """Raise if a field of a prepared dataset is in another unit than a model was trained with."""
+    """Raise DataError if a field of a prepared dataset is in another unit than a model was trained with."""
     origin = dataset.origin
     binding = origin.online.replace(tables=origin.truth.tables | origin.online.tables)
-    files = origin.files[0].name + (" and the other files" if len(origin.files) > 1 else "")
+    files = origin.files[0].name
+    if len(origin.files) > 1:
+        files += " and the other files"
     declaration = ObjectType(**dataset.declaration)
-    for _, problem in unit_problems(files, declaration, binding, dataset.cut_flow.fields, expected):
-        raise problem
+    errors = [error for _, error in unit_problems(files, declaration, binding, dataset.cut_flow.fields, expected)]
+    if errors:
+        raise errors[0]
 
 
-def _against_usual_size(spec: FieldSpec, tally: FieldTally, expected: Magnitudes) -> tuple[str, WrongUnit] | None:
+def _compare_with_usual_size(spec: FieldSpec, tally: FieldTally, in_training: Magnitudes) -> _Diagnosis | None:
+    """Diagnose a wrong unit from many values that are larger than the field's declaration calls usual."""
     unit = tally.suspect_unit(spec)
     if unit is None:
         return None
-    if tally.out_of_range > max(2, 1e-3 * tally.values):
-        return f"{tally.out_of_range:,} of {tally.values:,} values are outside {spec.range}", unit
+    if tally.out_of_range > max(_STRAY_COUNT, _STRAY_SHARE * tally.values):
+        return _Diagnosis(unit, f"{tally.out_of_range:,} of {tally.values:,} values are outside {spec.range}")
     usual = spec.usual or spec.le
     if not usual or not tally.magnitudes:  # Without a histogram there were too few events to judge by.
         return None
-    if share_above(expected, usual) > 0.05:  # The training sample had such values too.
+    if share_above(in_training, usual) > _TRAINING_TAIL:
         return None
-    if spec.unit == "GeV" and share_above(tally.magnitudes, usual) < 0.5:  # A heavy signal has a hard tail.
+    if spec.scales_with_momentum and share_above(tally.magnitudes, usual) < _HEAVY_SIGNAL_TAIL:
         return None
-    return f"{tally.unusual:,} of {tally.values:,} values are above {usual:g} {spec.unit}", unit
+    return _Diagnosis(unit, f"{tally.unusual:,} of {tally.values:,} values are above {usual:g} {spec.unit}")
 
 
-def _against_histogram(
-    spec: FieldSpec, tally: FieldTally, expected: Magnitudes, where: str
-) -> tuple[str, WrongUnit] | None:
-    unit = wrong_unit(tally.magnitudes, expected, spec)
+def _compare_with_histogram(spec: FieldSpec, tally: FieldTally, reference: Magnitudes, where: str) -> _Diagnosis | None:
+    """Diagnose a wrong unit from a shift against a histogram of magnitudes. `where` says what that is of."""
+    unit = wrong_unit(tally.magnitudes, reference, spec)
     if unit is None:
         return None
-    size = f"{unit.factor:.4g} times as large" if unit.factor > 1 else f"{1 / unit.factor:.4g} times smaller"
-    return f"its values are about {size} {'as' if unit.factor > 1 else 'than'} {where}", unit
+    if unit.factor > 1:
+        return _Diagnosis(unit, f"its values are about {unit.factor:.4g} times as large as {where}")
+    return _Diagnosis(unit, f"its values are about {1 / unit.factor:.4g} times smaller than {where}")

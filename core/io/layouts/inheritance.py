@@ -1,0 +1,132 @@
+"""Giving a type that was derived with `replace` the layout sections of its parent."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+
+from scouting_sr.core.interfaces.event import IDENTIFIERS
+from scouting_sr.core.interfaces.object_type import ObjectType, required_fields
+from scouting_sr.schemas.errors import UsageError
+from scouting_sr.schemas.layout import Geometry, Header, Layout, Section, SectionName
+
+
+def lineage(declaration: ObjectType) -> Iterator[ObjectType]:
+    """Yield a type, then the type that it was derived from, and so on."""
+    yield declaration
+    if declaration.derived_from is not None:
+        yield from lineage(declaration.derived_from)
+
+
+def with_inherited_sections(layout: Layout, derived: Sequence[ObjectType], built_in: Collection[Layout]) -> Layout:
+    """Return the layout with the sections and radii that each `derived` type inherits, under that type's name."""
+    sections = dict(layout.sections)
+    geometry = dict(layout.geometry)
+    for declaration in derived:
+        part = _part_of_type(layout, declaration, built_in)
+        sections |= part.sections
+        geometry |= part.geometry
+    return layout.replace(sections=sections, geometry=geometry)
+
+
+def _part_of_type(layout: Layout, declaration: ObjectType, built_in: Collection[Layout]) -> Layout:
+    """Return a layout of one type's sections and radii alone: its own, laid field by field over its parent's.
+
+    A type that is described in full, here or in a `built_in` layout, is another collection than its parent's, and
+    inherits nothing.
+    """
+    name = declaration.name
+    sections = {key: value for key, value in layout.sections.items() if SectionName.parse(key).object_type == name}
+    geometry = {name: layout.geometry[name]} if name in layout.geometry else {}
+    own_part = Layout(name=layout.name, header=Header(), sections=sections, geometry=geometry)
+
+    parent = declaration.derived_from
+    if parent is None or any(_describes_in_full(candidate, declaration) for candidate in [layout, *built_in]):
+        return own_part
+    parents_part = _part_of_type(layout, parent, built_in)
+    return _handed_down(parents_part, parent, declaration).merged(own_part)
+
+
+def _describes_in_full(layout: Layout, declaration: ObjectType) -> bool:
+    """Return whether the type's own sections give all required fields of its online and its true objects."""
+    schemas = declaration.file_tables()
+    for table in [declaration.anchor, *declaration.truth_tables()]:
+        sections = layout.sections.get(f"{declaration.name}.{table}".lower(), ())
+        required = required_fields(schemas[table])
+        if not any(all(section.entry(field) for field in required) for section in sections):
+            return False
+    return True
+
+
+def _handed_down(layout: Layout, parent: ObjectType, child: ObjectType) -> Layout:
+    """Return a layout of the parent's sections and radii under the child's name, cut down to what the child reads."""
+    fields_by_table = {table.lower(): list(schema) for table, schema in child.file_tables().items()}
+    fields_by_table["offline_event"] = list(IDENTIFIERS)
+    declared_inputs = {name.lower() for name in [*child.fields, *child.features]}
+
+    sections = {}
+    for key, alternatives in layout.sections.items():
+        table = SectionName.parse(key).table
+        if table == "extra":
+            # An extra input cannot have the name of a field.
+            kept = _with_entries(alternatives, lambda name: name not in declared_inputs)
+        elif table in fields_by_table:
+            readable = {"where", *(field.lower() for field in fields_by_table[table])}
+            kept = _with_entries(alternatives, readable.__contains__)
+        else:
+            continue
+        sections[f"{child.name}.{table}"] = kept
+
+    geometry = {}
+    if parent.name in layout.geometry:
+        geometry[child.name] = _inherited_radii(layout.geometry[parent.name], parent, child)
+    return Layout(name=layout.name, header=Header(), sections=sections, geometry=geometry)
+
+
+def _with_entries(sections: Sequence[Section], keep: Callable[[str], bool]) -> tuple[Section, ...]:
+    """Return the sections with only the entries whose lower-case names pass `keep`."""
+    return tuple(
+        section.replace(entries={name: entry for name, entry in section.entries.items() if keep(name.lower())})
+        for section in sections
+    )
+
+
+def _inherited_radii(radii: Geometry, parent: ObjectType, child: ObjectType) -> Geometry:
+    """Return the parent's radii, less those that would overrule a radius which the child has changed."""
+    if _declared_cloud_radius(child) != _declared_cloud_radius(parent):
+        radii = radii.replace(cloud_radius=None)
+    if _declared_match_radius(child) != _declared_match_radius(parent):
+        radii = radii.replace(match_radius=None)
+    return radii
+
+
+def _declared_cloud_radius(declaration: ObjectType) -> object:
+    """Return the radius of a stock cloud. A cloud with no such setting stands for itself."""
+    return getattr(declaration.cloud, "radius", declaration.cloud)
+
+
+def _declared_match_radius(declaration: ObjectType) -> object:
+    """Return the radius of a stock matcher. A matcher or task with no such setting stands for itself."""
+    matcher = getattr(declaration.task, "match", declaration.task)
+    return getattr(matcher, "within", matcher)
+
+
+def one_type_per_collection(declarations: Sequence[ObjectType], layout: Layout) -> list[ObjectType]:
+    """Return the types to simulate, so that no collection is written twice into one file.
+
+    A derived type reads its parent's branches. If both have the same simulator, its objects serve the two.
+
+    Raises:
+        UsageError: if two types with different simulators would write the same collection.
+    """
+    writers: dict[str, ObjectType] = {}
+    kept = []
+    for declaration in declarations:
+        sections = layout.find(declaration.name, declaration.anchor)
+        collection = sections[0].collection if sections else None
+        writer = writers.setdefault(collection or declaration.name, declaration)
+        if writer is declaration:
+            kept.append(declaration)
+        elif writer.simulator != declaration.simulator:
+            raise UsageError(
+                f"The simulators of {writer.name} and {declaration.name} would both write the collection {collection}.",
+                f"Take one at a time, or give one of them its own collections in its {layout.name}.toml.",
+            )
+    return kept
