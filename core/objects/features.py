@@ -1,54 +1,82 @@
-"""Stock features: inputs that come from other tables."""
+"""Built-in features: inputs of an object that are computed from other tables of its event."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import Field
 
 from scouting_sr.core.expressions import parse
 from scouting_sr.core.interfaces.object_type import check_names
-from scouting_sr.core.interfaces.tables import Array, Events, Table, usable
-from scouting_sr.core.objects.clouds import PARTICLES, Candidate, Cone, Track
+from scouting_sr.core.interfaces.tables import Array, Columns, Events, Table, usable
+from scouting_sr.core.objects.caching import once_per_chunk
+from scouting_sr.core.objects.clouds import PARTICLES, Cone, cloud_in_cone
+from scouting_sr.core.objects.particle_fields import Candidate, Track
 from scouting_sr.core.objects.selection import directions
 from scouting_sr.core.transforms.inputs import Linear, Log1p
 from scouting_sr.schemas import limits
 from scouting_sr.schemas.fields import Fields, FieldSpec, Schema, angle, field
 from scouting_sr.schemas.values import Part
 
-_PARTICLE_COLUMNS = [*Track.specs(), "kind"]
+if TYPE_CHECKING:
+    from scouting_sr.core.objects.particles import Particles
+
+_READABLE_COLUMNS = [*Track.specs(), "kind"]
+"""What the expression of a sum can read of each particle."""
+_DISTANCE_FROM_OBJECT = "hypot(eta - object.eta, wrap(phi - object.phi))"
 
 
 class Direction(Fields):
+    """What `Distance` reads of the other collection."""
+
     eta: float = field("", "Pseudorapidity", ge=-10, le=10, required=True)
     phi: float = angle(required=True)
 
 
 class Distance(Part):
-    """The distance in (eta, phi) to the closest row of the table `to`, or `most` if none is closer."""
+    """The distance in (eta, phi) from an object to the closest row of another online table.
+
+    Args:
+        to: the name of that table in a layout.
+        most: the value for an object with no row closer than this.
+    """
 
     to: str
     most: float = Field(1.0, gt=0)
 
     def tables(self) -> Mapping[str, Schema]:
+        """Return the table that it reads from a file."""
         return {self.to: Direction.specs()}
 
     def spec(self) -> FieldSpec:
+        """Return the declaration of the input."""
         description = f"Distance to the closest of the online {self.to}"
         return FieldSpec(description=description, ge=0, le=self.most, input=Linear())
 
     def compute(self, objects: Table, events: Events) -> Array | None:
+        """Return one distance for each object, or None if the file lacks the other table."""
         if self.to not in events:
             return None
         from scouting_sr.core.objects.geometry import closest
 
         others = events[self.to].where(usable(events[self.to]))
-        return np.asarray(np.minimum(closest(*directions(objects), *directions(others))[1], self.most))
+        _, distance = closest(*directions(objects), *directions(others))
+        return np.asarray(np.minimum(distance, self.most))
 
 
 class ParticleSum(Part):
-    """The sum of an expression over the whole event's candidates or, with `lost`, over its unpromoted tracks.
+    """The sum of an expression over all candidates of the event, or over all its unpromoted tracks.
 
-    The expression can read pt, eta, phi, kind, dz, dxy and normChi2, as in a cloud.
+    Args:
+        value: the expression. It can read pt, eta, phi, kind, dz, dxy and normChi2, as in a cloud.
+        lost: sum over the unpromoted tracks, and not over the candidates.
+        veto: a track with a charged candidate within this distance in (eta, phi) counts as promoted.
+        unit: of the sum, for labels.
+
+    Example:
+        >>> import scouting_sr as sr
+        >>> sr.ParticleSum(value="pt * cos(phi)", lost=True).spec().description
+        'Sum of pt * cos(phi) over unpromoted tracks'
     """
 
     value: str
@@ -57,31 +85,46 @@ class ParticleSum(Part):
     unit: str = "GeV"
 
     def tables(self) -> Mapping[str, Schema]:
-        return {"candidates": Candidate.specs()} | ({"tracks": Track.specs()} if self.lost else {})
+        """Return the tables that it reads from a file."""
+        tables = {"candidates": Candidate.specs()}
+        if self.lost:
+            tables["tracks"] = Track.specs()
+        return tables
 
     def spec(self) -> FieldSpec:
+        """Return the declaration of the input."""
         description = f"Sum of {self.value} over {'unpromoted tracks' if self.lost else 'candidates'}"
         return FieldSpec(unit=self.unit, description=description, input=Linear())
 
     def check(self, fields: Schema) -> None:
-        check_names("a ParticleSum", self.value, _PARTICLE_COLUMNS)
+        """Raise ValueError if the expression reads what a particle does not have."""
+        check_names("a ParticleSum", self.value, _READABLE_COLUMNS)
 
     def compute(self, objects: Table, events: Events) -> Array | None:
+        """Return the sum of each object's event, or None if the file lacks a table."""
         if not self.tables().keys() <= events.keys():
             return None
-        from scouting_sr.core.objects import members
-
-        particles, table = members.Particles.of(events), events["tracks" if self.lost else "candidates"]
-        rows = slice(events["candidates"].size, None) if self.lost else slice(table.size)
-        counted = usable(table) & (members.unpromoted(particles, self.veto, False)[rows] if self.lost else True)
-        terms = parse(self.value)(dict(zip(members.COLUMNS, particles.values[:, rows], strict=True)))
-        return np.bincount(table.owners, np.where(counted, terms, 0), events["event"].size)[objects.owners]
+        if self.lost:
+            table = events["tracks"]
+            columns, is_unpromoted = once_per_chunk(events, _tracks_after_veto, self.veto)
+            is_counted = usable(table) & is_unpromoted
+        else:
+            table = events["candidates"]
+            columns = once_per_chunk(events, _packed_candidates).columns(slice(None))
+            is_counted = usable(table)
+        terms = np.where(is_counted, parse(self.value)(columns), 0)
+        sum_per_event = np.bincount(table.owners, terms, events["event"].size)
+        return sum_per_event[objects.owners]
 
 
 class RingSum(Part):
-    """The sum of an expression over the candidates from `inner` to `outer` away from the object.
+    """The sum of an expression over the candidates in a ring around the object, such as an isolation.
 
-    The expression can read a cloud's columns, and the object's fields as `object.NAME`.
+    Args:
+        value: the expression. It can read a cloud's columns, and the object's fields as `object.NAME`.
+        inner: the ring's inner radius in (eta, phi).
+        outer: its outer radius.
+        unit: of the sum, for labels.
     """
 
     value: str
@@ -90,23 +133,45 @@ class RingSum(Part):
     unit: str = ""
 
     def tables(self) -> Mapping[str, Schema]:
+        """Return the table that it reads from a file."""
         return {"candidates": Candidate.specs()}
 
     def spec(self) -> FieldSpec:
+        """Return the declaration of the input."""
         description = f"Sum of {self.value} over candidates {self.inner:g} to {self.outer:g} away"
         return FieldSpec(unit=self.unit, description=description, input=Log1p())
 
     def check(self, fields: Schema) -> None:
-        check_names("a RingSum", self.value, [*_PARTICLE_COLUMNS, "member", *(f"object.{name}" for name in fields)])
+        """Raise ValueError if the expression reads what neither a particle nor the object has."""
+        check_names("a RingSum", self.value, [*_READABLE_COLUMNS, "member", *(f"object.{name}" for name in fields)])
 
     def compute(self, objects: Table, events: Events) -> Array | None:
-        value = parse(self.value)
-        own = [name.removeprefix("object.") for name in value.names if name.startswith("object.")]
-        if "candidates" not in events or not all(name in objects for name in own):
+        """Return one sum for each object, or None if the file lacks the candidates or a field that is read."""
+        expression = parse(self.value)
+        object_fields = [name.removeprefix("object.") for name in expression.names if name.startswith("object.")]
+        if "candidates" not in events or not all(name in objects for name in object_fields):
             return None
         cone = Cone(radius=self.outer, candidates=limits.CLOUD_SIZE // 2, tracks=0)
-        near = cone.build(objects, {"candidates": events["candidates"]}, None).tables[PARTICLES]
-        owners = near.owners
-        columns = near.columns | {f"object.{name}": objects[name][owners] for name in ("eta", "phi", *own)}
-        distance = parse("hypot(eta - object.eta, wrap(phi - object.phi))")(columns)
-        return np.bincount(owners, np.where(distance >= self.inner, value(columns), 0), objects.size)
+        candidates = once_per_chunk(events, _packed_candidates)
+        in_cone = cloud_in_cone(cone, self.outer, objects, candidates, events={}).tables[PARTICLES]
+
+        owners = in_cone.owners
+        columns = in_cone.columns | {f"object.{name}": objects[name][owners] for name in ("eta", "phi", *object_fields)}
+        in_ring = parse(_DISTANCE_FROM_OBJECT)(columns) >= self.inner
+        return np.bincount(owners, np.where(in_ring, expression(columns), 0), objects.size)
+
+
+def _packed_candidates(events: Events) -> "Particles":
+    from scouting_sr.core.objects.particles import Particles
+
+    return Particles.of(events["candidates"])
+
+
+def _tracks_after_veto(events: Events, veto: float) -> tuple[Columns, Array]:
+    """Return the columns of all tracks as a cloud has them, and which of the tracks are unpromoted."""
+    from scouting_sr.core.objects.particles import Particles, unpromoted
+
+    particles = Particles.of(events["candidates"], events["tracks"])
+    track_rows = slice(events["candidates"].size, None)
+    is_unpromoted = unpromoted(particles, veto, exclusive=False)
+    return particles.columns(track_rows), is_unpromoted[track_rows]

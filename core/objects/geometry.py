@@ -1,4 +1,8 @@
-"""Compiled loops over the directions in each event. None of them forms all pairs in memory."""
+"""Compiled loops that compare directions within each event. None of them forms all pairs in memory.
+
+A table comes as three arrays, `offsets`, `eta` and `phi`, as `selection.directions` returns them. Rows `offsets[i]`
+to `offsets[i + 1]` belong to event i. Distances are in the (eta, phi) plane.
+"""
 
 import math
 
@@ -7,10 +11,12 @@ import numpy as np
 from scouting_sr.core._util.jit import compiled
 from scouting_sr.core.interfaces.tables import Array
 
+_NO_ROW = -1
+
 
 @compiled(inline="always")
-def separation2(eta_a: float, phi_a: float, eta_b: float, phi_b: float) -> float:
-    """The squared distance in (eta, phi), in float64."""
+def delta_r2(eta_a: float, phi_a: float, eta_b: float, phi_b: float) -> float:
+    """Return the squared distance between two directions, in float64, with phi taken the short way round."""
     d_eta = np.float64(eta_a) - np.float64(eta_b)
     d_phi = np.float64(phi_a) - np.float64(phi_b)
     d_phi -= math.tau * np.rint(d_phi * (1 / math.tau))
@@ -18,60 +24,84 @@ def separation2(eta_a: float, phi_a: float, eta_b: float, phi_b: float) -> float
 
 
 @compiled()
-def closest(offsets: Array, eta: Array, phi: Array, others: Array, to_eta: Array, to_phi: Array) -> tuple[Array, Array]:
-    """For each row, the closest row of the other table in its event and the distance; -1 and inf without one."""
-    rows = np.full(len(eta), -1, np.int64)
-    best = np.full(len(eta), np.inf)
+def closest(
+    offsets: Array, eta: Array, phi: Array, other_offsets: Array, other_eta: Array, other_phi: Array
+) -> tuple[Array, Array]:
+    """Return for each row the closest row of the other table in its event, and the distance to it.
+
+    If the other table has no row in that event, they are -1 and infinity.
+    """
+    closest_rows = np.full(len(eta), _NO_ROW, np.int64)
+    least_distance2 = np.full(len(eta), np.inf)
     for event in range(len(offsets) - 1):
-        for i in range(offsets[event], offsets[event + 1]):
-            for j in range(others[event], others[event + 1]):
-                distance = separation2(eta[i], phi[i], to_eta[j], to_phi[j])
-                if distance < best[i]:
-                    rows[i], best[i] = j, distance
-    return rows, np.sqrt(best)
+        for row in range(offsets[event], offsets[event + 1]):
+            for other in range(other_offsets[event], other_offsets[event + 1]):
+                distance2 = delta_r2(eta[row], phi[row], other_eta[other], other_phi[other])
+                if distance2 < least_distance2[row]:
+                    closest_rows[row] = other
+                    least_distance2[row] = distance2
+    return closest_rows, np.sqrt(least_distance2)
 
 
 @compiled()
 def one_to_one(
-    offsets: Array, eta: Array, phi: Array, others: Array, to_eta: Array, to_phi: Array, radius: float
+    offsets: Array, eta: Array, phi: Array, other_offsets: Array, other_eta: Array, other_phi: Array, radius: float
 ) -> Array:
-    """Pair rows within `radius`, closest pairs first. A pair that is closest for both its rows is always taken."""
-    rows = np.full(len(eta), -1, np.int64)
-    taken = np.zeros(len(to_eta), np.bool_)
+    """Return for each row its partner in the other table, or -1. Pairs within `radius` are taken closest first.
+
+    Two free rows that are each other's closest belong together whatever happens to the others. The loop finds such a
+    pair without sorting, by the nearest-neighbour chain: it goes from a row to its closest free partner, and on to
+    that partner's closest free row, until it comes back to the same row. That takes quadratic time in all.
+    """
+    partners = np.full(len(eta), _NO_ROW, np.int64)
+    other_is_taken = np.zeros(len(other_eta), np.bool_)
     for event in range(len(offsets) - 1):
-        # Following "my closest free partner" until it points back finds such a pair, in quadratic time overall.
         chain = np.empty(offsets[event + 1] - offsets[event], np.int64)
-        for first in range(offsets[event], offsets[event + 1]):
-            chain[0], depth = first, int(rows[first] < 0)
-            while depth:
-                i = chain[depth - 1]
-                partner, best = -1, radius * radius
-                for j in range(others[event], others[event + 1]):
-                    distance = separation2(eta[i], phi[i], to_eta[j], to_phi[j])
-                    if distance < best and not taken[j]:
-                        partner, best = j, distance
-                rival = i
-                for other in range(offsets[event], offsets[event + 1] if partner >= 0 else 0):
-                    distance = separation2(eta[other], phi[other], to_eta[partner], to_phi[partner])
-                    if rows[other] < 0 and (distance < best or (distance == best and other < rival)):
-                        rival, best = other, distance
-                if rival != i:
-                    chain[depth], depth = rival, depth + 1
+        for start in range(offsets[event], offsets[event + 1]):
+            if partners[start] != _NO_ROW:
+                continue
+            chain[0] = start
+            chain_length = 1
+            while chain_length:
+                row = chain[chain_length - 1]
+
+                partner = _NO_ROW
+                least_distance2 = radius * radius
+                for other in range(other_offsets[event], other_offsets[event + 1]):
+                    distance2 = delta_r2(eta[row], phi[row], other_eta[other], other_phi[other])
+                    if distance2 < least_distance2 and not other_is_taken[other]:
+                        partner = other
+                        least_distance2 = distance2
+                if partner == _NO_ROW:
+                    chain_length -= 1
+                    continue
+
+                closest_row = row
+                for competitor in range(offsets[event], offsets[event + 1]):
+                    distance2 = delta_r2(eta[competitor], phi[competitor], other_eta[partner], other_phi[partner])
+                    wins_tie = distance2 == least_distance2 and competitor < closest_row
+                    if partners[competitor] == _NO_ROW and (distance2 < least_distance2 or wins_tie):
+                        closest_row = competitor
+                        least_distance2 = distance2
+
+                if closest_row == row:
+                    partners[row] = partner
+                    other_is_taken[partner] = True
+                    chain_length -= 1
                 else:
-                    depth -= 1
-                    if partner >= 0:
-                        rows[i], taken[partner] = partner, True
-    return rows
+                    chain[chain_length] = closest_row
+                    chain_length += 1
+    return partners
 
 
 @compiled()
 def copies(offsets: Array, pt: Array, eta: Array, phi: Array, radius: float) -> Array:
-    """Whether each row has a harder one within `radius`. Of identical rows, the first is the original."""
-    found = np.zeros(len(pt), np.bool_)
+    """Return whether each row has one of higher pt within `radius`. Of identical rows, the first is the original."""
+    is_copy = np.zeros(len(pt), np.bool_)
     for event in range(len(offsets) - 1):
-        for i in range(offsets[event], offsets[event + 1]):
-            for j in range(offsets[event], offsets[event + 1]):
-                harder = (pt[j], eta[j], phi[j], -j) > (pt[i], eta[i], phi[i], -i)
-                if harder and separation2(eta[i], phi[i], eta[j], phi[j]) < radius * radius:
-                    found[i] = True
-    return found
+        for row in range(offsets[event], offsets[event + 1]):
+            for other in range(offsets[event], offsets[event + 1]):
+                ranks_higher = (pt[other], eta[other], phi[other], -other) > (pt[row], eta[row], phi[row], -row)
+                if ranks_higher and delta_r2(eta[row], phi[row], eta[other], phi[other]) < radius * radius:
+                    is_copy[row] = True
+    return is_copy

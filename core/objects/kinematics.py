@@ -7,7 +7,15 @@ from scouting_sr.schemas.fields import Fields, FieldSpec, angle, field
 
 
 class Kinematics(Fields):
-    """The three required fields. Derive a type's fields from this."""
+    """The fields pt in GeV, eta and phi, all required. Derive the fields of an object type from this.
+
+    Example:
+        >>> import scouting_sr as sr
+        >>> class Fields(sr.Kinematics):
+        ...     trackIso: float = sr.isolation("Track")
+        >>> list(Fields.specs())
+        ['pt', 'eta', 'phi', 'trackIso']
+    """
 
     pt: float = field("GeV", "Transverse momentum", gt=0, le=14_000, usual=4000, input=Log(), required=True)
     eta: float = field("", "Pseudorapidity", ge=-10, le=10, input=Linear(), required=True, odd="eta")
@@ -19,9 +27,13 @@ ISOLATION_SHARE = FieldSpec(
     input=Linear(),
     formula="min(pt / (1 + max(object.ecalIso, 0)), 1)",
 )
-"""For a cloud's `extra`: how much of the isolation one particle can explain."""
+"""An input for a cloud's `extra`: the share of the object's `ecalIso` that one particle can explain, from 0 to 1."""
 
 
 def isolation(detector: str) -> Any:
-    """Declare an isolation sum. Subtracting pile-up can make one negative."""
+    """Declare a field that holds an isolation sum in GeV. It may be negative, as after subtracting pile-up.
+
+    Args:
+        detector: the start of its description, such as "ECAL".
+    """
     return field("GeV", f"{detector} isolation", ge=-100, le=14_000, usual=300, input=Log1p())

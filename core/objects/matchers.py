@@ -1,4 +1,4 @@
-"""Stock matchers."""
+"""Built-in matchers, which find the offline partner of each online object."""
 
 import numpy as np
 from pydantic import Field
@@ -9,9 +9,12 @@ from scouting_sr.schemas.values import Part
 
 
 class Nearest(Part):
-    """The closest offline object within a radius in the fields `on`, which are an eta and a phi.
+    """Match each online object to the closest offline object of its event.
 
-    With `exclusive`, each offline object is used once, closest pairs first. Without, it may serve several.
+    Args:
+        within: the largest distance in (eta, phi) of a match. A layout's `match_radius` replaces it.
+        on: the names of the fields that serve as eta and phi.
+        exclusive: use each offline object once, closest pairs first. Otherwise it may serve several online objects.
     """
 
     within: float = Field(gt=0)
@@ -19,23 +22,31 @@ class Nearest(Part):
     exclusive: bool = True
 
     def fields(self) -> tuple[str, ...]:
+        """Return the fields that it reads on both sides."""
         return self.on
 
     def match(self, online: Table, offline: Table, radius: float | None) -> Array:
+        """Return for each online row its partner's row in `offline`, or -1."""
         from scouting_sr.core.objects import geometry
 
-        sides = (*directions(online, *self.on), *directions(offline, *self.on))
+        online_directions = directions(online, *self.on)
+        offline_directions = directions(offline, *self.on)
+        within = radius or self.within
         if self.exclusive:
-            return np.asarray(geometry.one_to_one(*sides, radius or self.within))
-        rows, distance = geometry.closest(*sides)
-        return np.where(distance < (radius or self.within), rows, -1)
+            return np.asarray(geometry.one_to_one(*online_directions, *offline_directions, within))
+        closest_rows, distance = geometry.closest(*online_directions, *offline_directions)
+        return np.where(distance < within, closest_rows, -1)
 
 
 class SameEvent(Part):
-    """For a type with one object per event: the event's offline object."""
+    """Match an online object to the offline object of its event. It is for types with one object per event."""
 
     def fields(self) -> tuple[str, ...]:
+        """Return no fields, since it reads none."""
         return ()
 
     def match(self, online: Table, offline: Table, radius: float | None) -> Array:
-        return np.where(np.diff(offline.offsets) > 0, offline.offsets[:-1], -1)[online.owners]
+        """Return for each online row the first row of `offline` in its event, or -1 if there is none."""
+        has_offline = np.diff(offline.offsets) > 0
+        partner_in_event = np.where(has_offline, offline.offsets[:-1], -1)
+        return partner_in_event[online.owners]

@@ -1,55 +1,49 @@
-"""The compiled loop that picks the members of each cloud."""
+"""The compiled loops that pick the particles of each object's cloud. `collect` is the entry point.
+
+They run once for every pair of an object and a particle in its event, so they avoid branches, which the processor
+would mispredict. Conditions are joined with `&` and `|`. A list is appended to by always writing the next entry, and
+counting it only if it belongs.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from scouting_sr.core._util.jit import compiled
-from scouting_sr.core.interfaces.tables import Array, Events, Flag, usable
-from scouting_sr.core.objects.clouds import NEGATIVE, NEUTRAL, PHOTON, POSITIVE, TRACK
-from scouting_sr.core.objects.geometry import separation2
+from scouting_sr.core.interfaces.tables import Array, Flag, Table, usable
+from scouting_sr.core.objects.geometry import delta_r2
+from scouting_sr.core.objects.kinds import NEGATIVE
+from scouting_sr.core.objects.particles import ETA, KIND, PHI, PT, Particles, unpromoted
 from scouting_sr.core.objects.selection import directions
 
-COLUMNS = ("pt", "eta", "phi", "kind", "dz", "dxy", "normChi2")
-"""Also the order in which ties are broken, so that the order in the file cannot matter."""
-
-_LANES = 32
-_FAR = np.float32(1e6)
-_OWN = 0.1
+_VECTOR_WIDTH = 32
+"""Lists are padded to a multiple of this, so that a loop of vector instructions has no remainder."""
+_PRUNE_ABOVE = 4
+"""A list that is this many times longer than its cloud is shortened before it is ranked."""
+_OWN_TRACK_RADIUS = 0.1
 """An object's own charged candidate is the closest one within this distance."""
-_INVALID, _SKIPPED, _REPAIRED = Flag.INVALID.value, Flag.NOT_SELECTED.value, Flag.BAD_INPUT.value
-_BAD, _EMPTY = Flag.BAD_PARTICLES.value, Flag.EMPTY_CLOUD.value
+_ROUNDING = 1e-9
+"""Squared distances that differ by less than this are equal."""
+
+# numba takes plain integers, and not members of an enumeration.
+_INVALID = Flag.INVALID.value
+_NOT_SELECTED = Flag.NOT_SELECTED.value
+_BAD_INPUT = Flag.BAD_INPUT.value
+_BAD_PARTICLES = Flag.BAD_PARTICLES.value
+_EMPTY_CLOUD = Flag.EMPTY_CLOUD.value
 
 
-class Particles(NamedTuple):
-    """A chunk's candidates, followed by its tracks."""
+class Axes(NamedTuple):
+    """The objects that get a cloud: each one's event, its row within that event, and its direction."""
 
-    values: Array
-    """(column, particle)"""
-    flags: Array
-    candidates: Array
-    tracks: Array
-    """Offsets of each kind into the events."""
-
-    @classmethod
-    def of(cls, events: Events) -> "Particles":
-        candidates, tracks = events["candidates"], events.get("tracks")
-        parts = [(candidates, slice(candidates.size)), *([(tracks, slice(candidates.size, None))] if tracks else [])]
-        flags = np.concatenate([table["flags"] for table, _ in parts])
-        values = np.empty((len(COLUMNS), len(flags)), np.float32)
-        for table, rows in parts:
-            for column, name in zip(values, COLUMNS, strict=True):
-                column[rows] = table.columns.get(name, 0)
-        values[3, : candidates.size] = _kinds(np.array(candidates["pdgId"])) if "pdgId" in candidates else NEUTRAL
-        values[3, candidates.size :] = TRACK
-        if np.isnan(values[4:].min(initial=0)):
-            np.nan_to_num(values[4:], copy=False)
-        track_offsets = candidates.size + (tracks.offsets if tracks else np.zeros_like(candidates.offsets))
-        return cls(values, flags, np.array(candidates.offsets), track_offsets)
+    event: Array
+    row: Array
+    eta: Array
+    phi: Array
 
 
 class Links(NamedTuple):
-    """Which candidates belong to which object. Without a link table, `offsets` is empty."""
+    """Which candidate belongs to which object, both as rows within their event. With no links, `offsets` is empty."""
 
     offsets: Array
     objects: Array
@@ -57,201 +51,249 @@ class Links(NamedTuple):
     flags: Array
 
     @classmethod
-    def of(cls, events: Events) -> "Links":
-        if "constituents" not in events:
+    def of(cls, constituents: Table | None) -> "Links":
+        """Copy the link table, if there is one."""
+        if constituents is None:
             return cls(np.empty(0, np.int64), np.empty(0, np.float32), np.empty(0, np.float32), np.empty(0, np.uint8))
-        table = events["constituents"]
-        return cls(*map(np.array, (table.offsets, table["object"], table["candidate"], table["flags"])))
+        columns = [np.array(constituents[name]) for name in ("object", "candidate", "flags")]
+        return cls(np.array(constituents.offsets), *columns)
 
 
-class Axes(NamedTuple):
-    event: Array
-    row: Array
-    eta: Array
-    phi: Array
-
-
-class Rivals(NamedTuple):
-    """The valid rows of the online collection. Without any to mind, `offsets` is empty."""
+class Neighbours(NamedTuple):
+    """The objects that `Cone.alone` gives a particle up to if they are closer. With none, `offsets` is empty."""
 
     offsets: Array
     eta: Array
     phi: Array
 
     @classmethod
-    def of(cls, events: Events) -> "Rivals":
-        if "online" not in events:
+    def of(cls, online: Table | None) -> "Neighbours":
+        """Copy the directions of the usable rows of the online collection, if there is one."""
+        if online is None:
             return cls(np.empty(0, np.int64), np.empty(0, np.float32), np.empty(0, np.float32))
-        return cls(*directions(events["online"].where(usable(events["online"]))))
+        return cls(*directions(online.where(usable(online))))
 
 
-class Shape(NamedTuple):
+class ConeSettings(NamedTuple):
+    """The fields of a `Cone`, in a form that numba takes. `outer_radius` includes the margin."""
+
     radius: float
-    outer: float
+    outer_radius: float
     veto: float
     exclusive: bool
-    candidates: int
-    tracks: int
+    most_candidates: int
+    most_tracks: int
     alone: bool
 
 
 @compiled()
-def _kinds(codes: Array) -> Array:
-    kinds = np.empty(len(codes), np.float32)
-    for i, code in enumerate(codes):
-        size = abs(code)
-        lepton = (size == 11) | (size == 13)  # A lepton's positive code is the negative particle.
-        charged = lepton | (size == 211) | (size == 321) | (size == 2212)
-        neutral = PHOTON if (size == 22) | (size == 2) else NEUTRAL
-        kinds[i] = (POSITIVE if (code > 0) != lepton else NEGATIVE) if charged else neutral
-    return kinds
+def collect(
+    axes: Axes, particles: Particles, links: Links, neighbours: Neighbours, cone: ConeSettings
+) -> tuple[Array, Array, Array, Array]:
+    """Pick each object's candidates and then its unpromoted tracks, each by falling pt.
 
+    An invalid particle is left out, and flags the objects that it could have belonged to.
 
-@compiled()
-def _precedes(values: Array, a: int, b: int) -> bool:
-    for column in range(values.shape[0]):
-        if values[column, a] != values[column, b]:
-            return bool(values[column, a] > values[column, b])
-    return a < b
-
-
-@compiled()
-def _hardest(values: Array, found: Array, count: int, keys: Array, most: int, rows: Array, start: int) -> int:
-    """Write the `most` hardest of found[:count] to rows[start:], in order, and return where they end.
-
-    A particle's place is the number of harder ones. Counting them has no branch to mispredict, unlike sorting.
+    Returns:
+        The row in `particles` of each entry of the clouds, whether it is a member (1) or in the margin (0), the
+        offsets of the clouds into those two arrays, and the flags of each object.
     """
-    for n in range(count):
-        keys[n] = values[0, found[n]]
-    if count > 4 * most:  # Counting is quadratic, so first drop those that cannot make it.
-        least, kept = np.sort(keys[:count])[count - most], 0
-        for n in range(count):
-            found[kept], keys[kept] = found[n], keys[n]
-            kept += keys[kept] >= least
-        count = kept
-    padded = -(-count // _LANES) * _LANES
-    for n in range(count, padded):
-        keys[n] = 0
-    for n in range(count):
-        harder = equal = np.int32(0)
-        for other in range(padded):
-            harder = np.int32(harder + np.int32(keys[other] > keys[n]))
-            equal = np.int32(equal + np.int32(keys[other] == keys[n]))
-        for other in range(count if equal > 1 else 0):
-            if keys[other] == keys[n] and other != n:
-                harder += np.int32(
-                    _precedes(values, found[other], found[n]) or (found[other] == found[n] and other < n)
-                )
-        if harder < most:
-            rows[start + harder] = found[n]
-    return start + min(count, most)
+    values, particle_flags, candidate_offsets, track_offsets = particles
+    n_objects = len(axes.eta)
+    n_particles = len(particle_flags)
+    is_available = unpromoted(particles, cone.veto, cone.exclusive) & (particle_flags & _NOT_SELECTED == 0)
 
+    cloud_rows = np.empty(n_objects * (cone.most_candidates + cone.most_tracks), np.int32)
+    cloud_is_member = np.empty(len(cloud_rows), np.float32)
+    cloud_offsets = np.zeros(n_objects + 1, np.int64)
+    object_flags = np.zeros(n_objects, np.uint8)
 
-@compiled(fastmath={"nnan", "nsz"})
-def unpromoted(particles: Particles, veto: float, exclusive: bool) -> Array:
-    """For each particle: whether it is a candidate, or a track that no charged candidate within `veto` claims.
+    # These are overwritten for each object. `is_member` has a spare last entry, for writes that must have no effect.
+    distance2 = np.empty(n_particles)
+    is_member = np.zeros(n_particles + 1, np.bool_)
+    in_margin = np.empty(n_particles, np.bool_)
+    picked = np.empty(n_particles + _VECTOR_WIDTH, np.int32)
+    picked_pt = np.empty(len(picked), np.float32)
 
-    With `exclusive`, a candidate claims only the track closest to it.
-    """
-    values, state, candidates, tracks = particles
-    keep = np.ones(len(state), np.bool_)
-    eta, phi, distance = np.empty((3, np.diff(tracks).max() if len(tracks) > 1 else 0))
-    for event in range(len(candidates) - 1):
-        first, count = tracks[event], tracks[event + 1] - tracks[event]
-        for n in range(count):
-            valid = state[first + n] & (_INVALID | _SKIPPED) == 0
-            eta[n], phi[n] = (values[1, first + n], values[2, first + n]) if valid else (_FAR, np.float32(0))
-        own = keep[first : first + count]
-        for p in range(candidates[event], candidates[event + 1]):
-            if values[3, p] <= NEGATIVE and state[p] & (_INVALID | _SKIPPED) == 0:
-                limit = closest = veto * veto
-                for n in range(count):
-                    distance[n] = separation2(eta[n], phi[n], values[1, p], values[2, p])
-                    closest = min(closest, distance[n])
-                limit = min(limit, closest + 1e-12) if exclusive else limit
-                for n in range(count):
-                    own[n] &= distance[n] >= limit
-    return keep
-
-
-@compiled()
-def _on_its_own(values: Array, found: Array, count: int, distance: Array, rivals: Rivals, event: int) -> int:
-    """Keep in found[:count] what `Cone.alone` keeps, and return how many that is."""
-    own, kept = -1, 0
-    for p in found[:count]:
-        if values[3, p] <= NEGATIVE and distance[p] < _OWN * _OWN:
-            closer = (
-                own < 0 or distance[p] < distance[own] or (distance[p] == distance[own] and _precedes(values, p, own))
-            )
-            own = p if closer else own
-    for n in range(count):
-        p = found[kept] = found[n]
-        keep = values[3, p] > NEGATIVE or p == own
-        if len(rivals.offsets):
-            for other in range(rivals.offsets[event], rivals.offsets[event + 1]):
-                # A rival that is the object itself is just as far, give or take rounding.
-                keep &= (
-                    separation2(rivals.eta[other], rivals.phi[other], values[1, p], values[2, p]) > distance[p] - 1e-9
-                )
-        kept += keep
-    return kept
+    for index, event in enumerate(axes.event):
+        start = end = cloud_offsets[index]
+        faults = 0
+        for of_tracks in (False, True):
+            offsets = track_offsets if of_tracks else candidate_offsets
+            first, last = offsets[event], offsets[event + 1]
+            by_links = len(links.offsets) > 0 and not of_tracks
+            if by_links and _has_misdirected_link(links, event):
+                # The event's other links cannot be trusted either. The cone is the nearest thing to them.
+                by_links = False
+                faults |= _BAD_INPUT
+            eta, phi = axes.eta[index], axes.phi[index]
+            _mark_cone(values, first, last, eta, phi, cone, by_links, distance2, is_member, in_margin)
+            if by_links:
+                faults |= _mark_linked(links, event, axes.row[index], first, is_member)
+            count, picked_flags = _pick(first, last, is_member, in_margin, is_available, particle_flags, picked)
+            faults |= picked_flags
+            if cone.alone:
+                count = _drop_decay_partners(values, picked, count, distance2, neighbours, event)
+            most = cone.most_tracks if of_tracks else cone.most_candidates
+            end = _append_by_falling_pt(values, picked, count, picked_pt, most, cloud_rows, end)
+        for entry in range(start, end):
+            cloud_is_member[entry] = is_member[cloud_rows[entry]]
+        cloud_offsets[index + 1] = end
+        object_flags[index] = _BAD_PARTICLES if faults & (_INVALID | _BAD_INPUT) else 0
+        object_flags[index] |= _EMPTY_CLOUD if end == start else 0
+    n_entries = cloud_offsets[-1]
+    return cloud_rows[:n_entries], cloud_is_member[:n_entries], cloud_offsets, object_flags
 
 
 @compiled()
 def _has_misdirected_link(links: Links, event: int) -> bool:
+    """Return whether the reader has flagged a link of this event as wrong."""
     flags = 0
     for link in range(links.offsets[event], links.offsets[event + 1]):
         flags |= links.flags[link]
-    return flags & _REPAIRED != 0
+    return flags & _BAD_INPUT != 0
 
 
 @compiled()
-def collect(
-    axes: Axes, particles: Particles, links: Links, rivals: Rivals, shape: Shape
-) -> tuple[Array, Array, Array, Array]:
-    """The particles of each object's cloud, whether each is a member, their offsets, and each object's flags. An
-    invalid particle is left out, and flags the objects that it could have belonged to.
+def _mark_cone(
+    values: Array,
+    first: int,
+    last: int,
+    eta: float,
+    phi: float,
+    cone: ConeSettings,
+    by_links: bool,
+    distance2: Array,
+    is_member: Array,
+    in_margin: Array,
+) -> None:
+    """Fill the last three arrays for the particles `first` to `last`. With `by_links`, none is made a member."""
+    has_margin = cone.outer_radius > cone.radius
+    # With an unsigned index numba need not check for a negative one.
+    for particle in range(np.uint64(first), np.uint64(last)):
+        distance2[particle] = delta_r2(eta, phi, values[ETA, particle], values[PHI, particle])
+        # "Not outside" also holds for a direction that is NaN, which could be anywhere.
+        in_cone = not distance2[particle] >= cone.radius * cone.radius
+        in_outer_cone = not distance2[particle] >= cone.outer_radius * cone.outer_radius
+        is_member[particle] = (not by_links) & in_cone
+        in_margin[particle] = has_margin & (values[KIND, particle] > NEGATIVE) & in_outer_cone
 
-    The loops append without branching: they always write, and count the entry only if it belongs.
+
+@compiled()
+def _mark_linked(links: Links, event: int, object_row: int, first_candidate: int, is_member: Array) -> int:
+    """Mark the candidates that have a valid link to an object as members, and return the flags of all its links."""
+    spare_entry = len(is_member) - 1
+    flags = 0
+    for link in range(links.offsets[event], links.offsets[event + 1]):
+        is_of_object = links.objects[link] == object_row
+        flags |= links.flags[link] * is_of_object
+        applies = is_of_object & (links.flags[link] == 0)
+        is_member[first_candidate + int(links.candidates[link]) if applies else spare_entry] = True
+    return flags
+
+
+@compiled()
+def _pick(
+    first: int, last: int, is_member: Array, in_margin: Array, is_available: Array, flags: Array, picked: Array
+) -> tuple[int, int]:
+    """Write the rows of the valid members and particles of the margin to `picked`.
+
+    Returns:
+        Their number, and the flags of those and of the invalid ones together.
     """
-    values, state, candidates, tracks = particles
-    size, linked, wider = len(axes.eta), len(links.offsets) > 0, shape.outer > shape.radius
-    available = unpromoted(particles, shape.veto, shape.exclusive) & (state & _SKIPPED == 0)
-    rows = np.empty(size * (shape.candidates + shape.tracks), np.int32)
-    member = np.empty(len(rows), np.float32)
-    offsets, flags = np.zeros(size + 1, np.int64), np.zeros(size, np.uint8)
-    found = np.empty(len(state) + _LANES, np.int32)
-    keys, distance = np.empty(len(found), np.float32), np.empty(len(state))
-    inside, wanted = np.zeros(len(state) + 1, np.bool_), np.empty(len(state), np.bool_)
-    for i, event in enumerate(axes.event):
-        end, trouble, eta, phi = offsets[i], 0, axes.eta[i], axes.phi[i]
-        for kind in range(2):
-            first, last = (tracks[event], tracks[event + 1]) if kind else (candidates[event], candidates[event + 1])
-            by_link = linked and kind == 0
-            if by_link and _has_misdirected_link(links, event):
-                # The event's other links cannot be trusted either. The cone is the nearest thing to them.
-                by_link = False
-                trouble |= _REPAIRED
-            for p in range(np.uint64(first), np.uint64(last)):
-                distance[p] = separation2(eta, phi, values[1, p], values[2, p])
-                # A direction that is NaN could be anywhere.
-                inside[p] = (not by_link) & (not distance[p] >= shape.radius * shape.radius)
-                wanted[p] = wider & (values[3, p] > NEGATIVE) & (not distance[p] >= shape.outer * shape.outer)
-            if by_link:
-                for link in range(links.offsets[event], links.offsets[event + 1]):
-                    own = links.objects[link] == axes.row[i]
-                    trouble |= links.flags[link] * own
-                    inside[first + int(links.candidates[link]) if own & (links.flags[link] == 0) else len(state)] = True
-            count = 0
-            for p in range(np.uint64(first), np.uint64(last)):
-                found[count], near = p, (inside[p] | wanted[p]) & available[p]
-                trouble |= state[p] * near
-                count += near & (state[p] & _INVALID == 0)
-            if shape.alone:
-                count = _on_its_own(values, found, count, distance, rivals, event)
-            end = _hardest(values, found, count, keys, shape.tracks if kind else shape.candidates, rows, end)
-        for n in range(offsets[i], end):
-            member[n] = inside[rows[n]]
-        offsets[i + 1] = end
-        flags[i] = (_BAD if trouble & (_INVALID | _REPAIRED) else 0) | (_EMPTY if end == offsets[i] else 0)
-    return rows[: offsets[-1]], member[: offsets[-1]], offsets, flags
+    count = 0
+    joint_flags = 0
+    for particle in range(np.uint64(first), np.uint64(last)):
+        picked[count] = particle
+        belongs = (is_member[particle] | in_margin[particle]) & is_available[particle]
+        joint_flags |= flags[particle] * belongs
+        count += belongs & (flags[particle] & _INVALID == 0)
+    return count, joint_flags
+
+
+@compiled()
+def _drop_decay_partners(
+    values: Array, picked: Array, count: int, distance2: Array, neighbours: Neighbours, event: int
+) -> int:
+    """Keep in `picked[:count]` what `Cone.alone` keeps, and return how many particles that is."""
+    own_track = _own_charged_candidate(values, picked, count, distance2)
+    n_kept = 0
+    for entry in range(count):
+        particle = picked[entry]
+        picked[n_kept] = particle
+        keep = values[KIND, particle] > NEGATIVE or particle == own_track
+        if len(neighbours.offsets):
+            for other in range(neighbours.offsets[event], neighbours.offsets[event + 1]):
+                to_other2 = delta_r2(
+                    neighbours.eta[other], neighbours.phi[other], values[ETA, particle], values[PHI, particle]
+                )
+                # The object itself is among the neighbours, and is just as far, give or take rounding.
+                keep &= to_other2 > distance2[particle] - _ROUNDING
+        n_kept += keep
+    return n_kept
+
+
+@compiled()
+def _own_charged_candidate(values: Array, picked: Array, count: int, distance2: Array) -> int:
+    """Return the row of the charged candidate in `picked[:count]` that is the object itself, or -1."""
+    best = -1
+    for particle in picked[:count]:
+        if not (values[KIND, particle] <= NEGATIVE and distance2[particle] < _OWN_TRACK_RADIUS * _OWN_TRACK_RADIUS):
+            continue
+        is_closer = best < 0 or distance2[particle] < distance2[best]
+        if is_closer or (distance2[particle] == distance2[best] and _ranks_before(values, particle, best)):
+            best = particle
+    return best
+
+
+@compiled()
+def _append_by_falling_pt(
+    values: Array, picked: Array, count: int, pt: Array, most: int, cloud_rows: Array, start: int
+) -> int:
+    """Write the `most` highest-pt particles of `picked[:count]` to `cloud_rows[start:]`, and return where they end.
+
+    A particle's place is the number of those with higher pt. Counting them has no branch to mispredict, unlike
+    sorting. `pt` is working space.
+    """
+    for entry in range(count):
+        pt[entry] = values[PT, picked[entry]]
+    if count > _PRUNE_ABOVE * most:  # Counting takes quadratic time.
+        count = _drop_low_pt(picked, pt, count, most)
+    padded_count = (count + _VECTOR_WIDTH - 1) // _VECTOR_WIDTH * _VECTOR_WIDTH
+    for entry in range(count, padded_count):
+        pt[entry] = 0
+    for entry in range(count):
+        # numba would widen these sums to 64 bits, which halves what a vector instruction does.
+        place = n_equal = np.int32(0)
+        for other in range(padded_count):
+            place = np.int32(place + np.int32(pt[other] > pt[entry]))
+            n_equal = np.int32(n_equal + np.int32(pt[other] == pt[entry]))
+        if n_equal > 1:
+            for other in range(count):
+                if pt[other] == pt[entry] and other != entry:
+                    is_earlier_duplicate = picked[other] == picked[entry] and other < entry
+                    place += np.int32(_ranks_before(values, picked[other], picked[entry]) or is_earlier_duplicate)
+        if place < most:
+            cloud_rows[start + place] = picked[entry]
+    return start + min(count, most)
+
+
+@compiled()
+def _drop_low_pt(picked: Array, pt: Array, count: int, most: int) -> int:
+    """Keep in both arrays the `most` entries of highest pt and those that tie with them. Return how many that is."""
+    lowest_pt = np.sort(pt[:count])[count - most]
+    n_kept = 0
+    for entry in range(count):
+        picked[n_kept] = picked[entry]
+        pt[n_kept] = pt[entry]
+        n_kept += pt[n_kept] >= lowest_pt
+    return n_kept
+
+
+@compiled()
+def _ranks_before(values: Array, particle: int, other: int) -> bool:
+    """Return whether a particle has the higher value in the first column in which the two differ."""
+    for column in range(values.shape[0]):
+        if values[column, particle] != values[column, other]:
+            return bool(values[column, particle] > values[column, other])
+    return particle < other

@@ -14,6 +14,7 @@ from scouting_sr.core.interfaces.event import Event
 from scouting_sr.core.interfaces.object_type import ObjectType
 from scouting_sr.core.interfaces.parts import Builder
 from scouting_sr.core.interfaces.tables import BUILT, OBJECTS, Array, Batch, Events, Flag, Table, usable
+from scouting_sr.core.objects.caching import CachingEvents
 from scouting_sr.schemas import limits
 from scouting_sr.schemas.errors import DataError
 from scouting_sr.schemas.layout import Geometry
@@ -80,8 +81,9 @@ def source_rows(declaration: ObjectType, events: Events, geometry: Geometry) -> 
             f"{declaration.name} has one object per event, and the layout reads a list.", "Use first(BRANCH, missing)."
         )
     table = with_event_columns(table, events["event"])
+    caching_events = CachingEvents(events)
     for name, feature in declaration.features.items():
-        values = feature.compute(table, events)
+        values = feature.compute(table, caching_events)
         if values is not None:
             table = table.with_columns(**{name: values.astype(np.float32)})
     if geometry.copy_radius:

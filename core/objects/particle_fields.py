@@ -1,0 +1,51 @@
+"""The declared fields of particles: as they are read from a file, and as a network gets them in a cloud."""
+
+from scouting_sr.core.transforms.inputs import Linear, Log, Log1p, OneHot, SinCos
+from scouting_sr.schemas.fields import Fields, angle, field
+
+
+class Track(Fields):
+    """A pixel track in a file."""
+
+    pt: float = field("GeV", "Transverse momentum", gt=0, le=1e5, usual=500, input=Log(), required=True)
+    eta: float = field("", "Pseudorapidity", ge=-10, le=10, input=Linear(), required=True, odd="eta")
+    phi: float = angle(input=SinCos(), required=True)
+    dz: float = field("cm", "Longitudinal distance from the first vertex", usual=25, input=Log1p(scale=0.02))
+    dxy: float = field("cm", "Transverse impact parameter", input=Log1p(scale=0.02))
+    normChi2: float = field("", "Track chi-square per degree of freedom", ge=-1, input=Log1p())
+
+
+class Candidate(Track):
+    """A particle-flow candidate in a file."""
+
+    pdgId: int = field("", "Particle code; it gives the type and the charge", dtype="int32")
+
+
+class Link(Fields):
+    """An entry of the link table, which says that a candidate is a constituent of an object."""
+
+    object: int = field("", "Index of the object in its event", ge=0, dtype="int32", required=True, row_of="online")
+    candidate: int = field("", "Index of the candidate", ge=0, dtype="int32", required=True, row_of="candidates")
+
+
+class Particle(Track):
+    """A particle of a cloud, with the inputs of the paper's method."""
+
+    kind: int = field("", "Positive, negative, neutral hadron, photon, unpromoted track", input=OneHot(classes=5))
+    dEta: float = field("", "Offset from the object", input=Linear(), odd="eta", formula="eta - object.eta")
+    dPhi: float = field("rad", "Offset from the object", input=Linear(), odd="phi", formula="wrap(phi - object.phi)")
+
+
+class RelativeParticle(Particle):
+    """A particle of a cloud, described relative to its object. Its own azimuth is no input."""
+
+    phi: float = angle(required=True)
+    dz: float = field("cm", "Longitudinal distance from the first vertex")
+    dxy: float = field("cm", "Transverse impact parameter")
+    member: float = field("", "1 for a constituent or within the radius, 0 in the margin", input=Linear())
+    absDz: float = field("cm", "Size of dz", input=Log1p(scale=0.02), formula="abs(dz)")
+    absDxy: float = field("cm", "Size of dxy", input=Log1p(scale=0.02), formula="abs(dxy)")
+    dR: float = field("", "Distance from the object", input=Log1p(scale=0.02), formula="hypot(dEta, dPhi)")
+    plainDR: float = field("", "The same, as it is", input=Linear(), formula="dR")
+    share: float = field("", "pt over the object's", input=Log1p(scale=0.3), formula="pt / object.pt")
+    logShare: float = field("", "pt over the object's", input=Log(floor=1e-4), formula="share")
