@@ -1,8 +1,11 @@
-"""Pile-up, and the two reconstructions of the same particles.
+"""The toy detector: it adds pile-up, and reconstructs the same particles once online and once offline.
 
 Both views share each measurement. The trigger differs in three ways: it fails to build about a third of the charged
 hadrons' tracks, whose energy then shows as a neutral deposit beside a pixel track; its hadron response is lower; and
 its ECAL calibration lags behind a drifting detector.
+
+Momenta are in GeV and lengths in cm. The resolutions are plausible for CMS, and are not fitted to it. A seed's events
+depend on the order in which the random numbers are drawn.
 """
 
 import math
@@ -13,100 +16,176 @@ import numpy as np
 from scouting_sr.core.expressions import wrap
 from scouting_sr.core.interfaces.simulator import Collisions, Generated
 from scouting_sr.core.interfaces.tables import Array, Columns, Table, concatenate, offsets_of
-from scouting_sr.core.simulation.helpers import bend, is_charged
+from scouting_sr.core.simulation.particle_codes import (
+    CHARGED_HADRON,
+    NEUTRAL_HADRON,
+    PENETRATING_LEPTON,
+    PHOTON,
+    SHOWERING_LEPTON,
+)
+from scouting_sr.core.simulation.reconstruction import bend, is_charged
 
-START, DURATION = 1_700_000_000, 3 * 86_400
+_START_TIME = 1_700_000_000
+"""Of the data taking, in Unix seconds."""
+_DURATION = 3 * 86_400
 """Of the data taking, in seconds."""
-CALIBRATION_PERIOD, DRIFT = 86_400, 0.04
-"""The ECAL loses this share of its response between the trigger's calibrations."""
-THRESHOLD, TRACKER = 0.6, 2.5
-PARTICLES_PER_COLLISION = 3
+_CALIBRATION_PERIOD = 86_400
+"""The seconds between two calibrations of the trigger's ECAL."""
+_DRIFT = 0.04
+"""The share of its response that the ECAL loses in that time."""
+
+_CANDIDATE_MIN_PT = 0.6
+_TRACKER_MAX_ETA = 2.5
+_PARTICLES_PER_COLLISION = 3
+_OFFLINE_TRACKING_EFFICIENCY = 0.95
+_ONLINE_TRACKING_EFFICIENCY = 0.68
+"""For charged hadrons of low pt. Leptons are always tracked."""
+_ONLINE_HADRON_RESPONSE = 0.9
+_PIXEL_TRACK_MIN_PT = 0.8
+_PIXEL_TRACK_EFFICIENCY = 0.92
+_CANDIDATE_COLUMNS = ("pt", "eta", "phi", "pdgId", "dz", "dxy", "normChi2")
 
 
 def collide(rng: np.random.Generator, generated: Sequence[Generated], pileup: float, elapsed: Array) -> Collisions:
-    """`elapsed` is each event's time as a share of the data taking."""
-    events = len(elapsed)
-    collisions = rng.poisson(pileup * (1.3 - 0.6 * elapsed))
-    lag = -DRIFT * (elapsed * DURATION % CALIBRATION_PERIOD) / CALIBRATION_PERIOD
-    true = _true_particles(rng, generated, collisions)
-    size, pt = true.size, true["pt"]
-    charged = is_charged(true) & (np.abs(true["eta"]) < TRACKER)
-    lepton = np.isin(np.abs(true["pdgId"]), (11, 13))
-    chance = rng.random(size)
-    deposit = _deposits(rng, true)
-    track = {
-        "pt": pt * np.exp(rng.normal(0, np.hypot(0.01, 1e-4 * pt))),
-        "dz": true["z"] + rng.normal(0, 0.01, size),
-        "dxy": rng.normal(0, 0.005 + 0.01 / np.maximum(pt, 0.5)),
-        "normChi2": rng.gamma(6, 1 / 6, size),
-    }
-    response = np.where(deposit["pdgId"] == 22, 1 + lag[true.owners], 0.9)
-    offline = _candidates(true, track, deposit, charged & (lepton | (chance < 0.95)), 1.0)
-    online = _candidates(true, track, deposit, charged & (lepton | (chance < 0.68 - 0.1 * np.tanh(pt / 100))), response)
-    pixel = {
-        "pt": np.minimum(pt * np.exp(rng.normal(0, np.minimum(0.05 + 0.01 * pt, 1.0))), 1000),
-        "eta": true["eta"] + rng.normal(0, 0.001, size),
-        "phi": wrap(true["phi"] + rng.normal(0, 0.002, size)),
-        "dz": true["z"] + rng.normal(0, 0.02, size),
-        "dxy": rng.normal(0, 0.015, size),
-        "normChi2": rng.gamma(2, 0.5, size),
-    }
-    tracks = Table(pixel, true.offsets).where(charged & (pt > 0.8) & (rng.random(size) < 0.92))
-    time = START + elapsed * DURATION
+    """Put the generated particles of some events into the detector.
+
+    Args:
+        rng: the source of random numbers.
+        generated: what each plugin's simulator has put into those events.
+        pileup: the mean number of other collisions. It falls from 1.3 to 0.7 times this during the data taking.
+        elapsed: each event's time, as a share of the data taking.
+    """
+    n_collisions = rng.poisson(pileup * (1.3 - 0.6 * elapsed))
+    calibration_error = -_DRIFT * (elapsed * _DURATION % _CALIBRATION_PERIOD) / _CALIBRATION_PERIOD
+    particles = _with_pileup(rng, generated, n_collisions)
+    is_trackable = is_charged(particles) & (np.abs(particles["eta"]) < _TRACKER_MAX_ETA)
+    online, offline = _reconstruct_candidates(rng, particles, is_trackable, calibration_error)
+    pixel_tracks = _pixel_tracks(rng, particles, is_trackable)
+
+    n_events = len(elapsed)
     event = {
-        "timestamp": time.astype(np.uint64) << np.uint64(32) | (time % 1 * 1e6).astype(np.uint64),
-        "rho": np.maximum(0.55 * collisions + rng.normal(1, 1, events), 0),
-        "nVertices": 1 + rng.binomial(collisions, 0.7),
-        "nTracks": np.diff(tracks.offsets),
-        "vertex_z": rng.normal(0, 5, events),
-        "lag": lag,
+        "timestamp": _packed_timestamp(_START_TIME + elapsed * _DURATION),
+        "rho": np.maximum(0.55 * n_collisions + rng.normal(1, 1, n_events), 0),
+        "nVertices": 1 + rng.binomial(n_collisions, 0.7),
+        "nTracks": np.diff(pixel_tracks.offsets),
+        "vertex_z": rng.normal(0, 5, n_events),
+        "lag": calibration_error,
     }
-    return Collisions(Table(event, np.arange(events + 1)), online, offline, tracks)
+    return Collisions(Table(event, np.arange(n_events + 1)), online, offline, pixel_tracks)
 
 
-def _true_particles(rng: np.random.Generator, generated: Sequence[Generated], collisions: Array) -> Table:
-    """In random order within each event. `z` is measured from the hard collision."""
-    counts = rng.poisson(PARTICLES_PER_COLLISION * (collisions + 1))
-    size = int(counts.sum())
+def _packed_timestamp(seconds: Array) -> Array:
+    """Return times as CMS stores them: whole seconds in the upper 32 bits, and microseconds in the lower ones."""
+    microseconds = (seconds % 1 * 1e6).astype(np.uint64)
+    return np.asarray(seconds.astype(np.uint64) << np.uint64(32) | microseconds)
+
+
+def _with_pileup(rng: np.random.Generator, generated: Sequence[Generated], n_collisions: Array) -> Table:
+    """Return the generated particles and soft ones, shuffled within each event. `z` is from the hard collision."""
+    n_events = len(n_collisions)
+    soft_per_event = rng.poisson(_PARTICLES_PER_COLLISION * (n_collisions + 1))
+    n_soft = int(soft_per_event.sum())
+    species = [CHARGED_HADRON, -CHARGED_HADRON, PHOTON, NEUTRAL_HADRON]
     soft = {
-        "pt": THRESHOLD + rng.exponential(0.7, size),
-        "eta": rng.uniform(-3, 3, size),
-        "phi": rng.uniform(-math.pi, math.pi, size),
-        "pdgId": rng.choice([211, -211, 22, 130], size, p=[0.3, 0.3, 0.3, 0.1]),
-        "z": rng.normal(0, 7, size),
-        "event": np.repeat(np.arange(len(counts)), counts),
+        "pt": _CANDIDATE_MIN_PT + rng.exponential(0.7, n_soft),
+        "eta": rng.uniform(-3, 3, n_soft),
+        "phi": rng.uniform(-math.pi, math.pi, n_soft),
+        "pdgId": rng.choice(species, n_soft, p=[0.3, 0.3, 0.3, 0.1]),
+        "z": rng.normal(0, 7, n_soft),
+        "event": np.repeat(np.arange(n_events), soft_per_event),
     }
-    hard = [
-        g.particles.columns | {"z": np.zeros(g.particles.size), "event": g.primaries.owners[g.particles.owners]}
-        for g in generated
-    ]
-    columns = concatenate([soft, *hard])
-    order = np.argsort(columns["event"] + rng.random(len(columns["event"])))
-    offsets = offsets_of(np.bincount(columns.pop("event"), minlength=len(counts)))
+    columns = concatenate([soft, *map(_hard_particles, generated)])
+    event = columns.pop("event")
+    order = np.argsort(event + rng.random(len(event)))
+    offsets = offsets_of(np.bincount(event, minlength=n_events))
     return Table({name: column[order] for name, column in columns.items()}, offsets)
 
 
-def _deposits(rng: np.random.Generator, true: Table) -> Columns:
-    """Each particle as the calorimeters alone see it."""
-    code, energy = true["pdgId"], np.maximum(true["pt"] * np.cosh(true["eta"]), 0.1)
-    electromagnetic = np.isin(np.abs(code), (11, 22))
-    width = np.where(
-        electromagnetic, np.hypot(0.03 / np.sqrt(energy), 0.005), np.hypot(0.7 / np.sqrt(energy + 2), 0.06)
-    )
-    response = np.where(electromagnetic, 1.0, 1 - 0.45 / np.sqrt(1 + energy / 5)) * (np.abs(code) != 13)
-    blur = np.where(electromagnetic, 0.003, 0.02)
-    charge = np.sign(code) * (np.abs(code) == 211)
-    return {
-        "pt": true["pt"] * response * np.exp(rng.normal(0, width)),
-        "eta": true["eta"] + rng.normal(0, blur),
-        "phi": wrap(true["phi"] - charge * bend(np.maximum(true["pt"], 0.1), true["eta"]) + rng.normal(0, blur)),
-        "pdgId": np.where(electromagnetic | (rng.random(true.size) < 0.25), 22, 130),
+def _hard_particles(generated: Generated) -> Columns:
+    particles = generated.particles
+    event = generated.primaries.owners[particles.owners]
+    return particles.columns | {"z": np.zeros(particles.size), "event": event}
+
+
+def _reconstruct_candidates(
+    rng: np.random.Generator, particles: Table, is_trackable: Array, calibration_error: Array
+) -> tuple[Table, Table]:
+    """Return the online and the offline candidates. `calibration_error` is the trigger's, for each event."""
+    # Both views compare the same number with their efficiency, so a track that is built online is built offline too.
+    tracking_difficulty = rng.random(particles.size)
+    deposits = _calorimeter_deposits(rng, particles)
+    tracks = _full_tracks(rng, particles)
+
+    is_lepton = np.isin(np.abs(particles["pdgId"]), (SHOWERING_LEPTON, PENETRATING_LEPTON))
+    online_efficiency = _ONLINE_TRACKING_EFFICIENCY - 0.1 * np.tanh(particles["pt"] / 100)
+    tracked_online = is_trackable & (is_lepton | (tracking_difficulty < online_efficiency))
+    tracked_offline = is_trackable & (is_lepton | (tracking_difficulty < _OFFLINE_TRACKING_EFFICIENCY))
+
+    ecal_response = 1 + calibration_error[particles.owners]
+    online_response = np.where(deposits["pdgId"] == PHOTON, ecal_response, _ONLINE_HADRON_RESPONSE)
+    online_deposits = deposits | {"pt": deposits["pt"] * online_response}
+    online = _candidates(tracks, online_deposits, tracked_online)
+    offline = _candidates(tracks, deposits, tracked_offline)
+    return online, offline
+
+
+def _calorimeter_deposits(rng: np.random.Generator, particles: Table) -> Columns:
+    """Return each particle as the calorimeters alone see it: as a photon or a neutral hadron."""
+    pt = particles["pt"]
+    eta = particles["eta"]
+    species = np.abs(particles["pdgId"])
+    energy = np.maximum(pt * np.cosh(eta), 0.1)
+    is_electromagnetic = np.isin(species, (SHOWERING_LEPTON, PHOTON))
+
+    # Each resolution is a stochastic and a constant term, added in quadrature.
+    ecal_resolution = np.hypot(0.03 / np.sqrt(energy), 0.005)
+    hcal_resolution = np.hypot(0.7 / np.sqrt(energy + 2), 0.06)
+    resolution = np.where(is_electromagnetic, ecal_resolution, hcal_resolution)
+    angular_resolution = np.where(is_electromagnetic, 0.003, 0.02)
+
+    response = np.where(is_electromagnetic, 1.0, 1 - 0.45 / np.sqrt(1 + energy / 5))
+    response[species == PENETRATING_LEPTON] = 0
+    hadron_charge = np.where(species == CHARGED_HADRON, np.sign(particles["pdgId"]), 0)
+    phi_at_calorimeter = particles["phi"] - hadron_charge * bend(np.maximum(pt, 0.1), eta)
+
+    deposits = {
+        "pt": pt * response * np.exp(rng.normal(0, resolution)),
+        "eta": eta + rng.normal(0, angular_resolution),
+        "phi": wrap(phi_at_calorimeter + rng.normal(0, angular_resolution)),
     }
+    showers_early = rng.random(particles.size) < 0.25
+    return deposits | {"pdgId": np.where(is_electromagnetic | showers_early, PHOTON, NEUTRAL_HADRON)}
 
 
-def _candidates(true: Table, track: Columns, deposit: Columns, tracked: Array, response: Array | float) -> Table:
-    measured = true.columns | track
-    untracked = deposit | {"pt": deposit["pt"] * response}
-    names = ("pt", "eta", "phi", "pdgId", "dz", "dxy", "normChi2")
-    table = Table({name: np.where(tracked, measured[name], untracked.get(name, 0)) for name in names}, true.offsets)
-    return table.where(table["pt"] > THRESHOLD)
+def _full_tracks(rng: np.random.Generator, particles: Table) -> Table:
+    """Return each particle as the whole tracker would measure it. Its direction and species are the true ones."""
+    pt = particles["pt"]
+    return particles.with_columns(
+        pt=pt * np.exp(rng.normal(0, np.hypot(0.01, 1e-4 * pt))),
+        dz=particles["z"] + rng.normal(0, 0.01, particles.size),
+        dxy=rng.normal(0, 0.005 + 0.01 / np.maximum(pt, 0.5)),
+        normChi2=rng.gamma(6, 1 / 6, particles.size),
+    )
+
+
+def _candidates(tracks: Table, deposits: Columns, is_tracked: Array) -> Table:
+    """Return the particles above the threshold, each from its track if it has one, and otherwise from its deposit."""
+    columns = {name: np.where(is_tracked, tracks[name], deposits.get(name, 0)) for name in _CANDIDATE_COLUMNS}
+    return Table(columns, tracks.offsets).where(columns["pt"] > _CANDIDATE_MIN_PT)
+
+
+def _pixel_tracks(rng: np.random.Generator, particles: Table, is_trackable: Array) -> Table:
+    """Return the tracks that the trigger finds in the pixel detector alone, which measures pt poorly."""
+    pt = particles["pt"]
+    size = particles.size
+    pt_resolution = np.minimum(0.05 + 0.01 * pt, 1.0)
+    columns = {
+        "pt": np.minimum(pt * np.exp(rng.normal(0, pt_resolution)), 1000),
+        "eta": particles["eta"] + rng.normal(0, 0.001, size),
+        "phi": wrap(particles["phi"] + rng.normal(0, 0.002, size)),
+        "dz": particles["z"] + rng.normal(0, 0.02, size),
+        "dxy": rng.normal(0, 0.015, size),
+        "normChi2": rng.gamma(2, 0.5, size),
+    }
+    is_found = is_trackable & (pt > _PIXEL_TRACK_MIN_PT) & (rng.random(size) < _PIXEL_TRACK_EFFICIENCY)
+    return Table(columns, particles.offsets).where(is_found)

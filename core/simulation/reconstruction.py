@@ -1,148 +1,143 @@
-"""What a plugin's simulator is built from. It is public as `scouting_sr.simulation`."""
+"""For a simulator's `reconstruct`: making objects out of the candidates that the toy detector has seen.
 
-import math
+An `axes` argument is a table of directions, eta and phi, with offsets into the events. Usually it is the true objects.
+"""
 
 import numpy as np
 
-from scouting_sr.core.expressions import parse, wrap
-from scouting_sr.core.interfaces.simulator import Collisions, Generated
-from scouting_sr.core.interfaces.tables import Array, Columns, Table, offsets_of
-from scouting_sr.schemas.config import SimulationConfig as Settings
-from scouting_sr.schemas.errors import UsageError
+from scouting_sr.core.expressions import parse
+from scouting_sr.core.interfaces.tables import Array, Columns, Table
+from scouting_sr.core.simulation import particle_codes
 
-__all__ = [
-    "Collisions",
-    "Generated",
-    "Settings",
-    "back_to_back",
-    "bend",
-    "cone_sum",
-    "four_vector",
-    "is_charged",
-    "isolations",
-    "members",
-    "particles_of",
-    "pt_range",
-    "shower_shape",
-    "single_particles",
-    "wrap",
-]
-
-
-def pt_range(settings: Settings, usual: tuple[float, float]) -> tuple[float, float]:
-    low, high = settings.pt_min or usual[0], settings.pt_max or usual[1]
-    if low >= high:
-        raise UsageError(f"The simulated pt range, {low:g} to {high:g} GeV, is empty.", "Set both pt_min and pt_max.")
-    return low, high
-
-
-def back_to_back(
-    rng: np.random.Generator, events: int, settings: Settings, pt: tuple[float, float], eta: float
-) -> Table:
-    """Two opposite objects per event, with pt, eta, phi and charge.
-
-    The spectrum falls over the range `pt`, unless `settings` gives another spectrum, a resonance, or boosted pairs.
-    """
-    low, high = pt_range(settings, pt)
-    if settings.slope is None:
-        pts = low * (high / low) ** rng.beta(1.0, 2.0, (events, 1))
-    else:
-        power = settings.slope or 1e-6
-        pts = low * (1 - rng.random((events, 1)) * (1 - (low / high) ** power)) ** (-1 / power)
-    etas = rng.uniform(-eta, eta, (events, 2))
-    phis = wrap(rng.uniform(-math.pi, math.pi, (events, 1)) + np.array([0, math.pi]))
-    mass, resonant = settings.resonance or 0.0, np.zeros((events, 1), bool)
-    if mass:
-        resonant = rng.random((events, 1)) < settings.resonance_share
-    if settings.pair_mass:
-        light, heavy = settings.pair_mass
-        masses = np.where(resonant, mass, light * (heavy / light) ** rng.random((events, 1)))
-        pts, etas, phis = _decays(rng, masses, pts, 0.8 * etas[:, :1], phis[:, :1])
-    else:
-        pts = np.repeat(np.where(resonant, mass / (2 * np.cosh((etas[:, :1] - etas[:, 1:]) / 2)), pts), 2, axis=1)
-    charges = rng.choice([-1, 1], (events, 1)) * np.array([1, -1])
-    columns = {"pt": pts, "eta": etas, "phi": phis, "charge": charges}
-    return Table({name: column.ravel() for name, column in columns.items()}, 2 * np.arange(events + 1))
-
-
-def _decays(rng: np.random.Generator, mass: Array, pt: Array, eta: Array, phi: Array) -> tuple[Array, Array, Array]:
-    """pt, eta and phi of two massless daughters, as (parents, 2). None flies close to its parent's own line."""
-    momentum = np.stack([pt * np.cos(phi), pt * np.sin(phi), pt * np.sinh(eta)])
-    size = np.linalg.norm(momentum, axis=0)
-    along = momentum / size
-    across = np.cross(along, rng.normal(size=along.shape), axis=0)
-    cosine, sign = rng.uniform(-0.7, 0.7, mass.shape), np.array([1, -1])
-    sideways = sign * mass * np.sqrt(1 - cosine**2) * across / np.linalg.norm(across, axis=0)
-    x, y, z = (sideways + along * (size + sign * cosine * np.hypot(size, mass))) / 2
-    return np.hypot(x, y), np.arcsinh(z / np.hypot(x, y)), np.arctan2(y, x)
-
-
-def particles_of(primaries: Table, counts: Array, share: Array, d_eta: Array, d_phi: Array, pdg_id: Array) -> Generated:
-    """`counts` particles per primary, each with a share of its pt and an offset from its direction."""
-    owner = np.repeat(np.arange(primaries.size), counts)
-    columns = {
-        "pt": primaries["pt"][owner] * share,
-        "eta": primaries["eta"][owner] + d_eta,
-        "phi": wrap(primaries["phi"][owner] + d_phi),
-        "pdgId": pdg_id,
-    }
-    return Generated(primaries, Table(columns, offsets_of(counts)))
-
-
-def single_particles(primaries: Table, pdg_id: Array | int) -> Generated:
-    """Each primary is one particle."""
-    ones = np.ones(primaries.size, np.int64)
-    return particles_of(primaries, ones, ones, 0 * ones, 0 * ones, pdg_id * ones)
+_BARREL_ETA = 1.479
+"""Where the barrel of the electromagnetic calorimeter ends."""
+_BARREL_SHOWER_WIDTH = 0.0092
+_ENDCAP_SHOWER_WIDTH = 0.026
+_ISOLATION_INNER_RADIUS = 0.15
+_ISOLATION_OUTER_RADIUS = 0.4
+_BEND = "bend(pt, eta, 3.8, 129, 317)"
+"""The field in tesla, and the calorimeter's radius and half length in cm."""
+_CHARGED_CODES = (particle_codes.SHOWERING_LEPTON, particle_codes.PENETRATING_LEPTON, particle_codes.CHARGED_HADRON)
 
 
 def shower_shape(rng: np.random.Generator, eta: Array) -> Columns:
-    """sigmaIetaIeta and hOverE of electromagnetic showers."""
-    width = np.where(np.abs(eta) < 1.479, 0.0092, 0.026) * np.exp(rng.normal(0, 0.06, len(eta)))
-    return {"sigmaIetaIeta": width, "hOverE": rng.exponential(0.01, len(eta)) * (rng.random(len(eta)) < 0.3)}
+    """Draw the shapes of electromagnetic showers.
+
+    Args:
+        rng: the source of random numbers.
+        eta: the pseudorapidity of each shower.
+
+    Returns:
+        The columns sigmaIetaIeta, the width in eta, and hOverE, the ratio of hadronic to electromagnetic energy.
+    """
+    n_showers = len(eta)
+    typical_width = np.where(np.abs(eta) < _BARREL_ETA, _BARREL_SHOWER_WIDTH, _ENDCAP_SHOWER_WIDTH)
+    width = typical_width * np.exp(rng.normal(0, 0.06, n_showers))
+    leakage = rng.exponential(0.01, n_showers)
+    leaks = rng.random(n_showers) < 0.3
+    return {"sigmaIetaIeta": width, "hOverE": np.where(leaks, leakage, 0.0)}
 
 
 def isolations(axes: Table, candidates: Table) -> Columns:
-    """ecalIso, hcalIso and trackIso: sums of pt from 0.15 to 0.4 away."""
-    ring, code = members(axes, candidates, 0.4, inner=0.15), candidates["pdgId"]
-    kinds = {"ecalIso": code == 22, "hcalIso": code == 130, "trackIso": is_charged(candidates)}
-    return {name: cone_sum(axes, ring, candidates["pt"] * kind) for name, kind in kinds.items()}
+    """Sum the pt of the candidates that are from 0.15 to 0.4 away from each axis.
+
+    Args:
+        axes: the directions, with offsets into the events.
+        candidates: the online or offline candidates of `Collisions`.
+
+    Returns:
+        The columns ecalIso of photons, hcalIso of neutral hadrons and trackIso of charged particles, in GeV.
+    """
+    member_of = members(axes, candidates, _ISOLATION_OUTER_RADIUS, inner=_ISOLATION_INNER_RADIUS)
+    counted_in = {
+        "ecalIso": candidates["pdgId"] == particle_codes.PHOTON,
+        "hcalIso": candidates["pdgId"] == particle_codes.NEUTRAL_HADRON,
+        "trackIso": is_charged(candidates),
+    }
+    return {
+        name: cone_sum(axes, member_of, np.where(is_counted, candidates["pt"], 0.0))
+        for name, is_counted in counted_in.items()
+    }
 
 
 def bend(pt: Array, eta: Array) -> Array:
-    """The azimuth that a unit positive charge loses on its way to the simulated calorimeter."""
-    return np.asarray(parse("bend(pt, eta, 3.8, 129, 317)")({"pt": pt, "eta": eta}))
+    """Return the azimuth in radians that a unit positive charge loses on its way to the simulated calorimeter.
+
+    Args:
+        pt: of each particle, in GeV.
+        eta: of each particle.
+    """
+    return np.asarray(parse(_BEND)({"pt": pt, "eta": eta}))
 
 
 def is_charged(candidates: Table) -> Array:
-    return np.isin(np.abs(candidates["pdgId"]), (11, 13, 211))
+    """Return for each simulated particle or candidate whether its `pdgId` is that of a charged particle."""
+    return np.isin(np.abs(candidates["pdgId"]), _CHARGED_CODES)
 
 
 def members(axes: Table, candidates: Table, radius: float, inner: float = 0.0) -> Array:
-    """For each candidate, the closest of the `axes` if that is from `inner` to `radius` away, or else -1."""
+    """Assign each candidate to the closest axis of its event.
+
+    Args:
+        axes: the directions, with offsets into the events.
+        candidates: any table with eta, phi and offsets into the events.
+        radius: a candidate that is this far from that axis in (eta, phi), or farther, belongs to none.
+        inner: nor does one that is closer than this.
+
+    Returns:
+        For each candidate the row of its axis, or -1. `cone_sum` and `four_vector` take this as `member_of`.
+    """
     from scouting_sr.core.objects.geometry import closest
 
-    sides = [(t.offsets, t["eta"].astype(np.float32), t["phi"].astype(np.float32)) for t in (candidates, axes)]
-    rows, distance = closest(*sides[0], *sides[1])
-    return np.where((distance >= inner) & (distance < radius), rows, -1)
+    closest_axis, distance = closest(*_directions(candidates), *_directions(axes))
+    return np.where((distance >= inner) & (distance < radius), closest_axis, -1)
+
+
+def _directions(table: Table) -> tuple[Array, Array, Array]:
+    return table.offsets, table["eta"].astype(np.float32), table["phi"].astype(np.float32)
 
 
 def cone_sum(axes: Table, member_of: Array, values: Array) -> Array:
-    """For each of the `axes`, the sum of its members' values."""
+    """Return for each axis the sum of its members' values.
+
+    Args:
+        axes: the table whose rows `member_of` names.
+        member_of: for each candidate the row of its axis, or -1.
+        values: one for each candidate.
+
+    Example:
+        >>> import numpy as np, scouting_sr as sr
+        >>> axes = sr.Table({"eta": np.zeros(2)})
+        >>> sr.simulation.cone_sum(axes, np.array([1, -1, 1]), np.array([2.0, 3.0, 4.0]))
+        array([0., 6.])
+    """
+    # The first bin collects the candidates with no axis.
     return np.bincount(member_of + 1, values, axes.size + 1)[1:]
 
 
 def four_vector(axes: Table, member_of: Array, candidates: Table) -> Columns:
-    """pt, eta, phi, mass and energy of the sum of each axis's members, taken as massless."""
-    pt, eta, phi = (candidates[name] for name in ("pt", "eta", "phi"))
-    x, y, z, energy = (
-        cone_sum(axes, member_of, pt * f) for f in (np.cos(phi), np.sin(phi), np.sinh(eta), np.cosh(eta))
-    )
-    total = np.hypot(x, y)
-    mass = np.sqrt(np.maximum(energy**2 - total**2 - z**2, 0))
+    """Add up the members of each axis, taken as massless.
+
+    Args:
+        axes: the table whose rows `member_of` names.
+        member_of: for each candidate the row of its axis, or -1.
+        candidates: with pt, eta and phi.
+
+    Returns:
+        The columns pt, eta, phi, mass and energy, in GeV and radians. An axis with no members gets zeros.
+    """
+    pt = candidates["pt"]
+    px = cone_sum(axes, member_of, pt * np.cos(candidates["phi"]))
+    py = cone_sum(axes, member_of, pt * np.sin(candidates["phi"]))
+    pz = cone_sum(axes, member_of, pt * np.sinh(candidates["eta"]))
+    energy = cone_sum(axes, member_of, pt * np.cosh(candidates["eta"]))
+    total_pt = np.hypot(px, py)
+    # The mass of a single member is rounding error alone. With the formula fixed here, a seed always gives one file.
+    mass2 = energy**2 - total_pt**2 - pz**2
     return {
-        "pt": total,
-        "eta": np.arcsinh(z / np.maximum(total, 1e-9)),
-        "phi": np.arctan2(y, x),
-        "mass": mass,
+        "pt": total_pt,
+        "eta": np.arcsinh(pz / np.maximum(total_pt, 1e-9)),
+        "phi": np.arctan2(py, px),
+        "mass": np.sqrt(np.maximum(mass2, 0)),
         "energy": energy,
     }

@@ -9,65 +9,120 @@ import numpy as np
 import scouting_sr as sr
 from scouting_sr import simulation as toy
 
+# Particle Data Group codes. The electron's has the opposite sign to its charge.
+_ELECTRON = 11
+_PHOTON = 22
+
+_ECAL_RADIUS = 129
+"""In cm."""
+_MIN_PT = 2
+_ONLINE_EFFICIENCY = 0.97
+
 
 class ElectronSimulator(sr.Part):
+    """Simulates pairs of electrons with bremsstrahlung."""
+
     def generate(self, rng: np.random.Generator, events: int, settings: toy.Settings) -> toy.Generated:
+        """Generate two electrons in each event. Each gives the share `radiated` of its energy to a photon."""
         electrons = toy.back_to_back(rng, events, settings, pt=(2, 1000), eta=2.45)
-        size, charge = electrons.size, electrons["charge"]
+        size = electrons.size
+        charge = electrons["charge"]
+        # At high eta there is more material to radiate in.
         radiated = 0.9 * rng.beta(0.5 + 0.4 * np.abs(electrons["eta"]), 3)
-        turned = -charge * rng.uniform(0, 0.5, size) * toy.bend(electrons["pt"], electrons["eta"])
+        # The photon goes straight on from wherever the electron has bent to.
+        photon_d_phi = -charge * rng.uniform(0, 0.5, size) * toy.bend(electrons["pt"], electrons["eta"])
         return toy.particles_of(
             electrons.with_columns(radiated=radiated),
             counts=np.full(size, 2),
-            share=np.column_stack([1 - radiated, radiated]).ravel(),
+            share=_interleaved(1 - radiated, radiated),
             d_eta=np.zeros(2 * size),
-            d_phi=np.column_stack([np.zeros(size), turned]).ravel(),
-            pdg_id=np.column_stack([-11 * charge, np.full(size, 22)]).ravel(),
+            d_phi=_interleaved(np.zeros(size), photon_d_phi),
+            pdg_id=_interleaved(-_ELECTRON * charge, np.full(size, _PHOTON)),
         )
 
     def reconstruct(
         self, rng: np.random.Generator, primaries: sr.Table, collisions: toy.Collisions
     ) -> dict[str, sr.Table]:
-        size, pt, eta, phi, charge, radiated = (
-            primaries.size,
-            *(primaries[n] for n in ("pt", "eta", "phi", "charge", "radiated")),
-        )
-        vertex, bend = collisions.of_events("vertex_z", primaries), toy.bend(pt, eta)
-
-        def noise(width: float | sr.Array) -> sr.Array:
-            return np.asarray(rng.normal(0, width, size))
-
-        energy = pt * np.cosh(eta) * np.exp(noise(np.hypot(0.04 / np.sqrt(pt), 0.008)))
-        cluster = {
-            "scEta": np.arcsinh(np.sinh(eta) + vertex / 129) + noise(0.002),
-            "scPhi": toy.wrap(phi - charge * bend + noise(0.002)),
-            **toy.shower_shape(rng, eta),
-            "charge": charge,
+        """Return the online and offline electrons. Each view misses some."""
+        size = primaries.size
+        energy_resolution = np.hypot(0.04 / np.sqrt(primaries["pt"]), 0.008)
+        energy = primaries["pt"] * np.cosh(primaries["eta"]) * np.exp(rng.normal(0, energy_resolution, size))
+        supercluster = _supercluster(rng, primaries, collisions)
+        offline = {
+            "energy": energy,
+            "eta": primaries["eta"] + rng.normal(0, 0.0003, size),
+            "phi": toy.wrap(primaries["phi"] + rng.normal(0, 0.0003, size)),
+            "dEtaIn": rng.normal(0, 0.001, size),
+            "dPhiIn": rng.normal(0, 0.004, size),
+            **toy.isolations(primaries, collisions.offline),
         }
-        offline = {"energy": energy, "eta": eta + noise(0.0003), "phi": toy.wrap(phi + noise(0.0003))}
-        offline |= {"dEtaIn": noise(0.001), "dPhiIn": noise(0.004), **toy.isolations(primaries, collisions.offline)}
-
-        lost = radiated * np.clip(0.15 + bend + noise(0.04), 0, 0.7)
-        pull = charge * radiated * (0.006 + 0.15 * bend) * np.exp(noise(0.25))
-        tilt = 0.002 * radiated * np.tanh(eta) + noise(0.0006)
-        online = {
-            "energy": energy * (1 - lost) * (1 + collisions.of_events("lag", primaries)) * np.exp(noise(0.004)),
-            "eta": offline["eta"] + tilt,
-            "phi": toy.wrap(offline["phi"] + pull + noise(0.0006)),
-            "dEtaIn": offline["dEtaIn"] - tilt + noise(0.0004),
-            "dPhiIn": offline["dPhiIn"] - 1.5 * pull + noise(0.002),
-            "normChi2": rng.gamma(8, 1 / 8, size) * (1 + 4 * radiated),
-            "nValidHits": 5 + rng.binomial(15, 0.8 - 0.6 * radiated),
-            "nLostHits": rng.binomial(2, 0.4 * radiated),
-            "nPixelHits": 2 + rng.binomial(2, 0.6, size),
-            "qualityMask": np.where(rng.random(size) < radiated, 3, 7),
-            "d0": 0.05 * charge * radiated + noise(0.004),
-            "dz": vertex + noise(0.01),
-            **toy.isolations(primaries, collisions.online),
+        online = _online_view(rng, primaries, collisions, offline)
+        offline_efficiency = 1 - 0.4 * np.exp(-primaries["pt"] / 4)
+        return {
+            "online": _reconstructed(rng, supercluster | online, primaries.offsets, _ONLINE_EFFICIENCY),
+            "offline": _reconstructed(rng, supercluster | offline, primaries.offsets, offline_efficiency),
         }
-        online["ecalIso"] += 0.3 * lost * pt
-        views = {}
-        for name, view, efficiency in (("online", online, 0.97), ("offline", offline, 1 - 0.4 * np.exp(-pt / 4))):
-            table = sr.Table(cluster | view | {"pt": view["energy"] / np.cosh(view["eta"])}, primaries.offsets)
-            views[name] = table.where((table["pt"] > 2) & (rng.random(size) < efficiency))
-        return views
+
+
+def _interleaved(of_electrons: sr.Array, of_photons: sr.Array) -> sr.Array:
+    """Return each electron's value followed by its photon's."""
+    return np.column_stack([of_electrons, of_photons]).ravel()
+
+
+def _supercluster(rng: np.random.Generator, electrons: sr.Table, collisions: toy.Collisions) -> sr.Columns:
+    """Return what both views share: the position and shape of the shower, and the charge."""
+    eta = electrons["eta"]
+    vertex_z = collisions.of_events("vertex_z", electrons)
+    eta_from_origin = np.arcsinh(np.sinh(eta) + vertex_z / _ECAL_RADIUS)
+    phi_at_ecal = electrons["phi"] - electrons["charge"] * toy.bend(electrons["pt"], eta)
+    return {
+        "scEta": eta_from_origin + rng.normal(0, 0.002, electrons.size),
+        "scPhi": toy.wrap(phi_at_ecal + rng.normal(0, 0.002, electrons.size)),
+        **toy.shower_shape(rng, eta),
+        "charge": electrons["charge"],
+    }
+
+
+def _online_view(
+    rng: np.random.Generator, electrons: sr.Table, collisions: toy.Collisions, offline: sr.Columns
+) -> sr.Columns:
+    """Return the offline measurements as the trigger gets them: the more an electron radiates, the worse."""
+    size = electrons.size
+    charge = electrons["charge"]
+    radiated = electrons["radiated"]
+    bend = toy.bend(electrons["pt"], electrons["eta"])
+    calibration = 1 + collisions.of_events("lag", electrons)
+
+    def noise(width: float) -> sr.Array:
+        return rng.normal(0, width, size)
+
+    lost_share = radiated * np.clip(0.15 + bend + noise(0.04), 0, 0.7)
+    phi_bias = charge * radiated * (0.006 + 0.15 * bend) * np.exp(noise(0.25))
+    eta_bias = 0.002 * radiated * np.tanh(electrons["eta"]) + noise(0.0006)
+    online = {
+        "energy": offline["energy"] * (1 - lost_share) * calibration * np.exp(noise(0.004)),
+        "eta": offline["eta"] + eta_bias,
+        "phi": toy.wrap(offline["phi"] + phi_bias + noise(0.0006)),
+        "dEtaIn": offline["dEtaIn"] - eta_bias + noise(0.0004),
+        "dPhiIn": offline["dPhiIn"] - 1.5 * phi_bias + noise(0.002),
+        "normChi2": rng.gamma(8, 1 / 8, size) * (1 + 4 * radiated),
+        "nValidHits": 5 + rng.binomial(15, 0.8 - 0.6 * radiated),
+        "nLostHits": rng.binomial(2, 0.4 * radiated),
+        "nPixelHits": 2 + rng.binomial(2, 0.6, size),
+        # The bits 1, 2 and 4 stand for a loose, a tight and a high-purity track.
+        "qualityMask": np.where(rng.random(size) < radiated, 0b011, 0b111),
+        "d0": 0.05 * charge * radiated + noise(0.004),
+        "dz": collisions.of_events("vertex_z", electrons) + noise(0.01),
+        **toy.isolations(electrons, collisions.online),
+    }
+    online["ecalIso"] += 0.3 * lost_share * electrons["pt"]
+    return online
+
+
+def _reconstructed(
+    rng: np.random.Generator, columns: sr.Columns, offsets: sr.Array, efficiency: float | sr.Array
+) -> sr.Table:
+    """Return, with their pt, the electrons that are above the threshold and that the view happens to find."""
+    pt = columns["energy"] / np.cosh(columns["eta"])
+    is_found = rng.random(len(pt)) < efficiency
+    return sr.Table(columns | {"pt": pt}, offsets).where((pt > _MIN_PT) & is_found)

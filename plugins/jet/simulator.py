@@ -5,42 +5,74 @@ import numpy as np
 import scouting_sr as sr
 from scouting_sr import simulation as toy
 
+# Particle Data Group codes.
+_CHARGED_HADRON = 211
+_PHOTON = 22
+_NEUTRAL_HADRON = 130
+
+_ONLINE_MIN_PT = 20
+_OFFLINE_MIN_PT = 15
+
 
 class JetSimulator(sr.Part):
+    """Simulates dijet events. `radius` is that of the cone in which candidates are summed."""
+
     radius: float = 0.5
 
     def generate(self, rng: np.random.Generator, events: int, settings: toy.Settings) -> toy.Generated:
+        """Generate two jets in each event, and fragment them into hadrons and photons."""
         jets = toy.back_to_back(rng, events, settings, pt=(15, 3000), eta=2.7)
-        counts = 2 + rng.poisson(2.2 * jets["pt"] ** 0.42)
-        owner = np.repeat(np.arange(jets.size), counts)
-        share = rng.gamma(0.6, size=len(owner)) + 1e-3
-        share /= np.bincount(owner, share)[owner]
-        spread = np.minimum(0.2 / np.sqrt(share * jets["pt"][owner]), 0.2)
-        pdg_id = rng.choice([211, -211, 22, 130], len(owner), p=[0.31, 0.31, 0.27, 0.11])
-        return toy.particles_of(jets, counts, share, rng.normal(0, spread), rng.normal(0, spread), pdg_id)
+        multiplicity = 2 + rng.poisson(2.2 * jets["pt"] ** 0.42)
+        jet_of_particle = np.repeat(np.arange(jets.size), multiplicity)
+        n_particles = len(jet_of_particle)
+
+        share = rng.gamma(0.6, size=n_particles) + 1e-3
+        share /= np.bincount(jet_of_particle, share)[jet_of_particle]
+        species = [_CHARGED_HADRON, -_CHARGED_HADRON, _PHOTON, _NEUTRAL_HADRON]
+        pdg_id = rng.choice(species, n_particles, p=[0.31, 0.31, 0.27, 0.11])
+
+        # The higher a particle's pt, the closer it is to the axis.
+        spread = np.minimum(0.2 / np.sqrt(share * jets["pt"][jet_of_particle]), 0.2)
+        d_eta = rng.normal(0, spread)
+        d_phi = rng.normal(0, spread)
+        return toy.particles_of(jets, multiplicity, share, d_eta, d_phi, pdg_id)
 
     def reconstruct(
         self, rng: np.random.Generator, primaries: sr.Table, collisions: toy.Collisions
     ) -> dict[str, sr.Table]:
-        online, member_of = _cluster(primaries, collisions.online, self.radius)
+        """Return the online and offline jets, and the links from the online jets to their candidates."""
+        online, jet_of_candidate = _cluster(primaries, collisions.online, self.radius)
         offline, _ = _cluster(primaries, collisions.offline, self.radius)
-        kept, candidates = online["pt"] > 20, collisions.online
-        online, event = online.where(kept), candidates.owners
-        links = {
-            "object": (np.cumsum(kept) - 1)[member_of] - online.offsets[event],
-            "candidate": np.arange(candidates.size) - candidates.offsets[event],
-        }
+        is_stored = online["pt"] > _ONLINE_MIN_PT
         return {
-            "online": online,
-            "offline": offline.where(offline["pt"] > 15),
-            "constituents": sr.Table(links, candidates.offsets).where((member_of >= 0) & kept[member_of]),
+            "online": online.where(is_stored),
+            "offline": offline.where(offline["pt"] > _OFFLINE_MIN_PT),
+            "constituents": _links(online, is_stored, collisions.online, jet_of_candidate),
         }
 
 
 def _cluster(axes: sr.Table, candidates: sr.Table, radius: float) -> tuple[sr.Table, sr.Array]:
-    member_of, charged = toy.members(axes, candidates, radius), toy.is_charged(candidates)
-    jets, energy = toy.four_vector(axes, member_of, candidates), candidates["pt"] * np.cosh(candidates["eta"])
-    kinds = {"chargedEF": charged, "neutralEF": candidates["pdgId"] == 130, "photonEF": candidates["pdgId"] == 22}
-    for name, kind in kinds.items():
-        jets[name] = toy.cone_sum(axes, member_of, energy * kind) / np.maximum(jets["energy"], 1e-9)
-    return sr.Table(jets | {"nCharged": toy.cone_sum(axes, member_of, charged)}, axes.offsets), member_of
+    """Return a jet for each axis, and for each candidate the row of its jet or -1."""
+    jet_of_candidate = toy.members(axes, candidates, radius)
+    jets = toy.four_vector(axes, jet_of_candidate, candidates)
+    candidate_energy = candidates["pt"] * np.cosh(candidates["eta"])
+    is_charged = toy.is_charged(candidates)
+    counted_in_fraction = {
+        "chargedEF": is_charged,
+        "neutralEF": candidates["pdgId"] == _NEUTRAL_HADRON,
+        "photonEF": candidates["pdgId"] == _PHOTON,
+    }
+    for name, is_counted in counted_in_fraction.items():
+        energy = toy.cone_sum(axes, jet_of_candidate, np.where(is_counted, candidate_energy, 0.0))
+        jets[name] = energy / np.maximum(jets["energy"], 1e-9)
+    jets["nCharged"] = toy.cone_sum(axes, jet_of_candidate, is_charged)
+    return sr.Table(jets, axes.offsets), jet_of_candidate
+
+
+def _links(jets: sr.Table, is_stored: sr.Array, candidates: sr.Table, jet_of_candidate: sr.Array) -> sr.Table:
+    """Return a link for each candidate of a stored jet. Its two indices count within the event, as in a file."""
+    row_among_stored = np.cumsum(is_stored) - 1
+    first_stored_in_event = jets.where(is_stored).offsets[candidates.owners]
+    links = {"object": row_among_stored[jet_of_candidate] - first_stored_in_event, "candidate": candidates.positions}
+    is_linked = (jet_of_candidate >= 0) & is_stored[jet_of_candidate]
+    return sr.Table(links, candidates.offsets).where(is_linked)

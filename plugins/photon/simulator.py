@@ -5,30 +5,36 @@ import numpy as np
 import scouting_sr as sr
 from scouting_sr import simulation as toy
 
+_PHOTON = 22
+"""Its Particle Data Group code."""
+_UNCONVERTED_R9 = 0.97
+"""r9 is the share of the energy in the central 3 by 3 crystals. A conversion widens the shower, and so lowers it."""
+
 
 class PhotonSimulator(sr.Part):
+    """Simulates pairs of photons."""
+
     def generate(self, rng: np.random.Generator, events: int, settings: toy.Settings) -> toy.Generated:
-        return toy.single_particles(toy.back_to_back(rng, events, settings, pt=(10, 1000), eta=2.45), 22)
+        """Generate two photons in each event."""
+        photons = toy.back_to_back(rng, events, settings, pt=(10, 1000), eta=2.45)
+        return toy.single_particles(photons, _PHOTON)
 
     def reconstruct(
         self, rng: np.random.Generator, primaries: sr.Table, collisions: toy.Collisions
     ) -> dict[str, sr.Table]:
-        size, pt, eta = primaries.size, primaries["pt"], primaries["eta"]
-        r9 = 0.97 - 0.3 * rng.beta(0.6, 2, size)
+        """Return the online and offline photons, which differ in their energies and isolations."""
+        eta = primaries["eta"]
+        r9 = _UNCONVERTED_R9 - 0.3 * rng.beta(0.6, 2, primaries.size)
         cluster = {"eta": eta, "phi": primaries["phi"], "r9": r9, **toy.shower_shape(rng, eta)}
-        offline = pt * np.exp(rng.normal(0, np.hypot(0.04 / np.sqrt(pt), 0.008)))
-        online = (
-            offline
-            * (1 + collisions.of_events("lag", primaries))
-            * (1 - 0.1 * (0.97 - r9) + rng.normal(0, 0.004, size))
-        )
-        return {
-            name: sr.Table(
-                cluster | {"pt": seen, "energy": seen * np.cosh(eta)} | toy.isolations(primaries, candidates),
-                primaries.offsets,
-            )
-            for name, seen, candidates in (
-                ("online", online, collisions.online),
-                ("offline", offline, collisions.offline),
-            )
-        }
+
+        resolution = np.hypot(0.04 / np.sqrt(primaries["pt"]), 0.008)
+        offline_pt = primaries["pt"] * np.exp(rng.normal(0, resolution))
+        calibration = 1 + collisions.of_events("lag", primaries)
+        containment = 1 - 0.1 * (_UNCONVERTED_R9 - r9) + rng.normal(0, 0.004, primaries.size)
+        online_pt = offline_pt * calibration * containment
+
+        def photons(pt: sr.Array, candidates: sr.Table) -> sr.Table:
+            columns = cluster | {"pt": pt, "energy": pt * np.cosh(eta)} | toy.isolations(primaries, candidates)
+            return sr.Table(columns, primaries.offsets)
+
+        return {"online": photons(online_pt, collisions.online), "offline": photons(offline_pt, collisions.offline)}

@@ -5,27 +5,54 @@ import numpy as np
 import scouting_sr as sr
 from scouting_sr import simulation as toy
 
+# Particle Data Group codes.
+_CHARGED_HADRON = 211
+_PHOTON = 22
+
+_N_PHOTONS = 2
+"""From the one neutral pion of each decay."""
+_ONLINE_RADIUS = 0.25
+_OFFLINE_RADIUS = 0.12
+_MIN_PT = 15
+
 
 class TauSimulator(sr.Part):
+    """Simulates pairs of taus that decay to hadrons."""
+
     def generate(self, rng: np.random.Generator, events: int, settings: toy.Settings) -> toy.Generated:
+        """Generate the visible decay products of two taus in each event: first the photons, and then the prongs."""
         taus = toy.back_to_back(rng, events, settings, pt=(20, 500), eta=2.3)
-        counts = rng.choice([3, 5], taus.size, p=[0.75, 0.25])
-        owner = np.repeat(np.arange(taus.size), counts)
-        position = np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]
-        share = rng.gamma(np.where(position < 2, 1.0, 3.0)) + 1e-3
-        spread = 1.2 / taus["pt"][owner]
-        pdg_id = np.where(position < 2, 22, 211 * taus["charge"][owner] * (-1) ** position)
-        share /= np.bincount(owner, share)[owner]
-        return toy.particles_of(taus, counts, share, rng.normal(0, spread), rng.normal(0, spread), pdg_id)
+        multiplicity = _N_PHOTONS + rng.choice([1, 3], taus.size, p=[0.75, 0.25])
+        tau_of_particle = np.repeat(np.arange(taus.size), multiplicity)
+        position_in_tau = np.arange(len(tau_of_particle)) - sr.offsets_of(multiplicity)[tau_of_particle]
+        is_photon = position_in_tau < _N_PHOTONS
+
+        # The prongs' charges alternate, so that they add up to the tau's.
+        prong_charge = taus["charge"][tau_of_particle] * (-1) ** position_in_tau
+        pdg_id = np.where(is_photon, _PHOTON, _CHARGED_HADRON * prong_charge)
+        share = rng.gamma(np.where(is_photon, 1.0, 3.0)) + 1e-3
+        share /= np.bincount(tau_of_particle, share)[tau_of_particle]
+
+        # The opening angle is about the visible mass over the momentum.
+        spread = 1.2 / taus["pt"][tau_of_particle]
+        d_eta = rng.normal(0, spread)
+        d_phi = rng.normal(0, spread)
+        return toy.particles_of(taus, multiplicity, share, d_eta, d_phi, pdg_id)
 
     def reconstruct(
         self, rng: np.random.Generator, primaries: sr.Table, collisions: toy.Collisions
     ) -> dict[str, sr.Table]:
-        views = {}
-        for name, candidates, radius in (("online", collisions.online, 0.25), ("offline", collisions.offline, 0.12)):
-            member_of = toy.members(primaries, candidates, radius)
-            columns = toy.four_vector(primaries, member_of, candidates)
-            columns["nProngs"] = toy.cone_sum(primaries, member_of, toy.is_charged(candidates))
-            columns["chargedIso"] = toy.isolations(primaries, candidates)["trackIso"]
-            views[name] = sr.Table(columns, primaries.offsets).where((columns["pt"] > 15) & (columns["nProngs"] > 0))
-        return views
+        """Return the online and offline taus."""
+        return {
+            "online": _taus_in_cones(primaries, collisions.online, _ONLINE_RADIUS),
+            "offline": _taus_in_cones(primaries, collisions.offline, _OFFLINE_RADIUS),
+        }
+
+
+def _taus_in_cones(axes: sr.Table, candidates: sr.Table, radius: float) -> sr.Table:
+    """Sum the candidates round each axis, and keep the sums that are above the threshold and have a track."""
+    tau_of_candidate = toy.members(axes, candidates, radius)
+    taus = toy.four_vector(axes, tau_of_candidate, candidates)
+    taus["nProngs"] = toy.cone_sum(axes, tau_of_candidate, toy.is_charged(candidates))
+    taus["chargedIso"] = toy.isolations(axes, candidates)["trackIso"]
+    return sr.Table(taus, axes.offsets).where((taus["pt"] > _MIN_PT) & (taus["nProngs"] > 0))
