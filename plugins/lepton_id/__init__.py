@@ -1,4 +1,8 @@
-"""Lepton identification for a GPU trigger, with Lipschitz networks."""
+"""Muon and electron identification for a GPU trigger, with Lipschitz networks.
+
+The inputs and the networks are those of "Real-time lepton identification at LHCb in Run 3 using Lipschitz neural
+networks". `muons` and `electrons` compute each track's features, and `sr.Classification` learns from them.
+"""
 
 from pathlib import Path
 
@@ -9,10 +13,13 @@ from scouting_sr.plugins.lepton_id.simulators import ElectronSimulator, MuonSimu
 
 
 class Truth(sr.Fields):
+    """What a track really is."""
+
     pdgId: int = sr.field("", "The generated particle", dtype="int32", required=True)
 
 
 BINS = {"p": (3.0, 10.0, 25.0, 100.0), "pt": (0.0, 0.5, 1.0, 10.0), "eta": (2.0, 3.0, 4.0, 5.0)}
+"""The edges of the report's bins. Momenta are in GeV."""
 
 MUON_ID = sr.ObjectType(
     name="muon_id",
@@ -24,16 +31,15 @@ MUON_ID = sr.ObjectType(
         labels=Truth,
         signal="abs(pdgId) == 13",
         backgrounds={"protons": "abs(pdgId) == 2212", "pions": "abs(pdgId) == 211", "kaons": "abs(pdgId) == 321"},
-        # A pion that decays in flight leaves a true muon.
+        # A pion or kaon that decays in flight leaves a true muon, so neither is trained against.
         train_against=("protons",),
-        inputs=MuonFeatures.NAMES,
+        inputs=MuonFeatures.FEATURES,
         hidden=(10,) * 5,
         cut=sr.Cut(on="chi2corr", keep="below"),
         bins=BINS,
         miscalibrations={"squared residuals": ("chi2corr", "d2"), "slopes": ("dtxSciFi", "dtySciFi", "dtyVelo")},
     ),
     axes=tuple(BINS),
-    layouts=Path(__file__).parent / "layouts",
     simulator=MuonSimulator(),
 )
 
@@ -48,7 +54,7 @@ ELECTRON_ID = MUON_ID.replace(
         labels=Truth,
         signal="abs(pdgId) == 11",
         backgrounds={"hadrons": "abs(pdgId) == 211 or abs(pdgId) == 321 or abs(pdgId) == 2212"},
-        inputs=ElectronFeatures.NAMES,
+        inputs=ElectronFeatures.FEATURES,
         hidden=(12,) * 4,
         cut=sr.Cut(on="eOverP", keep="above"),
         bins=BINS,
@@ -64,4 +70,11 @@ ELECTRON_ID = MUON_ID.replace(
 
 @sr.hookimpl
 def sr_object_types() -> list[sr.ObjectType]:
+    """Return the two identifiers."""
     return [MUON_ID, ELECTRON_ID]
+
+
+@sr.hookimpl
+def sr_layouts() -> list[Path]:
+    """Return the folder of the layout "lepton", which both identifiers read."""
+    return [Path(__file__).parent / "layouts"]

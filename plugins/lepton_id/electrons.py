@@ -1,6 +1,9 @@
-"""The energy and the shape of a track's shower in the calorimeter."""
+"""The features of electron identification: the energy and the shape of a track's shower in the calorimeter.
 
-from collections.abc import Mapping
+They are the E/p, barycentre distance and second moments of "Real-time lepton identification at LHCb in Run 3 using
+Lipschitz neural networks".
+"""
+
 from typing import ClassVar
 
 import numpy as np
@@ -9,11 +12,13 @@ import scouting_sr as sr
 from scouting_sr.plugins.lepton_id.tracks import Track, TrackFeatures, millimetres, track_index
 
 _LOG = sr.LogAbs()
-_FARTHEST = 500.0
-"""mm. A track crosses no cell that is farther than this, and the cell's width, from its place at the shower maximum."""
+_FARTHEST_CROSSED_CELL = 500.0
+"""In mm. No crossed cell is farther than this, plus its own width, from the track at the shower's maximum."""
 
 
 class ElectronTrack(Track):
+    """A track with the features of its shower. The block is the 3 by 3 cells round the crossed one with most energy."""
+
     eOverP: float = sr.field("", "Energy of the crossed cells over p", input=sr.Linear(), required=True)
     eOverP3x3: float = sr.field("", "The same for the block's positive cells", ge=0, input=sr.Linear(), required=True)
     d2: float = sr.field(
@@ -25,11 +30,15 @@ class ElectronTrack(Track):
 
 
 class Impact(sr.Fields):
+    """Where a track meets the calorimeter."""
+
     x: float = millimetres("The track at the depth of the shower's maximum")
     y: float = millimetres("The track at the depth of the shower's maximum")
 
 
 class Cell(sr.Fields):
+    """A calorimeter cell near a track."""
+
     x: float = millimetres("Centre")
     y: float = millimetres("Centre")
     width: float = millimetres("Side. Below this range it would be in cm", ge=13)
@@ -42,44 +51,78 @@ class Cell(sr.Fields):
 
 
 class CrossedCellsLieOnTheTrack(sr.Part):
-    """It notices when only one of the two tables is in cm, which no range of a single field can."""
+    """The rule that a cell which a track crosses is near that track.
+
+    It notices when only one of the two tables is in cm, which no range of a single field can.
+    """
 
     def about(self) -> tuple[str, str]:
+        """Return the field that the rule judges, and what to tell the user about values that break it."""
         return "cells.x", "are, with their y, crossed cells that lie far from their track"
 
     def broken(self, events: sr.Events) -> sr.Array:
-        cells, impact = events["cells"], events["impact"]
-        rows = np.flatnonzero((cells["crossed"] > 0) & sr.usable(cells))
-        event = np.searchsorted(cells.offsets, rows, side="right") - 1
-        tracks = np.diff(impact.offsets)[event]
-        index = cells["track"][rows] if "track" in cells else np.where(tracks == 1, 0, np.nan)
-        known = index < tracks
-        rows, track = rows[known], impact.offsets[event[known]] + index[known].astype(int)
-        distance = np.maximum(*(np.abs(cells[axis][rows] - impact[axis][track]) for axis in "xy"))
-        found = np.zeros(cells.size, bool)
-        found[rows] = (distance > _FARTHEST + cells["width"][rows]) & sr.usable(impact)[track]
-        return found
+        """Return for each cell whether it breaks the rule."""
+        cells = events["cells"]
+        impact = events["impact"]
+        cell_rows, track_rows = _crossed_cells_and_their_tracks(cells, impact)
+        distance_x = np.abs(cells["x"][cell_rows] - impact["x"][track_rows])
+        distance_y = np.abs(cells["y"][cell_rows] - impact["y"][track_rows])
+        is_far = np.maximum(distance_x, distance_y) > _FARTHEST_CROSSED_CELL + cells["width"][cell_rows]
+        is_broken = np.zeros(cells.size, bool)
+        is_broken[cell_rows] = is_far & sr.usable(impact)[track_rows]
+        return is_broken
+
+
+def _crossed_cells_and_their_tracks(cells: sr.Table, tracks: sr.Table) -> tuple[sr.Array, sr.Array]:
+    """Return the rows of the usable crossed cells whose track is known, and the rows of those tracks."""
+    cell_rows = np.flatnonzero((cells["crossed"] > 0) & sr.usable(cells))
+    event = np.searchsorted(cells.offsets, cell_rows, side="right") - 1
+    tracks_in_event = np.diff(tracks.offsets)[event]
+    # With no index, the track is known only in an event that has just one.
+    index = cells["track"][cell_rows] if "track" in cells else np.where(tracks_in_event == 1, 0, np.nan)
+    is_known = index < tracks_in_event
+    return cell_rows[is_known], tracks.offsets[event[is_known]] + index[is_known].astype(int)
 
 
 class ElectronFeatures(TrackFeatures):
-    NAMES: ClassVar[tuple[str, ...]] = ("eOverP", "eOverP3x3", "d2", "sxx", "syy", "sxy")
-    TABLES: ClassVar[Mapping[str, type[sr.Fields]]] = {"online": ElectronTrack, "impact": Impact, "cells": Cell}
+    """Builds tracks with the features of `ElectronTrack`, from their calorimeter cells."""
+
+    FEATURES: ClassVar[tuple[str, ...]] = ("eOverP", "eOverP3x3", "d2", "sxx", "syy", "sxy")
+    TRACK_FIELDS: ClassVar[type[sr.Fields]] = ElectronTrack
+    STATE_TABLE: ClassVar[str] = "impact"
+    STATE_FIELDS: ClassVar[type[sr.Fields]] = Impact
+    DEPOSIT_TABLE: ClassVar[str] = "cells"
+    DEPOSIT_FIELDS: ClassVar[type[sr.Fields]] = Cell
 
     def compute(self, track: sr.Columns, deposits: sr.Table) -> sr.Columns:
+        """Return the features. Those in units of a cell are NaN with no crossed cell, or no energy in the block."""
         crossed = deposits.where(deposits["crossed"] > 0)
         crossed = crossed.sorted(-crossed["energy"], crossed["width"])
-        width = crossed.sums(crossed["width"] * (crossed.positions == 0))
+        # The unit of length is the width of the crossed cell with most energy.
+        cell_width = crossed.sums(np.where(crossed.positions == 0, crossed["width"], 0.0))
+
         block = deposits.where((deposits["inBlock"] > 0) & (deposits["energy"] > 0))
-        energy, owners = block.sums(block["energy"]), block.owners
-        share, area = block["energy"] / energy[owners], np.where((width > 0) & (energy > 0), width**2, np.nan)
-        # From the first cell, so that cells in one line have a moment of exactly zero across it.
-        x, y = (block[axis] - block[axis][block.offsets[owners]] for axis in "xy")
-        x, y = (values - block.sums(share * values)[owners] for values in (x, y))
+        block_energy = block.sums(block["energy"])
+        energy_share = block["energy"] / block_energy[block.owners]
+        cell_area = np.where((cell_width > 0) & (block_energy > 0), cell_width**2, np.nan)
+
+        barycentre_x = block.sums(energy_share * block["x"])
+        barycentre_y = block.sums(energy_share * block["y"])
+        dx = _from_barycentre(block, block["x"], energy_share)
+        dy = _from_barycentre(block, block["y"], energy_share)
         return {
             "eOverP": crossed.sums(crossed["energy"]) / track["p"],
-            "eOverP3x3": energy / track["p"],
-            "d2": sum((block.sums(share * block[axis]) - track[axis]) ** 2 for axis in "xy") / area,
-            "sxx": block.sums(share * x * x) / area,
-            "syy": block.sums(share * y * y) / area,
-            "sxy": block.sums(share * x * y),
+            "eOverP3x3": block_energy / track["p"],
+            "d2": ((barycentre_x - track["x"]) ** 2 + (barycentre_y - track["y"]) ** 2) / cell_area,
+            "sxx": block.sums(energy_share * dx * dx) / cell_area,
+            "syy": block.sums(energy_share * dy * dy) / cell_area,
+            "sxy": block.sums(energy_share * dx * dy),
         }
+
+
+def _from_barycentre(block: sr.Table, position: sr.Array, energy_share: sr.Array) -> sr.Array:
+    """Return each cell's position relative to the energy-weighted mean of its block."""
+    track = block.owners
+    # Measured from the first cell, cells in one line have a moment of exactly zero across it.
+    from_first_cell = position - position[block.offsets[track]]
+    return np.asarray(from_first_cell - block.sums(energy_share * from_first_cell)[track])

@@ -1,6 +1,9 @@
-"""How well a track's straight continuation fits its hits in the muon stations."""
+"""The features of muon identification: how well a track's straight continuation fits its hits in the muon stations.
 
-from collections.abc import Mapping
+They are the correlated chi-square, D^2 and slope differences of "Real-time lepton identification at LHCb in Run 3
+using Lipschitz neural networks".
+"""
+
 from typing import ClassVar
 
 import numpy as np
@@ -8,32 +11,41 @@ import numpy as np
 import scouting_sr as sr
 from scouting_sr.plugins.lepton_id.tracks import Track, TrackFeatures, millimetres, track_index
 
-ABSORBERS = np.array([12_800.0, 14_300.0, 15_800.0, 17_100.0, 18_300.0])
-"""z in mm."""
-THICKNESSES = np.array([28, 53, 47.5, 47.5, 47.5])
+ABSORBER_Z = np.array([12_800.0, 14_300.0, 15_800.0, 17_100.0, 18_300.0])
+"""The positions in mm of the material that a muon scatters in."""
+ABSORBER_THICKNESS = np.array([28, 53, 47.5, 47.5, 47.5])
 """In radiation lengths."""
-SCATTERING = 0.0136
-"""GeV"""
+SCATTERING_SCALE = 0.0136
+"""In GeV. The width of the scattering angle is this over p, times the root of the thickness."""
+
+_FEWEST_HITS = 2
 _MOST_HITS = 8
-_DECIMAL, _NATURAL = sr.LogAbs(decimal=True), sr.LogAbs()
+_P_TO_PASS_STATION_3 = 6
+"""In GeV. A muon above this must have a hit in station 4 or 5. Below it, only its first two hits are compared."""
+_P_TO_REACH_STATION_5 = 10
+"""In GeV. A muon above this must have hits in all stations."""
+_LOG10 = sr.LogAbs(decimal=True)
+_LOG = sr.LogAbs()
 
 
 class MuonTrack(Track):
+    """A track with the features of its muon hits. SciFi is LHCb's tracker after the magnet, and Velo the one before."""
+
     chi2corr: float = sr.field(
-        "", "Chi-square of the hits, with multiple scattering, per hit", ge=0, input=_DECIMAL, required=True
+        "", "Chi-square of the hits, with multiple scattering, per hit", ge=0, input=_LOG10, required=True
     )
-    d2: float = sr.field("", "The same with the pads' sizes alone", ge=0, input=_DECIMAL, required=True)
-    dtxSciFi: float = sr.field(
-        "", "The hits' slope in x less the track's after the magnet", input=_NATURAL, required=True
-    )
-    dtySciFi: float = sr.field("", "The same in y", input=_NATURAL, required=True)
-    dtyVelo: float = sr.field("", "The hits' slope in y less the track's at the vertex", input=_NATURAL, required=True)
+    d2: float = sr.field("", "The same with the pads' sizes alone", ge=0, input=_LOG10, required=True)
+    dtxSciFi: float = sr.field("", "The hits' slope in x less the track's after the magnet", input=_LOG, required=True)
+    dtySciFi: float = sr.field("", "The same in y", input=_LOG, required=True)
+    dtyVelo: float = sr.field("", "The hits' slope in y less the track's at the vertex", input=_LOG, required=True)
     isMuon: int = sr.field(
         "", "Whether it has hits in the stations that its momentum reaches", ge=0, le=1, dtype="int32", required=True
     )
 
 
 class State(sr.Fields):
+    """The position and slopes of a track, from which it is continued as a straight line."""
+
     x: float = millimetres("Position after the magnet")
     y: float = millimetres("Position after the magnet")
     z: float = millimetres("Position after the magnet. Below this range it would be in cm", ge=2000)
@@ -43,9 +55,11 @@ class State(sr.Fields):
 
 
 class MuonHit(sr.Fields):
+    """A pad that has fired in one of the muon stations 2 to 5."""
+
     x: float = millimetres("Centre of the pad")
     y: float = millimetres("Centre of the pad")
-    z: float = millimetres("The station's position, behind the first absorber", ge=float(ABSORBERS[0]))
+    z: float = millimetres("The station's position, behind the first absorber", ge=float(ABSORBER_Z[0]))
     padX: float = millimetres("The pad's full width", ge=0.01)
     padY: float = millimetres("The pad's full height", ge=0.01)
     station: int = sr.field("", "From 2 to 5", ge=2, le=5, dtype="int32", required=True)
@@ -53,63 +67,110 @@ class MuonHit(sr.Fields):
 
 
 class MuonFeatures(TrackFeatures):
-    NAMES: ClassVar[tuple[str, ...]] = ("chi2corr", "d2", "dtxSciFi", "dtySciFi", "dtyVelo")
-    DECISIONS: ClassVar[tuple[str, ...]] = ("isMuon",)
-    TABLES: ClassVar[Mapping[str, type[sr.Fields]]] = {"online": MuonTrack, "state": State, "muon_hits": MuonHit}
+    """Builds tracks with the features of `MuonTrack`, from their hits in the muon stations."""
+
+    FEATURES: ClassVar[tuple[str, ...]] = ("chi2corr", "d2", "dtxSciFi", "dtySciFi", "dtyVelo")
+    PRESELECTIONS: ClassVar[tuple[str, ...]] = ("isMuon",)
+    TRACK_FIELDS: ClassVar[type[sr.Fields]] = MuonTrack
+    STATE_TABLE: ClassVar[str] = "state"
+    STATE_FIELDS: ClassVar[type[sr.Fields]] = State
+    DEPOSIT_TABLE: ClassVar[str] = "muon_hits"
+    DEPOSIT_FIELDS: ClassVar[type[sr.Fields]] = MuonHit
 
     def compute(self, track: sr.Columns, deposits: sr.Table) -> sr.Columns:
-        p, counts = track["p"], np.diff(deposits.offsets)
-        fitting = (counts >= 2) & (counts <= _MOST_HITS)
-        hits = deposits.where(fitting[deposits.owners])
+        """Return the features and `isMuon`. The features are NaN with fewer than two hits, or more than eight."""
+        n_hits = np.diff(deposits.offsets)
+        can_be_fitted = (n_hits >= _FEWEST_HITS) & (n_hits <= _MOST_HITS)
+        hits = deposits.where(can_be_fitted[deposits.owners])
         hits = hits.sorted(hits["z"], hits["x"], hits["y"])
-        used = np.where(p > 6, counts, 2)
-        chi2, d2 = _chi_squares(track, hits.where(hits.positions < used[hits.owners]))
-        tx, ty = (_slope(hits, axis) for axis in "xy")
-        second, third, fourth, fifth = (hits.sums(hits["station"] == number) > 0 for number in (2, 3, 4, 5))
+
+        n_compared = np.where(track["p"] > _P_TO_PASS_STATION_3, n_hits, _FEWEST_HITS)
+        compared_hits = hits.where(hits.positions < n_compared[hits.owners])
+        correlated_chi2, pads_only_chi2 = _chi_squares(track, compared_hits)
+        slope_x = _fitted_slope(hits, hits["x"], hits["padX"])
+        slope_y = _fitted_slope(hits, hits["y"], hits["padY"])
         return {
-            "chi2corr": np.where(fitting, chi2 / used, np.nan),
-            "d2": np.where(fitting, d2 / used, np.nan),
-            "dtxSciFi": tx - track["tx"],
-            "dtySciFi": ty - track["ty"],
-            "dtyVelo": ty - track["tyVelo"],
-            "isMuon": second & third & np.where(p > 10, fourth & fifth, (p <= 6) | fourth | fifth),
+            "chi2corr": np.where(can_be_fitted, correlated_chi2 / n_compared, np.nan),
+            "d2": np.where(can_be_fitted, pads_only_chi2 / n_compared, np.nan),
+            "dtxSciFi": slope_x - track["tx"],
+            "dtySciFi": slope_y - track["ty"],
+            "dtyVelo": slope_y - track["tyVelo"],
+            "isMuon": _is_muon(track["p"], hits),
         }
 
 
+def _is_muon(p: sr.Array, hits: sr.Table) -> sr.Array:
+    """Return whether each track has hits in the stations that a muon of its momentum would reach."""
+    has_hit = {station: hits.sums(hits["station"] == station) > 0 for station in (2, 3, 4, 5)}
+    has_outer_hits = np.select(
+        [p > _P_TO_REACH_STATION_5, p > _P_TO_PASS_STATION_3],
+        [has_hit[4] & has_hit[5], has_hit[4] | has_hit[5]],
+        default=True,
+    )
+    return np.asarray(has_hit[2] & has_hit[3] & has_outer_hits)
+
+
 def _chi_squares(track: sr.Columns, hits: sr.Table) -> tuple[sr.Array, sr.Array]:
-    """With and without scattering, summed over x and y. A place with no hit has no residual and a variance of 1."""
-    at, shape = (hits.owners, hits.positions), (len(track["p"]), np.diff(hits.offsets).max(initial=1))
+    """Return each track's chi-square with multiple scattering, and with the pads' sizes alone. Both sum x and y."""
+    track_of_hit = hits.owners
+    place_of_hit = hits.positions
+    n_tracks = len(track["p"])
+    most_hits = np.diff(hits.offsets).max(initial=1)
 
-    def padded(values: sr.Array, fill: float = 0.0) -> sr.Array:
-        out = np.full(shape, fill, float)
-        out[at] = values
-        return out
+    def padded(values: sr.Array, fill: float) -> sr.Array:
+        """Return the hits' values as (tracks, most_hits)."""
+        matrix = np.full((n_tracks, most_hits), fill, float)
+        matrix[track_of_hit, place_of_hit] = values
+        return matrix
 
-    levers = np.maximum(padded(hits["z"])[:, :, None] - ABSORBERS, 0) * (SCATTERING / track["p"])[:, None, None]
-    scattering = (levers * THICKNESSES) @ levers.transpose(0, 2, 1)
-    correlated, plain = np.zeros((2, shape[0]))
-    for axis in "xy":
-        expected = track[axis][at[0]] + track[f"t{axis}"][at[0]] * (hits["z"] - track["z"][at[0]])
-        residuals, variances = padded(hits[axis] - expected), padded(hits[f"pad{axis.upper()}"] ** 2 / 12, 1)
-        correlated += _quadratic_form(scattering + variances[:, :, None] * np.eye(shape[1]), residuals)
-        plain += (residuals**2 / variances).sum(1)
-    return correlated, plain
+    scattering = _scattering_covariance(padded(hits["z"], fill=0), track["p"])
+    flight_in_z = hits["z"] - track["z"][track_of_hit]
+    correlated_chi2 = np.zeros(n_tracks)
+    pads_only_chi2 = np.zeros(n_tracks)
+    for position, slope, pad in (("x", "tx", "padX"), ("y", "ty", "padY")):
+        expected = track[position][track_of_hit] + track[slope][track_of_hit] * flight_in_z
+        # A place with no hit has no residual and a variance of 1, so it adds nothing.
+        residuals = padded(hits[position] - expected, fill=0)
+        pad_variances = padded(hits[pad] ** 2 / 12, fill=1)
+        covariance = scattering + pad_variances[:, :, None] * np.eye(most_hits)
+        correlated_chi2 += _quadratic_form(covariance, residuals)
+        pads_only_chi2 += (residuals**2 / pad_variances).sum(1)
+    return correlated_chi2, pads_only_chi2
+
+
+def _scattering_covariance(hit_z: sr.Array, p: sr.Array) -> sr.Array:
+    """Return the covariance of the hits' displacements in mm^2, as (tracks, hits, hits). `hit_z` is (tracks, hits).
+
+    A kick in one absorber moves every later hit by its angle times the distance, which correlates them.
+    """
+    lever_arm = np.maximum(hit_z[:, :, None] - ABSORBER_Z, 0)
+    displacement = lever_arm * (SCATTERING_SCALE / p)[:, None, None]
+    return np.asarray((displacement * ABSORBER_THICKNESS) @ displacement.transpose(0, 2, 1))
 
 
 def _quadratic_form(covariance: sr.Array, residuals: sr.Array) -> sr.Array:
-    """r' V^-1 r by elimination, one hit at a time. Unlike a solver, it lets one singular track spoil no other."""
+    """Return r' V^-1 r for each track, by Gaussian elimination of one hit at a time.
+
+    A library's solver would fail for all tracks if one of them had a singular covariance.
+    """
     total = np.zeros(len(residuals))
     while residuals.shape[1]:
-        gain = covariance[:, 1:, 0] / covariance[:, :1, 0]
         total += residuals[:, 0] ** 2 / covariance[:, 0, 0]
+        # Take out of the other hits what the first one predicts of them.
+        gain = covariance[:, 1:, 0] / covariance[:, :1, 0]
         residuals = residuals[:, 1:] - gain * residuals[:, :1]
         covariance = covariance[:, 1:, 1:] - gain[:, :, None] * covariance[:, :1, 1:]
     return total
 
 
-def _slope(hits: sr.Table, axis: str) -> sr.Array:
-    """Of a straight line, with each hit weighted by its pad. NaN if the hits are all in one plane."""
-    weights, first = hits[f"pad{axis.upper()}"] ** -2, hits.offsets[hits.owners]
-    z = hits["z"] - hits["z"][first]
-    z = z - (hits.sums(weights * z) / hits.sums(weights))[hits.owners]
-    return np.asarray(hits.sums(weights * z * (hits[axis] - hits[axis][first])) / hits.sums(weights * z * z))
+def _fitted_slope(hits: sr.Table, position: sr.Array, pad_size: sr.Array) -> sr.Array:
+    """Return the slope along z of a least-squares line through each track's hits, or NaN if they are in one plane."""
+    track = hits.owners
+    weights = pad_size**-2
+    # Measured from the first hit, hits in one plane have a spread of exactly zero.
+    first_hit = hits.offsets[track]
+    z = hits["z"] - hits["z"][first_hit]
+    displacement = position - position[first_hit]
+    mean_z = hits.sums(weights * z) / hits.sums(weights)
+    centred_z = z - mean_z[track]
+    return np.asarray(hits.sums(weights * centred_z * displacement) / hits.sums(weights * centred_z * centred_z))

@@ -1,4 +1,4 @@
-"""The lepton networks beside the same ones in monotonicnetworks, and through each interface."""
+"""The speed of the lepton networks beside the same ones in monotonicnetworks, and through each interface."""
 
 import functools
 
@@ -11,51 +11,59 @@ import scouting_sr as sr
 from support.files import SAMPLES
 
 
-def scoring(model, theirs, size=1_000_000):
-    x = torch.rand(size, len(model.predictor.inputs["objects"]))
-    batch = sr.Batch(
-        {"objects": sr.Table(dict(zip(model.predictor.inputs["objects"], x.T.contiguous().numpy(), strict=True)))}
-    )
-    x = x.to(model.device)
+def network_times(ours, reference, n_tracks, device):
+    """Return a table's cells that compare the two networks alone, on inputs that are already rescaled."""
+    inputs = torch.rand(n_tracks, ours.monotone.shape[1], device=device)
+    repeats = 20 if n_tracks > 1000 else 300
+    with torch.inference_mode():
+        assert torch.allclose(ours(inputs.T)[0], reference(inputs)[:, 0], atol=1e-3)
+        our_time = best_time(functools.partial(ours, inputs.T.contiguous()), repeats)
+        reference_time = best_time(functools.partial(reference, inputs), repeats)
+        with parametrize.cached():
+            cached_time = best_time(functools.partial(reference, inputs), repeats)
+    cells = [f"{1e6 * our_time:,.0f}"]
+    for seconds in (reference_time, cached_time):
+        cells += [f"{1e6 * seconds:,.0f}", f"{seconds / our_time:.1f}"]
+    return cells
+
+
+def scoring_rates(model, reference, n_tracks=1_000_000):
+    """Return a table's cells that compare our whole model with the reference network at its best batch size."""
+    names = model.predictor.inputs[sr.OBJECTS]
+    inputs = torch.rand(n_tracks, len(names))
+    batch = sr.Batch({sr.OBJECTS: sr.Table(dict(zip(names, inputs.T.contiguous().numpy(), strict=True)))})
+    inputs = inputs.to(model.device)
+
+    def run_reference(batch_size):
+        return [reference(piece) for piece in inputs.split(batch_size)]
+
     with torch.inference_mode(), parametrize.cached():
-        peer = min(best_time(lambda n=n: [theirs(piece) for piece in x.split(n)]) for n in (4096, 32_768, size))
-    own = best_time(lambda: model.predict(batch))
-    return f"{size / own:,.0f}", f"{size / peer:,.0f}", f"{peer / own:.1f}"
+        reference_time = min(best_time(functools.partial(run_reference, size)) for size in (4096, 32_768, n_tracks))
+    our_time = best_time(lambda: model.predict(batch))
+    return f"{n_tracks / our_time:,.0f}", f"{n_tracks / reference_time:,.0f}", f"{reference_time / our_time:.1f}"
 
 
 def main(options):
-    rows = [["", "tracks", "ours: µs", "monotonicnetworks", "ratio", "with its weights cached", "ratio"]]
-    runs, whole = {}, [["", "ours: tracks/s", "monotonicnetworks", "ratio"]]
+    network_rows = [["", "tracks", "ours: µs", "monotonicnetworks", "ratio", "with its weights cached", "ratio"]]
+    scoring_rows = [["", "ours: tracks/s", "monotonicnetworks", "ratio"]]
+    runs = {}
     for lepton in ("muon", "electron"):
-        name, path = f"{lepton}_id", SAMPLES / "lepton" / f"{lepton}.root"
-        path = path if path.exists() else sr.simulate(name, options.scratch / f"{name}.root", events=50_000)
+        name = f"{lepton}_id"
+        path = SAMPLES / "lepton" / f"{lepton}.root"
+        if not path.exists():
+            path = sr.simulate(name, options.scratch / f"{name}.root", events=50_000)
         run = sr.train(sr.prepare(name, path, out=options.scratch / name), epochs=2, device=options.device)
+        runs[name] = (run, path)
+
         model = sr.load(run, device=options.device)
         ours = model.predictor.network
-        theirs = stock.lipschitz(ours).to(options.device)
-        for size in (1, 1000, 40_000):
-            x, repeats = torch.rand(size, ours.monotone.shape[1], device=options.device), 20 if size > 1000 else 300
-            with torch.inference_mode():
-                assert torch.allclose(ours(x.T)[0], theirs(x)[:, 0], atol=1e-3)
-                own, plain = (
-                    best_time(work, repeats)
-                    for work in (functools.partial(ours, x.T.contiguous()), functools.partial(theirs, x))
-                )
-                with parametrize.cached():
-                    cached = best_time(functools.partial(theirs, x), repeats)
-            times = [
-                f"{1e6 * own:,.0f}",
-                f"{1e6 * plain:,.0f}",
-                f"{plain / own:.1f}",
-                f"{1e6 * cached:,.0f}",
-                f"{cached / own:.1f}",
-            ]
-            rows.append([name, f"{size:,}", *times])
-        runs[name] = (run, path)
-        whole.append([name, *scoring(model, theirs)])
-    table("The Lipschitz networks from rescaled inputs", rows)
+        reference = stock.lipschitz(ours).to(options.device)
+        for n_tracks in (1, 1000, 40_000):
+            network_rows.append([name, f"{n_tracks:,}", *network_times(ours, reference, n_tracks, options.device)])
+        scoring_rows.append([name, *scoring_rates(model, reference)])
+    table("The Lipschitz networks from rescaled inputs", network_rows)
     table(
         "A million tracks: ours from raw features to flags, theirs the network alone, cached and in its best pieces",
-        whole,
+        scoring_rows,
     )
     interfaces.show(options, runs)
