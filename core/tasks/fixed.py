@@ -1,4 +1,4 @@
-"""The task of an algorithm that learns nothing: its builder and its finaliser do all the work."""
+"""`Fixed`, the task of an algorithm that learns nothing."""
 
 from collections.abc import Collection, Mapping
 from typing import Any, NoReturn
@@ -10,35 +10,39 @@ from scouting_sr.core.interfaces.task import Task
 from scouting_sr.schemas.errors import UsageError
 from scouting_sr.schemas.fields import Schema
 
-_NOTHING_TO_LEARN = UsageError("A fixed algorithm has nothing to learn.", "Give its name to sr apply --model.")
-
 
 class Fixed(Task):
-    def check(self, fields: Schema) -> None:
-        """Any fields will do."""
+    """The task of an object type whose builder and finaliser do all the work, such as a geometric clustering.
+
+    Such a type has no labels and no run folder. `sr apply --model` takes its name.
+    """
 
     def truth(self, fields: Schema) -> Mapping[str, Schema]:
+        """Return no tables. That is how the core knows that the type does not learn."""
         return {}
 
-    def truth_read(self, fields: Schema) -> Collection[str]:
-        return ()
-
     def supported(self, online: Collection[str], truth: Mapping[str, Collection[str]]) -> Mapping[str, bool]:
+        """Return no quantities to learn."""
         return {}
 
     def restore(self, setup: Setup, state: Mapping[str, Any]) -> Predictor:
+        """Return a predictor with no inputs and no outputs."""
         from scouting_sr.core.nn.learner import Idle
 
         return Idle()
 
     def pair(self, objects: Table, events: Events, radius: float | None) -> NoReturn:
-        raise _NOTHING_TO_LEARN
+        _refuse_to_learn()
 
     def label(self, batch: Batch, partners: Array, events: Events) -> NoReturn:
-        raise _NOTHING_TO_LEARN
+        _refuse_to_learn()
 
     def fit(self, setup: Setup, train: Blocks) -> NoReturn:
-        raise _NOTHING_TO_LEARN
+        _refuse_to_learn()
 
     def assess(self, setup: Setup, state: Mapping[str, Any], evidence: Evidence) -> NoReturn:
-        raise _NOTHING_TO_LEARN
+        _refuse_to_learn()
+
+
+def _refuse_to_learn() -> NoReturn:
+    raise UsageError("A fixed algorithm has nothing to learn.", "Give its name to sr apply --model.")

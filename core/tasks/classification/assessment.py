@@ -1,6 +1,7 @@
-"""Metrics, predictions and the sections of the report of a classifier."""
+"""Putting together a classifier's metrics, predictions and report."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,80 +11,113 @@ from scouting_sr.core.evaluation.statistics import for_json
 from scouting_sr.core.interfaces.evidence import Evidence, Setup
 from scouting_sr.core.interfaces.predictor import OUTPUTS
 from scouting_sr.core.interfaces.results import Assessment
-from scouting_sr.core.interfaces.tables import Batch, Table
+from scouting_sr.core.interfaces.tables import Array, Batch
 from scouting_sr.core.tasks.classification import robustness, separation
-from scouting_sr.core.tasks.classification.fitted import CLASS, WEIGHT, Fitted, gathered
-from scouting_sr.core.tasks.classification.task import SIGNAL, Classification
-from scouting_sr.core.tasks.classification.trial import CUT, NETWORK, TREES, Trial, entropy, logit
+from scouting_sr.core.tasks.classification.declaration import ClassificationDeclaration
+from scouting_sr.core.tasks.classification.fitted import Fitted
+from scouting_sr.core.tasks.classification.labelled import LabelledObjects
+from scouting_sr.core.tasks.classification.scored_split import CUT, NETWORK, TREES, ScoredSplit, cross_entropy, logit
 
-_SCORE = "output.score"
+_STUDIES = (
+    separation.overall,
+    separation.working_points,
+    separation.binned,
+    separation.distributions,
+    robustness.lipschitz_constant,
+    robustness.certificate,
+    robustness.miscalibration,
+)
+"""Each takes the scored test split, and returns some metrics and sections. The report has them in this order."""
+_SIGNIFICANT_ERRORS = 2
+"""Two AUCs differ if they are this many standard errors apart."""
 
 
-def assess(task: Classification, setup: Setup, state: Mapping[str, Any], evidence: Evidence) -> Assessment:
+def assess(task: ClassificationDeclaration, setup: Setup, state: Mapping[str, Any], evidence: Evidence) -> Assessment:
+    """Judge a trained classifier by the outputs in `evidence.scored`."""
     fitted = Fitted.model_validate(state)
-    splits = {split: gathered(map(_with_score, batches)) for split, batches in evidence.scored.items()}
-    trial = Trial.of(task, setup, fitted, splits["test"], evidence)
-    parts = [
-        part(trial)
-        for part in (
-            separation.overall,
-            separation.working_points,
-            separation.binned,
-            separation.distributions,
-            robustness.scan,
-            robustness.certificate,
-            robustness.miscalibration,
-        )
-    ]
-    widths = [len(fitted.columns), *task.hidden, 1]
-    names, rows = ["signal", *task.backgrounds], trial.rows
+    splits = {split: _read_with_scores(batches) for split, batches in evidence.scored.items()}
+    test_objects, test_scores = splits["test"]
+    test = ScoredSplit.of(task, setup, fitted, test_objects, evidence)
+
     metrics: dict[str, Any] = {
-        "loss": {split: _loss(task, fitted, found) for split, found in splits.items()},
-        "classes": dict(zip(names, np.bincount(rows[CLASS], minlength=len(names)).tolist(), strict=True)),
-        "parameters": int(np.dot(np.add(widths[:-1], 1), widths[1:])),
+        "loss": {split: _balanced_loss(task, fitted, objects, scores) for split, (objects, scores) in splits.items()},
+        "classes": dict(zip(task.class_names, test_objects.counts(task), strict=True)),
+        "parameters": _count_parameters([len(fitted.columns), *task.hidden, 1]),
     }
-    metrics |= {key: value for part in parts for key, value in part.metrics.items()}
-    columns = {name: rows[name] for name in dict.fromkeys([*fitted.inputs, *trial.axes])}
-    columns |= {"score" if name == NETWORK else f"score_{name}": scores for name, scores in trial.scores.items()}
+    sections = []
+    for study in _STUDIES:
+        result = study(test)
+        metrics |= result.metrics
+        sections += list(result.sections)
+    predictions = _predictions(test, passed=test_scores > np.float32(fitted.threshold))
+    return Assessment(for_json(metrics), predictions, _verdict(metrics), summary=sections[0], sections=sections[1:])
+
+
+def _read_with_scores(batches: Iterable[Batch]) -> tuple[LabelledObjects, Array]:
+    objects = []
+    scores = []
+    for batch in batches:
+        objects.append(LabelledObjects.of(batch))
+        scores.append(batch.inputs[OUTPUTS]["score"])
+    return LabelledObjects.joined(objects), np.concatenate(scores)
+
+
+def _balanced_loss(task: ClassificationDeclaration, fitted: Fitted, objects: LabelledObjects, scores: Array) -> float:
+    """Return the cross-entropy as training weights it, or NaN if no object counts."""
+    was_scored = scores > 0
+    counts = task.is_trained_on(objects.labels) & was_scored
+    weights = np.where(counts, objects.weights_times(fitted.class_weights), 0.0)
+    if not weights.any():
+        return np.nan
+    return float(np.average(cross_entropy(logit(scores), objects.is_signal), weights=weights))
+
+
+def _count_parameters(widths: list[int]) -> int:
+    """Return the number of weights and biases of fully connected layers."""
+    return sum((n_in + 1) * n_out for n_in, n_out in itertools.pairwise(widths))
+
+
+def _predictions(test: ScoredSplit, passed: Array) -> xr.Dataset:
+    """Return the contents of predictions.nc: the inputs, each method's score, the decision and the true class."""
+    columns = {name: test.objects.fields[name] for name in [*test.fitted.inputs, *test.binned_fields]}
+    for method, scores in test.scores.items():
+        columns["score" if method == NETWORK else f"score_{method}"] = scores
+    columns["passed"] = passed
     predictions = xr.Dataset({name: ("object", values) for name, values in columns.items()})
-    predictions["passed"] = ("object", rows[_SCORE] > np.float32(fitted.threshold))
-    predictions["label"] = (
-        "object",
-        rows[CLASS],
-        {"flag_values": list(range(len(names))), "flag_meanings": " ".join(names)},
-    )
-    summary, *sections = (section for part in parts for section in part.sections)
-    return Assessment(for_json(metrics), predictions, _verdict(metrics), summary, sections)
-
-
-def _with_score(batch: Batch) -> Batch:
-    objects = batch.objects.with_columns(**{_SCORE: batch.inputs[OUTPUTS]["score"]})
-    return Batch({"objects": objects}, batch.labels, batch.meta)
-
-
-def _loss(task: Classification, fitted: Fitted, rows: Table) -> float:
-    signal = rows[CLASS] == SIGNAL
-    weights = rows[WEIGHT] * np.where(signal, *fitted.class_weights) * np.isin(rows[CLASS], task.trained)
-    weights = weights * (rows[_SCORE] > 0)
-    return float(np.average(entropy(logit(rows[_SCORE]), signal), weights=weights)) if weights.any() else np.nan
+    names = test.task.class_names
+    # These two attributes are how the CF conventions of netCDF name the values of a categorical variable.
+    attributes = {"flag_values": list(range(len(names))), "flag_meanings": " ".join(names)}
+    predictions["label"] = ("object", test.objects.labels, attributes)
+    return predictions
 
 
 def _verdict(metrics: Mapping[str, Any]) -> str:
-    sentences = []
-    for background, found in metrics["backgrounds"].items():
-        sentence = f"Against {background} the AUC is {found[NETWORK]['auc']:.4f}"
-        if cut := found.get(CUT):
-            ratio = [found[name]["background_efficiency"]["0.95"] for name in (NETWORK, CUT)]
-            sentence += f" (cut: {cut['auc']:.4f}" + (f", trees: {found[TREES]['auc']:.4f})" if TREES in found else ")")
-            if abs(cut["lead"]) < 2 * cut["lead_error"]:
-                sentence += ", the same as the cut's within errors"
-            elif ratio[1]:
-                sentence += f", and at 95% efficiency the background is {ratio[0] / ratio[1]:.2f} of the cut's"
-        sentences.append(sentence + ".")
-    sentences = sentences or ["The test objects lack a signal or a background, so there is no ROC curve."]
-    certificate = metrics["certificate"]
-    return " ".join(sentences) + (
-        f" With a Lipschitz constant of {metrics['lipschitz']:g}, {robustness.at_least(certificate['certified'])} "
-        "of the decisions "
-        f"cannot flip when every input is off by up to {100 * certificate['shift']:g}%."
+    """Return a sentence on each background, and one on the certificate."""
+    sentences = [_against(background, by_method) for background, by_method in metrics["backgrounds"].items()]
+    if not sentences:
+        sentences.append("The test objects lack a signal or a background, so there is no ROC curve.")
+    certified = robustness.percent_rounded_down(metrics["certificate"]["certified"])
+    shift = metrics["certificate"]["shift"]
+    sentences.append(
+        f"With a Lipschitz constant of {metrics['lipschitz']:g}, {certified} of the decisions "
+        f"cannot flip when every input is off by up to {100 * shift:g}%."
     )
+    return " ".join(sentences)
+
+
+def _against(background: str, by_method: Mapping[str, Any]) -> str:
+    """Return a sentence that compares the network with the other methods against one background."""
+    network = by_method[NETWORK]
+    sentence = f"Against {background} the AUC is {network['auc']:.4f}"
+    if CUT not in by_method:
+        return sentence + "."
+    cut = by_method[CUT]
+    other_aucs = [f"{method}: {by_method[method]['auc']:.4f}" for method in (CUT, TREES) if method in by_method]
+    sentence += f" ({', '.join(other_aucs)})"
+    cut_background = cut["background_efficiency"]["0.95"]
+    if abs(cut["lead"]) < _SIGNIFICANT_ERRORS * cut["lead_error"]:
+        sentence += ", the same as the cut's within errors"
+    elif cut_background:
+        ratio = network["background_efficiency"]["0.95"] / cut_background
+        sentence += f", and at 95% efficiency the background is {ratio:.2f} of the cut's"
+    return sentence + "."

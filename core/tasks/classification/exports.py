@@ -1,4 +1,4 @@
-"""A classifier for a trigger: as the JSON that LHCb's Allen reads, and as a C++ header."""
+"""A trained classifier for a trigger: as the JSON that LHCb's Allen framework reads, and as a C++ header."""
 
 import json
 import re
@@ -9,44 +9,71 @@ import numpy as np
 
 from scouting_sr.core.interfaces.predictor import Predictor
 from scouting_sr.core.tasks.classification.classifier import Classifier
-from scouting_sr.core.tasks.classification.fitted import written
+
+_UNSAFE_IN_COMMENT = re.compile(r"[^\w ,.=()+-]", flags=re.ASCII)
+"""The names of inputs come from a layout, and must not be able to end the C++ comment that lists them."""
 
 
 def exports(name: str, predictor: Predictor) -> dict[str, bytes]:
+    """Return the two files by their names. `name` is that of the object type."""
     assert isinstance(predictor, Classifier)
-    fitted, network = predictor.fitted, predictor.network
-    layers = [(w[0].tolist(), b[0, :, 0].tolist()) for w, b in zip(network.weights, network.biases, strict=True)]
-    constraints = network.monotone[0].int().tolist()
-    columns = [written(column, predictor.schema[column].input) for column in fitted.columns]
-    allen = {
-        **{
-            f"sigmanet.nn.{2 * number}.{kind}": values
-            for number, layer in enumerate(layers)
-            for kind, values in zip(("weight", "bias"), layer, strict=True)
-        },
+    return {"allen.json": _allen_json(predictor).encode(), f"{name}.h": _cpp_header(name, predictor).encode()}
+
+
+def _allen_json(classifier: Classifier) -> str:
+    fitted = classifier.fitted
+    document: dict[str, Any] = {}
+    for number, (weight, bias) in enumerate(_layers(classifier)):
+        # The activations between the layers take the odd numbers.
+        document[f"sigmanet.nn.{2 * number}.weight"] = weight
+        document[f"sigmanet.nn.{2 * number}.bias"] = bias
+    document |= {
         "sigmanet.sigma": [fitted.lipschitz],
         "nominal_cut": fitted.threshold,
-        "n_features": len(columns),
-        "constraints": constraints,
+        "n_features": len(fitted.columns),
+        "constraints": _monotone_signs(classifier),
         "rescale_min": fitted.low,
         "rescale_max": fitted.high,
-        "input_names": columns,
+        "input_names": _input_formulas(classifier),
         "format_version": 1,
     }
+    return json.dumps(document, indent=1)
+
+
+def _cpp_header(name: str, classifier: Classifier) -> str:
+    fitted = classifier.fitted
     loader = jinja2.PackageLoader("scouting_sr.core.tasks.classification")
     environment = jinja2.Environment(loader=loader, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
-    environment.filters["number"] = _literal
-    header = environment.get_template("header.txt").render(
+    environment.filters["number"] = _cpp_literal
+    return environment.get_template("header.txt").render(
         name=name,
-        columns=[re.sub(r"[^\w ,.=()+-]", "_", column, flags=re.ASCII) for column in columns],
-        layers=layers,
-        tilt=[c * (fitted.lipschitz or 0) for c in constraints],
-        **fitted.model_dump(include={"low", "high", "threshold"}),
+        columns=[_UNSAFE_IN_COMMENT.sub("_", formula) for formula in _input_formulas(classifier)],
+        layers=_layers(classifier),
+        tilt=[sign * (fitted.lipschitz or 0) for sign in _monotone_signs(classifier)],
+        low=fitted.low,
+        high=fitted.high,
+        threshold=fitted.threshold,
     )
-    return {"allen.json": json.dumps(allen, indent=1).encode(), f"{name}.h": header.encode()}
 
 
-def _literal(value: Any) -> str:
+def _layers(classifier: Classifier) -> list[tuple[list[list[float]], list[float]]]:
+    """Return each layer's weights, as (outputs, inputs), and its biases."""
+    network = classifier.network
+    layers = zip(network.weights, network.biases, strict=True)
+    return [(weight[0].tolist(), bias[0, :, 0].tolist()) for weight, bias in layers]
+
+
+def _monotone_signs(classifier: Classifier) -> list[int]:
+    """Return for each column 1 or -1 if the score can only rise or only fall along it, and otherwise 0."""
+    return classifier.network.monotone[0].int().tolist()
+
+
+def _input_formulas(classifier: Classifier) -> list[str]:
+    return [classifier.input_fields.formula(name) for name in classifier.fitted.columns]
+
+
+def _cpp_literal(value: Any) -> str:
+    """Return a number as a C++ float, or nested lists of numbers in braces."""
     if isinstance(value, list):
-        return "{" + ", ".join(map(_literal, value)) + "}"
+        return "{" + ", ".join(map(_cpp_literal, value)) + "}"
     return f"{np.float32(value)!s}f"

@@ -1,134 +1,96 @@
 """What a classifier takes from its data, apart from its weights."""
 
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
-
 import numpy as np
+from pydantic import Field
 
-from scouting_sr.core.evaluation.roc import LEAST_PER_CLASS
 from scouting_sr.core.interfaces.evidence import Blocks, Setup
 from scouting_sr.core.interfaces.object_type import EXTRA
-from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Table, concatenate
-from scouting_sr.core.tasks.classification.task import SIGNAL
+from scouting_sr.core.interfaces.tables import OBJECTS, Array
+from scouting_sr.core.tasks.classification.declaration import ClassificationDeclaration
+from scouting_sr.core.tasks.classification.inputs import Inputs
+from scouting_sr.core.tasks.classification.labelled import LabelledObjects
 from scouting_sr.schemas.errors import DataError
-from scouting_sr.schemas.fields import Schema
 from scouting_sr.schemas.values import Value
 
-if TYPE_CHECKING:
-    from scouting_sr.core.tasks.classification.task import Classification
-
-_TAIL, _FENCE = 0.002, 4.0
-"""The range that becomes [0, 1] leaves this share out at each end, and ends this many interquartile ranges from the
-quartiles, for when placeholders are more common than that."""
-CLASS, WEIGHT, EVENT = "label.class", "meta.weight", "meta.event"
+_TAIL_SHARE = 0.002
+"""The range that is rescaled to [0, 1] leaves out this share of the training objects at each end."""
+_OUTLIER_DISTANCE = 4.0
+"""That range also ends this many interquartile ranges beyond the quartiles, in case placeholders fill the tails."""
 
 
 class Fitted(Value):
-    """`columns` to `most` have an entry for each column that the inputs' transforms give."""
+    """The state of a classifier that is stored with its weights.
+
+    Attributes:
+        inputs: the fields that it reads.
+        columns: for each column that the inputs' transforms give, the field that it is from.
+        low: for each column, the value that is rescaled to 0.
+        high: the value that is rescaled to 1.
+        centre: its median in training, after rescaling.
+        least: its lowest value in training. An object beyond it gets the flag OUTSIDE_RANGE.
+        most: its highest value in training.
+        counts: the number of objects of each class in the training split.
+        incomplete: the number of those that lack an input.
+        class_weights: the factors on the weights of the signal and of the background.
+        lipschitz: the chosen constant. It is None until training has ended, and the rest is not yet set then.
+        threshold: an object has `passed` if its score is above this.
+        scan: lists with a value for each constant that was tried, such as its AUC on the validation split.
+        slopes: bounds on the logit's slope along each rescaled column.
+    """
 
     inputs: list[str]
     columns: list[str]
-    """The input that each is from."""
     low: list[float]
     high: list[float]
     centre: list[float]
     least: list[float]
     most: list[float]
     counts: list[int]
-    """Of each class in the training split."""
     incomplete: int
     class_weights: tuple[float, float]
-    """Of the signal and of the background."""
     lipschitz: float | None = None
     threshold: float = 0.5
-    scan: dict[str, list[float]] = {}  # noqa: RUF012 (pydantic copies it)
-    slopes: list[float] = []  # noqa: RUF012
-    """Bounds on the logit's slope along each rescaled column."""
+    scan: dict[str, list[float]] = Field(default_factory=dict)
+    slopes: list[float] = Field(default_factory=list)
 
 
-def transformed(schema: Schema, inputs: Sequence[str], columns: Columns, xp: Any) -> list[tuple[str, Any]]:
-    transforms = [(name, schema[name].input) for name in inputs]
-    return [(name, part) for name, f in transforms if f for part in f.encode(columns[name], xp)]
+def fit(task: ClassificationDeclaration, setup: Setup, train: Blocks) -> Fitted:
+    """Fit the rescaling of the inputs and the balance of the classes on the training split."""
+    schema = setup.schemas[OBJECTS]
+    all_objects = LabelledObjects.read(train())
+    missing = [name for name in task.inputs if name not in all_objects.fields]
+    if missing:
+        raise DataError(f"The files do not give the inputs {', '.join(missing)}.", "Add them to the layout.")
+    layout_extras = [name for name, spec in schema.items() if spec == EXTRA]
+    inputs = Inputs(schema, [*task.inputs, *layout_extras])
 
-
-def written(name: str, transform: Any) -> str:
-    """An input after its transform, as a formula if the transform has one."""
-    return str(transform.written(name)) if hasattr(transform, "written") else f"{name} through {transform!r}"
-
-
-def matrix(schema: Schema, inputs: Sequence[str], columns: Columns) -> Array:
-    """(rows, columns), before rescaling."""
-    return np.column_stack([part for _, part in transformed(schema, inputs, columns, np)])
-
-
-def is_complete(schema: Schema, inputs: Sequence[str], objects: Table) -> Array:
-    return np.asarray(np.isfinite(matrix(schema, inputs, objects.columns)).all(1))
-
-
-def gathered(batches: Iterable[Batch]) -> Table:
-    """The objects' fields with their class, weight and event."""
-    return Table(
-        concatenate(
-            [
-                batch.objects.columns
-                | {CLASS: batch.labels[OBJECTS]["class"], WEIGHT: batch.meta["weight"]}
-                | {
-                    EVENT: batch.meta["number"] + (batch.meta["run"] << 32)
-                    if batch.meta["number"].any()
-                    else batch.meta["digest"]
-                }
-                for batch in batches
-            ]
-        )
-    )
-
-
-def for_fitting(task: "Classification", rows: Table, split: str) -> Table:
-    """The rows of the classes that are trained on. Raises if there are too few of either side."""
-    kept = rows.where(np.isin(rows[CLASS], task.trained))
-    signal = int(np.count_nonzero(kept[CLASS] == SIGNAL))
-    if min(signal, kept.size - signal) < LEAST_PER_CLASS:
-        names = ["signal", *task.backgrounds]
-        found = ", ".join(
-            f"{n:,} {name}" for name, n in zip(names, np.bincount(rows[CLASS], minlength=len(names)), strict=True)
-        )
-        against = " or ".join(names[label] for label in task.trained[1:])
-        raise DataError(
-            f"The {split} split has {found}. It needs at least {LEAST_PER_CLASS} of the signal, and as many {against}.",
-            "Add files with the missing class, check the layout's truth, or set train_against under [task].",
-        )
-    return kept
-
-
-def balance(rows: Table) -> tuple[float, float]:
-    """Weights that give the signal and the background half of the total each."""
-    signal, background = (
-        float(rows[WEIGHT].sum() / (2 * rows[WEIGHT][own].sum()))
-        for own in (rows[CLASS] == SIGNAL, rows[CLASS] != SIGNAL)
-    )
-    return signal, background
-
-
-def fit(task: "Classification", setup: Setup, train: Blocks) -> Fitted:
-    schema, every = setup.schemas[OBJECTS], gathered(train())
-    if lacking := [name for name in task.inputs if name not in every]:
-        raise DataError(f"The files do not give the inputs {', '.join(lacking)}.", "Add them to the layout.")
-    inputs = [*task.inputs, *(name for name, spec in schema.items() if spec == EXTRA)]
-    complete = is_complete(schema, inputs, every)
-    rows = for_fitting(task, every.where(complete), "training")
-    values = matrix(schema, inputs, rows.columns).astype(float)
-    least, low, first, median, third, high, most = np.quantile(
-        values, [0, _TAIL, 0.25, 0.5, 0.75, 1 - _TAIL, 1], axis=0
-    )
-    reach = np.where(third > first, _FENCE * (third - first), np.inf)
-    low, high = np.maximum(low, first - reach).astype("f4"), np.minimum(high, third + reach).astype("f4")
-    high = np.where(high > low, high, low + np.maximum(np.abs(low), 1))
-    found = {"low": low, "high": high, "centre": (median - low) / (high - low), "least": least, "most": most}
+    is_complete = inputs.are_complete(all_objects.fields)
+    objects = all_objects.where(is_complete).of_trained_classes(task, "training")
+    values = inputs.matrix(objects.fields).astype(float)
+    low, high = rescaling_range(values)
+    least, median, most = np.quantile(values, [0, 0.5, 1], axis=0)
     return Fitted(
-        inputs=inputs,
-        columns=[name for name, _ in transformed(schema, inputs, rows.columns, np)],
-        **{name: column.tolist() for name, column in found.items()},
-        counts=np.bincount(every[CLASS], minlength=len(task.backgrounds) + 1).tolist(),
-        incomplete=int(np.count_nonzero(~complete)),
-        class_weights=balance(rows),
+        inputs=list(inputs.names),
+        columns=[name for name, _ in inputs.transformed(objects.fields, np)],
+        low=low.tolist(),
+        high=high.tolist(),
+        centre=((median - low) / (high - low)).tolist(),
+        least=least.tolist(),
+        most=most.tolist(),
+        counts=all_objects.counts(task),
+        incomplete=int(np.count_nonzero(~is_complete)),
+        class_weights=objects.balancing_weights(),
     )
+
+
+def rescaling_range(values: Array) -> tuple[Array, Array]:
+    """Return for each column of (objects, columns) the two values that become 0 and 1, in float32."""
+    quantiles = np.quantile(values, [_TAIL_SHARE, 0.25, 0.75, 1 - _TAIL_SHARE], axis=0)
+    low_tail, first_quartile, third_quartile, high_tail = quantiles
+    interquartile_range = third_quartile - first_quartile
+    outlier_distance = np.where(interquartile_range > 0, _OUTLIER_DISTANCE * interquartile_range, np.inf)
+    low = np.maximum(low_tail, first_quartile - outlier_distance).astype(np.float32)
+    high = np.minimum(high_tail, third_quartile + outlier_distance).astype(np.float32)
+    # A constant column needs some width too, and one that is not lost in rounding.
+    high = np.where(high > low, high, low + np.maximum(np.abs(low), 1))
+    return low, high

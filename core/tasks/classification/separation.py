@@ -1,151 +1,134 @@
-"""The report on how well the classes are told apart."""
+"""The sections of the report on how well the classes are told apart."""
 
 import functools
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from scouting_sr.core.evaluation import plotting, roc
 from scouting_sr.core.interfaces.results import Assessment, Section
-from scouting_sr.core.tasks.classification.fitted import WEIGHT, matrix, written
-from scouting_sr.core.tasks.classification.trial import CUT, NETWORK, TREES, Trial
+from scouting_sr.core.tasks.classification import plots
+from scouting_sr.core.tasks.classification.scored_split import CUT, NETWORK, TREES, RocByMethod, ScoredSplit
 
-COLOURS = dict(zip((NETWORK, CUT, TREES), plotting.COLOURS, strict=False))
-_POINTS = (0.8, 0.9, 0.95, 0.98)
-
-
-def figures_of(rocs: dict[str, roc.Roc]) -> dict[str, Any]:
-    """For each method. A lead is the network's over that method, with the error of the difference."""
-    found: dict[str, Any] = {}
-    for name, curve in rocs.items():
-        background, error = curve.background(np.array(_POINTS))
-        found[name] = {
-            "auc": curve.area,
-            "auc_error": curve.area_error(),
-            "background_efficiency": dict(zip(map(str, _POINTS), background.tolist(), strict=True)),
-            "background_efficiency_error": dict(zip(map(str, _POINTS), error.tolist(), strict=True)),
-        }
-        if name != NETWORK:
-            found[name] |= {"lead": rocs[NETWORK].area - curve.area, "lead_error": curve.area_error(rocs[NETWORK])}
-    return found
+_SIGNAL_EFFICIENCIES = (0.8, 0.9, 0.95, 0.98)
+"""Those at which the background's efficiency is given."""
+_EFFICIENCIES_IN_TABLES = ("0.9", "0.95")
+_HEADINGS = ["Method", "AUC", "The network's lead", "Background at 90%", "at 95%"]
 
 
-def rows_of(label: str, found: dict[str, Any]) -> list[list[str]]:
-    return [
-        [
-            label if name == NETWORK else "",
-            name,
-            f"{own['auc']:.4f} ± {own['auc_error']:.4f}",
-            f"{own['lead']:+.4f} ± {own['lead_error']:.4f}" if "lead" in own else "",
-            *(
-                f"{own['background_efficiency'][p]:.2%} ± {own['background_efficiency_error'][p]:.2%}"
-                for p in ("0.9", "0.95")
-            ),
-        ]
-        for name, own in found.items()
-    ]
+def overall(test: ScoredSplit) -> Assessment:
+    """Compare the methods against each background, on the whole test split."""
+    all_rocs = {background: test.rocs(background) for background in test.backgrounds()}
+    rocs = {background: by_method for background, by_method in all_rocs.items() if by_method}
+    metrics = {background: _roc_metrics(by_method) for background, by_method in rocs.items()}
+    table = [["Against", *_HEADINGS]]
+    for background, by_method in metrics.items():
+        table += _table_rows(background, by_method)
+
+    sentences = []
+    if test.task.cut and CUT in test.scores:
+        sentences.append(f"The cut keeps {test.task.cut.on} {test.task.cut.keep} a threshold.")
+    if TREES in test.scores:
+        sentences.append("The trees have the network's inputs and splits, and no bound on their slope.")
+    figures = {"roc": functools.partial(plots.roc_curves, [rocs])} if rocs else {}
+    section = Section("Separation on the test split", " ".join(sentences), table, figures)
+    return Assessment({"backgrounds": metrics}, sections=[section])
 
 
-HEADING = ["Method", "AUC", "The network's lead", "Background at 90%", "at 95%"]
-
-
-def overall(trial: Trial) -> Assessment:
-    rocs = {name: found for name in trial.backgrounds() if (found := trial.rocs(name))}
-    metrics = {name: figures_of(found) for name, found in rocs.items()}
-    table = [["Against", *HEADING], *(row for name, found in metrics.items() for row in rows_of(name, found))]
-    text = "The trees have the network's inputs and splits, and no bound on their slope." * (TREES in trial.scores)
-    if (cut := trial.task.cut) and CUT in trial.scores:
-        text = f"The cut keeps {cut.on} {cut.keep} a threshold. {text}"
-    figures = {"roc": functools.partial(_curves, [list(rocs.items())])} if rocs else {}
-    return Assessment(
-        {"backgrounds": metrics}, sections=[Section("Separation on the test split", text, table, figures)]
-    )
-
-
-def binned(trial: Trial) -> Assessment:
+def binned(test: ScoredSplit) -> Assessment:
+    """Compare the methods in each bin of the task's `bins`, with a section for each field."""
     metrics: dict[str, Any] = {}
     sections = []
-    for number, axis in enumerate(trial.axes):
-        table, panels, title = [["Bin", *HEADING]], [], plotting.label(axis, trial.schema)
-        for background in trial.backgrounds():
-            rocs = {label: found for label, rows in trial.bins(axis) if (found := trial.rocs(background, rows))}
-            own = metrics.setdefault(axis, {})[background] = {label: figures_of(found) for label, found in rocs.items()}
-            table += [row for label, found in own.items() for row in rows_of(f"{background}, {label}", found)]
-            panels += [[(f"{background}, {title} {label}", found) for label, found in rocs.items()]] if rocs else []
-        if panels:
-            figures = {f"roc_{axis if axis.isalnum() else number}": functools.partial(_curves, panels)}
-            sections.append(Section(f"In bins of {title}", "Each bin has its own thresholds.", table, figures))
+    for number, field in enumerate(test.binned_fields):
+        field_label = plotting.label(field, test.inputs.schema)
+        table = [["Bin", *_HEADINGS]]
+        panel_grid = []
+        for background in test.backgrounds():
+            all_rocs = {name: test.rocs(background, in_bin) for name, in_bin in test.bins(field).items()}
+            rocs = {name: by_method for name, by_method in all_rocs.items() if by_method}
+            metrics_by_bin = {name: _roc_metrics(by_method) for name, by_method in rocs.items()}
+            metrics.setdefault(field, {})[background] = metrics_by_bin
+            for name, by_method in metrics_by_bin.items():
+                table += _table_rows(f"{background}, {name}", by_method)
+            if rocs:
+                panel_grid.append({f"{background}, {field_label} {name}": rocs[name] for name in rocs})
+        if panel_grid:
+            file_name = f"roc_{field if field.isalnum() else number}"
+            figures = {file_name: functools.partial(plots.roc_curves, panel_grid)}
+            sections.append(Section(f"In bins of {field_label}", "Each bin has its own thresholds.", table, figures))
     return Assessment({"bins": metrics}, sections=sections)
 
 
-def working_points(trial: Trial) -> Assessment:
-    weights, scores, task = trial.rows[WEIGHT], trial.scores[NETWORK], trial.task
-    classes = {"signal": trial.signal} | trial.backgrounds()
-    points = {f"{task.efficiency:.4g}": trial.fitted.threshold}
-    if trial.signal.any():
-        curve = roc.Roc(scores, trial.signal, weights, weights)
-        points |= {f"{p:g}": float(curve.threshold(p)) for p in _POINTS if p != task.efficiency}
-    found = {
-        point: {name: roc.efficiency(scores[rows] > threshold, weights[rows]) for name, rows in classes.items()}
-        for point, threshold in points.items()
-    }
-    chosen = next(iter(points))
-    table = [["Aim", "Score above", *map(str.capitalize, classes)]] + [
-        [
-            point + " (written)" * (point == chosen),
-            f"{points[point]:.4f}",
-            *(f"{e:.2%} ± {d:.2%}" for e, d in found[point].values()),
+def _roc_metrics(rocs: RocByMethod) -> dict[str, Any]:
+    """Return each method's AUC and background efficiencies. Its "lead" is the network's AUC minus its own."""
+    keys = [str(efficiency) for efficiency in _SIGNAL_EFFICIENCIES]
+    metrics: dict[str, Any] = {}
+    for method, curve in rocs.items():
+        background, background_error = curve.background(np.array(_SIGNAL_EFFICIENCIES))
+        metrics[method] = {
+            "auc": curve.area,
+            "auc_error": curve.area_error(),
+            "background_efficiency": dict(zip(keys, background.tolist(), strict=True)),
+            "background_efficiency_error": dict(zip(keys, background_error.tolist(), strict=True)),
+        }
+        if method != NETWORK:
+            metrics[method]["lead"] = rocs[NETWORK].area - curve.area
+            metrics[method]["lead_error"] = curve.area_error(rocs[NETWORK])
+    return metrics
+
+
+def _table_rows(title: str, by_method: dict[str, Any]) -> list[list[str]]:
+    """Return a row under `_HEADINGS` for each method of `_roc_metrics`. The first row starts with the title."""
+    rows = []
+    for method, metrics in by_method.items():
+        auc = f"{metrics['auc']:.4f} ± {metrics['auc_error']:.4f}"
+        lead = f"{metrics['lead']:+.4f} ± {metrics['lead_error']:.4f}" if "lead" in metrics else ""
+        backgrounds = [
+            _percent(metrics["background_efficiency"][key], metrics["background_efficiency_error"][key])
+            for key in _EFFICIENCIES_IN_TABLES
         ]
-        for point in sorted(points, key=float)
-    ]
+        rows.append([title if method == NETWORK else "", method, auc, lead, *backgrounds])
+    return rows
+
+
+def working_points(test: ScoredSplit) -> Assessment:
+    """Give the efficiency of each class at the model's threshold, and at a few others."""
+    model_aim = f"{test.task.efficiency:.4g}"
+    thresholds = {model_aim: test.fitted.threshold}
+    if test.objects.is_signal.any():
+        for aim in _SIGNAL_EFFICIENCIES:
+            if aim != test.task.efficiency:
+                thresholds[f"{aim:g}"] = float(test.threshold(NETWORK, aim))
+    efficiencies = {aim: _class_efficiencies(test, threshold) for aim, threshold in thresholds.items()}
+
+    table = [["Signal efficiency aimed at", "Score above", *map(str.capitalize, test.classes())]]
+    for name in sorted(thresholds, key=float):
+        title = f"{name} (the model's)" if name == model_aim else name
+        cells = [_percent(efficiency, error) for efficiency, error in efficiencies[name].values()]
+        table.append([title, f"{thresholds[name]:.4f}", *cells])
     text = (
-        "The share of each class that passes. The threshold that is written was set on the validation split; "
-        "the others are this split's own. Set `efficiency` under [task] to choose."
+        "The share of each class that passes. The model's threshold was set on the validation split, and the others "
+        "on this split. Set `efficiency` under [task] to choose."
     )
-    efficiencies = {name: {"efficiency": e, "error": d} for name, (e, d) in found[chosen].items()}
-    point = {"aim": task.efficiency, "threshold": trial.fitted.threshold, "classes": efficiencies}
-    return Assessment({"working_point": point}, sections=[Section("Working points", text, table)])
+    by_class = {name: {"efficiency": value, "error": error} for name, (value, error) in efficiencies[model_aim].items()}
+    metrics = {"aim": test.task.efficiency, "threshold": test.fitted.threshold, "classes": by_class}
+    return Assessment({"working_point": metrics}, sections=[Section("Working points", text, table)])
 
 
-def distributions(trial: Trial) -> Assessment:
+def _class_efficiencies(test: ScoredSplit, threshold: float) -> dict[str, tuple[float, float]]:
+    """Return the share of each class whose network score is above the threshold, and its error."""
+    passed = test.scores[NETWORK] > threshold
+    return {name: roc.efficiency(passed[rows], test.objects.weights[rows]) for name, rows in test.classes().items()}
+
+
+def distributions(test: ScoredSplit) -> Assessment:
+    """Show the distributions of the inputs and of the score."""
     text = (
         "Each input after its transform, and the score. The dotted lines are rescaled to 0 and 1; nothing is clipped."
     )
-    return Assessment({}, sections=[Section("Inputs", text, figures={"inputs": functools.partial(_inputs, trial)})])
+    figures = {"inputs": functools.partial(plots.input_distributions, test)}
+    return Assessment({}, sections=[Section("Inputs", text, figures=figures)])
 
 
-def _curves(rows: list[list[tuple[str, dict[str, roc.Roc]]]]) -> Figure:
-    figure, axes = plotting.panels(len(rows), max(map(len, rows)), width=4.2, height=3.5)
-    for line, row in zip(axes, rows, strict=True):
-        for panel, (title, rocs) in zip(line, row, strict=False):
-            for name, curve in rocs.items():
-                roc.draw(panel, curve, name, COLOURS[name], start=0.7)
-            panel.set_title(title, fontsize=10, parse_math=False)
-        for panel in line[len(row) :]:
-            panel.set_visible(False)
-    return figure
-
-
-def _inputs(trial: Trial) -> Figure:
-    fitted, classes = trial.fitted, {"signal": trial.signal} | trial.backgrounds()
-    values = [*matrix(trial.schema, fitted.inputs, trial.rows.columns).T, trial.scores[NETWORK]]
-    names = [written(name, trial.schema[name].input) for name in fitted.columns] + ["Score"]
-    across = 3 if len(names) <= 6 else 4
-    figure, axes = plotting.panels(-(-len(names) // across), across, width=3.5, height=2.8)
-    for panel, name, column, low, high in zip(
-        axes.flat, names, values, [*fitted.low, 0], [*fitted.high, 1], strict=False
-    ):
-        margin = 0.1 * (high - low) * (name != "Score")
-        edges = np.linspace(low - margin, high + margin, 49)
-        for (label, rows), colour in zip(classes.items(), plotting.COLOURS * len(classes), strict=False):
-            known = rows & np.isfinite(column)
-            counts, _ = np.histogram(np.clip(column[known], *edges[[0, -1]]), edges, weights=trial.rows[WEIGHT][known])
-            panel.stairs(counts / max(counts.sum(), 1e-30), edges, label=label, color=colour)
-        for end in (low, high) if margin else (fitted.threshold,):
-            panel.axvline(end, color="grey", linestyle=":")
-        panel.set(xlabel=name, ylabel="Share of the class", yscale="linear" if margin else "log")
-    for panel in axes.flat[len(names) :]:
-        panel.set_visible(False)
-    plotting.top_legend(figure, axes.flat[0])
-    return figure
+def _percent(share: float, error: float) -> str:
+    return f"{share:.2%} ± {error:.2%}"
