@@ -77,8 +77,8 @@ from .core.objects.matchers import Nearest as Nearest
 from .core.objects.matchers import SameEvent as SameEvent
 from .core.objects.stages import CorrectedObjects as CorrectedObjects
 from .core.objects.stages import CorrectedSum as CorrectedSum
+from .core.tasks.classification.declaration import Cut as Cut
 from .core.tasks.classification.task import Classification as Classification
-from .core.tasks.classification.task import Cut as Cut
 from .core.tasks.fixed import Fixed as Fixed
 from .core.tasks.residuals.task import Residuals as Residuals
 from .core.toolkits import networks as networks
