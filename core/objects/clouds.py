@@ -11,7 +11,11 @@ from scouting_sr.core.interfaces.evidence import Ablation
 from scouting_sr.core.interfaces.object_type import check_names
 from scouting_sr.core.interfaces.parts import Cloud, Rule
 from scouting_sr.core.interfaces.tables import Array, Batch, Events, Table
-from scouting_sr.core.objects.kinds import NEGATIVE, NEUTRAL, PHOTON, POSITIVE, TRACK
+from scouting_sr.core.objects.kinds import NEGATIVE as NEGATIVE
+from scouting_sr.core.objects.kinds import NEUTRAL as NEUTRAL
+from scouting_sr.core.objects.kinds import PHOTON as PHOTON
+from scouting_sr.core.objects.kinds import POSITIVE as POSITIVE
+from scouting_sr.core.objects.kinds import TRACK as TRACK
 from scouting_sr.core.objects.particle_fields import Candidate, Link, Particle, RelativeParticle, Track
 from scouting_sr.schemas import limits
 from scouting_sr.schemas.fields import FieldSpec, Schema
@@ -19,8 +23,6 @@ from scouting_sr.schemas.values import Part
 
 if TYPE_CHECKING:
     from scouting_sr.core.objects.particles import Particles
-
-__all__ = ["NEGATIVE", "NEUTRAL", "PARTICLES", "PHOTON", "POSITIVE", "TRACK", "Cone", "Constituents", "cloud_in_cone"]
 
 PARTICLES = "particles"
 """The name of the cloud's table in a batch."""
@@ -71,7 +73,7 @@ class Cone(Part):
 
     def schemas(self) -> Mapping[str, Schema]:
         """Return the fields of the cloud's one table."""
-        return {PARTICLES: self._built_in_fields() | self.extra}
+        return {PARTICLES: {**self._built_in_fields(), **self.extra}}
 
     def _built_in_fields(self) -> Schema:
         return RelativeParticle.specs() if self.relative else Particle.specs()

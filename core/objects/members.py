@@ -168,15 +168,19 @@ def _mark_cone(
     in_margin: Array,
 ) -> None:
     """Fill the last three arrays for the particles `first` to `last`. With `by_links`, none is made a member."""
+    radius2 = cone.radius * cone.radius
+    outer_radius2 = cone.outer_radius * cone.outer_radius
     has_margin = cone.outer_radius > cone.radius
     # With an unsigned index numba need not check for a negative one.
     for particle in range(np.uint64(first), np.uint64(last)):
-        distance2[particle] = delta_r2(eta, phi, values[ETA, particle], values[PHI, particle])
+        to_object2 = delta_r2(eta, phi, values[ETA, particle], values[PHI, particle])
+        is_neutral_or_track = values[KIND, particle] > NEGATIVE
         # "Not outside" also holds for a direction that is NaN, which could be anywhere.
-        in_cone = not distance2[particle] >= cone.radius * cone.radius
-        in_outer_cone = not distance2[particle] >= cone.outer_radius * cone.outer_radius
+        in_cone = not to_object2 >= radius2
+        in_outer_cone = not to_object2 >= outer_radius2
+        distance2[particle] = to_object2
         is_member[particle] = (not by_links) & in_cone
-        in_margin[particle] = has_margin & (values[KIND, particle] > NEGATIVE) & in_outer_cone
+        in_margin[particle] = has_margin & is_neutral_or_track & in_outer_cone
 
 
 @compiled()

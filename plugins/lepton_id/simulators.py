@@ -103,7 +103,7 @@ def _hit_displacements(rng: np.random.Generator, track: sr.Columns, pads: sr.Arr
         default=unrelated,
     )
     is_wrong_hit = rng.random((n_tracks, len(_STATIONS))) < 0.02
-    return np.where(is_wrong_hit, unrelated, displacement)
+    return np.asarray(np.where(is_wrong_hit, unrelated, displacement))
 
 
 class ElectronSimulator(_Spectrometer):

@@ -40,11 +40,12 @@ def input_distributions(test: ScoredSplit) -> Figure:
     figure, axes = plotting.panels(math.ceil(n_panels / n_across), n_across, width=3.5, height=2.8)
 
     columns = test.inputs.matrix(test.objects.fields).T
-    for panel, name, values, low, high in zip(
-        axes.flat, fitted.columns, columns, fitted.low, fitted.high, strict=False
-    ):
+    for index, name in enumerate(fitted.columns):
+        panel = axes.flat[index]
+        low = fitted.low[index]
+        high = fitted.high[index]
         margin = _HISTOGRAM_MARGIN * (high - low)
-        _class_histograms(panel, test, values, low - margin, high + margin)
+        _class_histograms(panel, test, columns[index], low - margin, high + margin)
         _mark(panel, low)
         _mark(panel, high)
         panel.set(xlabel=test.inputs.formula(name))

@@ -32,7 +32,7 @@ def test_a_cut_on_a_missing_field_is_skipped_or_fails_strictly():
 
 
 def test_each_dropped_row_is_counted_once_under_its_first_reason():
-    declaration = JET.replace(selection="pt > 20", features={})
+    declaration = JET.replace(selection="pt > 20", features={}, regions={}, variants={})
     flags = [0, 0, sr.Flag.INVALID, sr.Flag.INVALID | sr.Flag.NOT_SELECTED, 0]
     online = table([4, 1], flags, pt=[50, 15, 90, 90, 10], eta=[0, 0.01, 0, 0, 0], phi=[0] * 5)
     events = {"online": online, "event": table([1, 1], [0, sr.Flag.BAD_INPUT], rho=[7, 9])}

@@ -30,7 +30,7 @@ def distance(a, b):
 
 @settings(max_examples=300)
 @given(st.lists(st.tuples(DIRECTIONS, DIRECTIONS), min_size=1, max_size=3), st.booleans())
-def test_matching(events, exclusive):
+def test_nearest_takes_the_closest_pairs_first(events, exclusive):
     expected, start = [], 0
     for online, offline in events:
         partner = [-1] * len(online)
@@ -61,7 +61,7 @@ EVENT = st.tuples(
 
 @settings(max_examples=200)
 @given(st.lists(EVENT, min_size=1, max_size=3), st.booleans(), st.booleans())
-def test_clouds(events, linked, exclusive):
+def test_a_cloud_holds_the_leading_candidates_and_unpromoted_tracks(events, linked, exclusive):
     expected = []
     for objects, candidates, tracks in events:
         charged = [c for c in candidates if CODES[c[3]] < 2]
@@ -96,7 +96,7 @@ def test_clouds(events, linked, exclusive):
 
 
 @given(st.lists(st.tuples(DIRECTIONS, DIRECTIONS), min_size=1, max_size=3))
-def test_distance_feature(events):
+def test_distance_is_that_to_the_closest_row(events):
     expected = [min([1.0, *(distance(a, b) for b in others)]) for objects, others in events for a in objects]
     objects, others = (table(side, ["eta", "phi"]) for side in zip(*events, strict=True))
     assert sr.Distance(to="others").compute(objects, {"others": others}) == pytest.approx(expected)
@@ -104,7 +104,7 @@ def test_distance_feature(events):
 
 @settings(max_examples=150)
 @given(EVENT, st.booleans())
-def test_the_margin_and_a_cloud_on_its_own(event, alone):
+def test_the_margin_adds_neutral_particles_and_alone_hides_decay_partners(event, alone):
     objects, candidates, _ = event
     expected = []
     for axis in objects:

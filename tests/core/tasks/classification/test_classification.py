@@ -20,8 +20,8 @@ NETWORKS = st.tuples(
 )
 
 
-def ladder(seed, constant, widths, monotone=MONOTONE):
-    """With weights far beyond their bounds."""
+def wild_network(seed, constant, widths, monotone=MONOTONE):
+    """Return a network whose raw weights are far beyond their bounds."""
     torch.manual_seed(seed)
     network = LipschitzCandidates(widths, [constant], monotone)
     for parameter in network.parameters():
@@ -32,14 +32,14 @@ def ladder(seed, constant, widths, monotone=MONOTONE):
 @settings(max_examples=20)
 @given(NETWORKS)
 def test_it_is_the_network_of_monotonicnetworks(made):
-    network, x = ladder(*made), torch.rand(50, 4)
+    network, x = wild_network(*made), torch.rand(50, 4)
     expected = stock.lipschitz(network)(x)[:, 0]
     for found in (network(x.T, network.bounded()), network.settled(0)(x.T)):
         torch.testing.assert_close(found[0], expected, atol=1e-3, rtol=1e-5)
 
 
 def test_centring_only_moves_biases():
-    network, x = ladder(0, 8.0, (6, 6)), torch.rand(4, 20)
+    network, x = wild_network(0, 8.0, (6, 6)), torch.rand(4, 20)
     before = network(x - 0.3, network.bounded())
     network.centre += 0.3
     torch.testing.assert_close(network.settled(0)(x), before, atol=1e-4, rtol=1e-5)
@@ -47,7 +47,7 @@ def test_centring_only_moves_biases():
 
 @given(NETWORKS, st.sampled_from([1e-3, 1.0, 30.0]))
 def test_no_pair_of_inputs_breaks_the_bound_or_monotonicity(made, reach):
-    network, signs = ladder(*made).settled(0).double(), torch.tensor(MONOTONE).double()
+    network, signs = wild_network(*made).settled(0).double(), torch.tensor(MONOTONE).double()
     x, step = torch.randn(4, 500).double() * 2, torch.randn(4, 500).double() * reach * (torch.rand(4, 500) < 0.5)
     slopes = network.slopes()
     assert torch.all(slopes <= made[1] * (1 + signs.abs()) * (1 + 1e-5))
@@ -57,7 +57,7 @@ def test_no_pair_of_inputs_breaks_the_bound_or_monotonicity(made, reach):
 
 @pytest.mark.parametrize("aim", ["steepest", "against the monotone input"])
 def test_a_gradient_search_over_weights_and_inputs_reaches_the_bound_and_no_further(aim):
-    network = ladder(1, 16.0, (10,) * 5, [0] * 4 if aim == "steepest" else MONOTONE).double()
+    network = wild_network(1, 16.0, (10,) * 5, [0] * 4 if aim == "steepest" else MONOTONE).double()
     x, step = (torch.randn(4, 32).double().requires_grad_() for _ in range(2))
     optimiser, worst = torch.optim.Adam([x, step, *network.parameters()], 0.2), -np.inf
     for _ in range(250):
