@@ -27,9 +27,7 @@ class DataConfig(Value):
 
 
 class NetworkConfig(Value):
-    backbone: Annotated[Literal["deepsets", "edgeconv", "transformer"], _ANY_CASE] = Field(
-        "deepsets", description="The network that reads the cloud"
-    )
+    backbone: Annotated[str, _ANY_CASE] = Field("deepsets", description="The network that reads the cloud")
     blocks: int = Field(2, ge=1, le=8, description="Layers or blocks of the backbone")
     channels: int = Field(32, ge=1, le=1024, description="Channels per particle")
     neighbours: int = Field(16, ge=1, le=128, description="k of edgeconv's neighbour search")

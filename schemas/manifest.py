@@ -189,3 +189,5 @@ class ModelManifest(Manifest):
     """SHA-256 of each other file of the model."""
     magnitudes: dict[str, Magnitudes] = Field(default_factory=dict)
     """How large each online "table.field" was in the training files. Format version 1 does not record it."""
+    backbone_provider: str | None = None
+    """The package and version, or the plugin file, that its backbone came from. None for a built-in backbone."""

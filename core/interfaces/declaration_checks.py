@@ -6,6 +6,7 @@ opening whatever it was declared with.
 
 from collections.abc import Collection, Iterator
 
+from scouting_sr.core.interfaces.backbones import find_backbone
 from scouting_sr.core.interfaces.object_type import ObjectType, check_names
 from scouting_sr.core.interfaces.parts import SelfChecking
 from scouting_sr.core.interfaces.tables import OBJECTS
@@ -56,10 +57,11 @@ def check_settings(declaration: ObjectType, config: Config, *, has_cloud: bool) 
                 )
         return
     changed = changed_settings(config.network, base.network)
-    if "neighbours" in changed and config.network.backbone != "edgeconv":
+    backbone = find_backbone(config.network.backbone).load()
+    if "neighbours" in changed and not getattr(backbone, "USES_NEIGHBOURS", True):
         raise UsageError(
             f"network.neighbours does not apply to the backbone {config.network.backbone}.",
-            "Leave it out, or add --backbone edgeconv.",
+            "Leave it out, or choose a backbone that searches for neighbours, such as --backbone edgeconv.",
         )
     idle = [name for name in changed if name in _CLOUD_SETTINGS]
     if idle and not has_cloud:

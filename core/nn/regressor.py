@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from scouting_sr.core.interfaces.tables import OBJECTS, Table
+from scouting_sr.core.nn.backbones.base import backbone_class, build_backbone
 from scouting_sr.core.nn.backbones.deepsets import DeepSets
 from scouting_sr.core.nn.backbones.edgeconv import EdgeConv
 from scouting_sr.core.nn.backbones.transformer import Transformer
@@ -24,7 +25,7 @@ CURVES = 2
 
 def backbone_columns(config: NetworkConfig) -> Collection[str]:
     """Return the encoded columns that the configured backbone reads beside "features"."""
-    return BACKBONES[config.backbone].NEEDS
+    return backbone_class(config.backbone).NEEDS
 
 
 class Regression(NamedTuple):
@@ -68,7 +69,7 @@ class Regressor(nn.Module):
 
     def __init__(self, widths: dict[str, int], drifting: list[bool], stretches: int, config: NetworkConfig) -> None:
         super().__init__()
-        self.backbone = BACKBONES[config.backbone](widths, config) if PARTICLES in widths else None
+        self.backbone = build_backbone(widths, config) if PARTICLES in widths else None
         inputs = widths[OBJECTS] + (self.backbone.width if self.backbone else 0)
         self.hidden = layers([inputs, *[config.head] * config.head_layers], config.activation)
         self.dropout = config.dropout

@@ -13,14 +13,17 @@ from scouting_sr.core.nn._kernels.operations import (
     take_rows,
 )
 from scouting_sr.core.nn._kernels.packing import Packing
+from scouting_sr.core.nn.backbones.base import Backbone, Particles
 from scouting_sr.core.nn.layers import Layer, layers, zero_linear
 from scouting_sr.core.nn.learner import Encoding, Learner, fit_inputs
 
 __all__ = [
+    "Backbone",
     "Encoding",
     "Layer",
     "Learner",
     "Packing",
+    "Particles",
     "add_rows",
     "both_ways",
     "cloud_max",

@@ -1,50 +1,61 @@
-"""The default backbone: one small network for each particle, and sums over the cloud."""
+"""The default backbone: the same small network for each particle, followed by sums over the cloud."""
+
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
 
-from scouting_sr.core.interfaces.tables import Table
 from scouting_sr.core.nn._kernels.operations import cloud_sum
-from scouting_sr.core.nn._kernels.packing import Packing
+from scouting_sr.core.nn.backbones.base import Backbone, Particles
 from scouting_sr.core.nn.crossings import CROSSINGS, Messages
 from scouting_sr.core.nn.layers import Layer, layers
-from scouting_sr.core.objects.clouds import PARTICLES
 from scouting_sr.schemas.config import NetworkConfig
 
-MOMENTS, _SETS = 4, 4
+_FOUR_VECTOR = 4
+"""The columns of `Particles.moments` after the constant: a particle's part in the object's pt, eta, phi and mass."""
+_WEIGHT_SETS = 4
+"""How many differently weighted four-vectors the pooling rebuilds."""
 
 
-class Sums(nn.Module):
-    """The sum of each channel over the cloud, and the object's four-vector rebuilt with a few sets of learned weights.
+class MomentPooling(nn.Module):
+    """Pools a cloud into the sum of each channel, and the object's four-vector rebuilt with learned particle weights.
 
-    The columns of "moments" are a constant, then a particle's part in the object's pt, direction and mass. A weight
-    is linear in the channels, so it can be applied after the sum.
+    A particle's weight is linear in its channels. So the channels are summed with each moment first, and the layer
+    `weights` is applied once for each object, not once for each particle.
     """
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.weights = Layer(MOMENTS * channels, MOMENTS * _SETS)
-        self.width = channels + MOMENTS * _SETS
+        self.weights = Layer(_FOUR_VECTOR * channels, _FOUR_VECTOR * _WEIGHT_SETS)
+        self.width = channels + _FOUR_VECTOR * _WEIGHT_SETS
 
-    def forward(self, x: Tensor, particles: Table, packing: Packing) -> Tensor:
-        sums = cloud_sum(x, particles["moments"], packing)
-        return torch.cat([sums[:, 0], self.weights(sums[:, 1:].flatten(1))], 1)
+    def forward(self, x: Tensor, particles: Particles) -> Tensor:
+        """Turn (particles, channels) into (objects, `width`)."""
+        sums = cloud_sum(x, particles.moments, particles.packing)
+        channel_sums = sums[:, 0]
+        four_vectors = self.weights(sums[:, 1:].flatten(1))
+        return torch.cat([channel_sums, four_vectors], 1)
 
 
-class DeepSets(nn.Module):
+class DeepSets(Backbone):
+    """Passes each particle through `blocks` layers, and pools them. Particles meet only through their crossings."""
+
     NEEDS = ("moments",)
+    USES_NEIGHBOURS = False
 
-    def __init__(self, widths: dict[str, int], config: NetworkConfig) -> None:
-        super().__init__()
-        self.sums = Sums(config.channels)
+    def __init__(self, widths: Mapping[str, int], config: NetworkConfig) -> None:
+        super().__init__(widths, config)
+        has_crossings = CROSSINGS in widths
+        self.sums = MomentPooling(config.channels)
         self.width = self.sums.width
-        self.first = Layer(widths[PARTICLES], config.channels, "" if CROSSINGS in widths else "relu")
-        self.messages = Messages(widths[CROSSINGS], config.channels) if CROSSINGS in widths else None
+        # `Messages` ends in a ReLU, which then serves the first layer too.
+        self.first = Layer(self.n_features, config.channels, "" if has_crossings else "relu")
+        self.messages = Messages(widths[CROSSINGS], config.channels) if has_crossings else None
         self.rest = layers([config.channels] * config.blocks)
 
-    def forward(self, tables: dict[str, Table]) -> Tensor:
-        particles = tables[PARTICLES]
-        x, packing = self.first(particles["features"]), Packing.of(particles)
-        x = self.messages(x, tables[CROSSINGS], packing) if self.messages else x
-        out: Tensor = self.sums(self.rest(x), particles, packing)
-        return out
+    def embed(self, particles: Particles) -> Tensor:
+        x = self.first(particles.features)
+        if self.messages:
+            x = self.messages(x, particles.tables[CROSSINGS], particles.packing)
+        pooled: Tensor = self.sums(self.rest(x), particles)
+        return pooled
