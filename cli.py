@@ -1,4 +1,8 @@
-"""The `sr` command: parse, call one library function, print. Imports wait until a command runs."""
+"""The `sr` command. Each subcommand parses its options, calls the library function of its name, and prints the result.
+
+A subcommand's parameters have the names of that function's arguments, so they are passed on as they are. Its docstring
+is its --help. Heavy imports wait until a subcommand runs, so that --help is quick.
+"""
 
 import atexit
 import gc
@@ -16,33 +20,40 @@ from scouting_sr.core._util.allocator import keep_freed_memory
 if TYPE_CHECKING:
     from scouting_sr.core.commands.evaluate import Result
 
-_SETTINGS: dict[str, Any] = {
+_EXIT_FAILED = 1
+_EXIT_STALE = 3
+
+_ALLOCATIONS_PER_COLLECTION = 50_000
+"""How many objects are made between two runs of the garbage collector. Python's default is 700."""
+
+_TYPER_SETTINGS: dict[str, Any] = {
     "no_args_is_help": True,
     "pretty_exceptions_enable": False,
     "rich_markup_mode": None,
     "context_settings": {"help_option_names": ["-h", "--help"], "max_content_width": 110},
 }
-app = typer.Typer(add_completion=False, **_SETTINGS)
-plugin_app = typer.Typer(help="Tools for plugin authors.\n\nExample: sr plugin list", **_SETTINGS)
+app = typer.Typer(add_completion=False, **_TYPER_SETTINGS)
+plugin_app = typer.Typer(help="Tools for plugin authors.\n\nExample: sr plugin list", **_TYPER_SETTINGS)
 app.add_typer(plugin_app, name="plugin")
 
-_FILES = "ROOT or Parquet files: names, patterns, folders, URLs or @list.txt."
-Files = Annotated[list[str], Argument(metavar="FILES...", help=_FILES, show_default=False)]
-MaybeFiles = Annotated[list[str] | None, Argument(metavar="[FILES...]", help=_FILES, show_default=False)]
-Run = Annotated[str, Argument(metavar="DIR", help="A run folder.", show_default=False)]
+# The arguments and options that several subcommands share.
+_FILES_HELP = "ROOT or Parquet files: names, patterns, folders, URLs or @list.txt."
+Files = Annotated[list[str], Argument(metavar="FILES...", help=_FILES_HELP, show_default=False)]
+OptionalFiles = Annotated[list[str] | None, Argument(metavar="[FILES...]", help=_FILES_HELP, show_default=False)]
+RunFolder = Annotated[str, Argument(metavar="DIR", help="A run folder.", show_default=False)]
 Object = Annotated[str, Option("--object", metavar="NAME", help="The object type; see sr plugin list.")]
 Out = Annotated[str | None, Option("--out", metavar="DIR", help="The run folder; by default runs/NAME.")]
 Layout = Annotated[str | None, Option("--layout", metavar="NAME|FILE", help="A built-in layout or a TOML file.")]
 Offline = Annotated[
     list[str] | None, Option("--offline", metavar="FILES", help="Files with the offline view. Repeatable.")
 ]
-Mask = Annotated[str | None, Option("--lumi-mask", metavar="JSON", help="Keep only certified luminosity blocks.")]
+LumiMask = Annotated[str | None, Option("--lumi-mask", metavar="JSON", help="Keep only certified luminosity blocks.")]
 Config = Annotated[str | None, Option("--config", metavar="NAME|FILE", help="default, paper or a TOML file.")]
 Source = Annotated[str | None, Option("--source", metavar="NAME", help="The online collection, if there is a choice.")]
 Target = Annotated[str | None, Option("--target", metavar="NAME", help="The offline collection, if there is a choice.")]
 Backbone = Annotated[
     str | None,
-    Option("--backbone", metavar="NAME", help=("The network that reads the cloud: deepsets, edgeconv or transformer.")),
+    Option("--backbone", metavar="NAME", help="The network that reads the cloud; see sr plugin list."),
 ]
 Split = Annotated[
     str | None, Option("--split", metavar="NAME", help="Test on random events (event) or on the latest ones (time).")
@@ -58,28 +69,35 @@ Plugins = Annotated[
     list[str] | None, Option("--plugin", metavar="FILE.py", help="Load a plugin from a file. Repeatable.")
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace finished results.")]
-OtherKind = Annotated[bool, Option("--allow-other-kind", help="Use a model of data on simulation, or the reverse.")]
-Stages = Annotated[
+AllowOtherKind = Annotated[
+    bool, Option("--allow-other-kind", help="Use a model of data on simulation, or the reverse.")
+]
+EarlierStages = Annotated[
     list[str] | None, Option("--model", metavar="DIR", help="An earlier stage, for a type that has some. Repeatable.")
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
-def _given(options: dict[str, Any], *without: str) -> dict[str, Any]:
-    """A command's parameters are named as its library function's are."""
-    return {name: value for name, value in options.items() if value is not None and name not in without}
+def _arguments(options: dict[str, Any]) -> dict[str, Any]:
+    """Return a subcommand's `locals()` as keyword arguments for its library function.
+
+    Options that were not given are left out, so that the function's defaults hold. So is --json, which is for printing.
+    """
+    return {name: value for name, value in options.items() if value is not None and name != "json"}
 
 
-def _version(asked: bool) -> None:
-    if asked:
+def _print_version(requested: bool) -> None:
+    if requested:
         print(sr.__version__)
         raise typer.Exit
 
 
 @app.callback()
-def _start(
+def _global_options(
     quiet: Annotated[bool, Option("--quiet", "-q", help="Print only warnings and results.")] = False,
-    version: Annotated[bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")] = False,
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
 ) -> None:
     """Correct trigger-level objects to offline quality.
 
@@ -91,12 +109,12 @@ def _start(
 @app.command()
 def run(
     object: Annotated[list[str], Option("--object", metavar="NAME", help="An object type, or all. Repeatable.")],
-    files: MaybeFiles = None,
+    files: OptionalFiles = None,
     out: Out = None,
     layout: Layout = None,
     offline: Offline = None,
-    lumi_mask: Mask = None,
-    models: Stages = None,
+    lumi_mask: LumiMask = None,
+    models: EarlierStages = None,
     config: Config = None,
     source: Source = None,
     target: Target = None,
@@ -114,18 +132,18 @@ def run(
 
     Example: sr run --object jet monitor/*.root --out runs/jet
     """
-    _show(sr.run(**_given(locals())))
+    _show_result(sr.run(**_arguments(locals())))
 
 
 @app.command()
 def prepare(
     object: Object,
-    files: MaybeFiles = None,
+    files: OptionalFiles = None,
     out: Out = None,
     layout: Layout = None,
     offline: Offline = None,
-    lumi_mask: Mask = None,
-    models: Stages = None,
+    lumi_mask: LumiMask = None,
+    models: EarlierStages = None,
     config: Config = None,
     source: Source = None,
     target: Target = None,
@@ -140,12 +158,13 @@ def prepare(
 
     Example: sr prepare --object jet scouting/ --offline 'nano/*.root' --out runs/jet
     """
-    print(f"Prepared: {sr.prepare(**_given(locals()))}")
+    folder = sr.prepare(**_arguments(locals()))
+    print(f"Prepared: {folder}")
 
 
 @app.command()
 def train(
-    run: Run,
+    run: RunFolder,
     out: Annotated[str | None, Option("--out", metavar="DIR", help="Another run folder for this model.")] = None,
     from_: Annotated[
         str | None, Option("--from", metavar="DIR", help="Fine-tune the model of this run folder.")
@@ -162,24 +181,25 @@ def train(
 
     Example: sr train runs/jet --epochs 50
     """
-    print(f"Trained: {sr.train(**_given(locals()))}")
+    folder = sr.train(**_arguments(locals()))
+    print(f"Trained: {folder}")
 
 
 @app.command()
 def evaluate(
-    run: Run,
-    files: MaybeFiles = None,
+    run: RunFolder,
+    files: OptionalFiles = None,
     out: Annotated[str | None, Option("--out", metavar="DIR", help="By default DIR, or a subfolder for files.")] = None,
     layout: Layout = None,
     offline: Offline = None,
-    lumi_mask: Mask = None,
-    models: Stages = None,
+    lumi_mask: LumiMask = None,
+    models: EarlierStages = None,
     baselines: Annotated[bool, Option("--baselines", help="Also fit simpler models, and rank the inputs.")] = False,
     stale_above: Annotated[
         float | None, Option("--stale-above", metavar="SHIFT", help="Allowed shift of the response; by default 0.01.")
     ] = None,
     device: Device = "auto",
-    allow_other_kind: OtherKind = False,
+    allow_other_kind: AllowOtherKind = False,
     workers: Workers = None,
     scheduler: Scheduler = None,
     plugins: Plugins = None,
@@ -191,9 +211,10 @@ def evaluate(
 
     Example: sr evaluate runs/jet later/*.root --out checks/later
     """
-    result = sr.evaluate(**_given(locals()))
-    _show(result)
-    raise typer.Exit(3 if result.stale else 0)
+    result = sr.evaluate(**_arguments(locals()))
+    _show_result(result)
+    if result.stale:
+        raise typer.Exit(_EXIT_STALE)
 
 
 @app.command()
@@ -208,12 +229,13 @@ def compare(
 
     Example: sr compare runs/data runs/simulation --out checks/twins
     """
-    comparison = sr.compare(**_given(locals(), "json"))
+    comparison = sr.compare(**_arguments(locals()))
     if json:
         _print_json(comparison.metrics)
         return
-    for section in (section for section in comparison.sections if section.table):
-        _terminal().show_section(section)
+    for section in comparison.sections:
+        if section.table:
+            _terminal().show_section(section)
     _terminal().say(f"Report: {comparison.report}" if comparison.report else "--out DIR also writes a report.")
 
 
@@ -226,7 +248,7 @@ def apply(
     out: Annotated[str, Option("--out", metavar="DIR|URL", help="Where the friends go: a folder, or root://.")],
     format: Annotated[str, Option("--format", metavar="NAME", help="root or parquet.")] = "root",
     layout: Layout = None,
-    allow_other_kind: OtherKind = False,
+    allow_other_kind: AllowOtherKind = False,
     chunk_events: Annotated[
         int | None, Option("--chunk-events", metavar="N", help="Most events read at a time.")
     ] = None,
@@ -242,7 +264,7 @@ def apply(
 
     Example: sr apply scouting/ --model runs/jet --model runs/electron --out friends
     """
-    options = _given(locals())
+    options = _arguments(locals())
     try:
         outcomes = sr.apply(**options)
     except sr.ApplyError as error:
@@ -266,12 +288,13 @@ def validate(
 
     Example: sr validate --object electron monitor.root
     """
-    validation = sr.validate(**_given(locals(), "json"))
+    validation = sr.validate(**_arguments(locals()))
     if json:
         _print_json(validation.model_dump())
     else:
         _terminal().show_validation(validation)
-    raise typer.Exit(0 if validation.ok else 1)
+    if not validation.ok:
+        raise typer.Exit(_EXIT_FAILED)
 
 
 @app.command()
@@ -301,12 +324,13 @@ def simulate(
 
     Example: sr simulate --object jet --object electron --events 20000 --out toy.root
     """
-    print(f"Simulated: {sr.simulate(**_given(locals()))}")
+    file = sr.simulate(**_arguments(locals()))
+    print(f"Simulated: {file}")
 
 
 @app.command()
 def export(
-    run: Run,
+    run: RunFolder,
     out: Annotated[str, Option("--out", metavar="DIR", help="Where the graph and its description go.")],
     plugins: Plugins = None,
     overwrite: Overwrite = False,
@@ -315,45 +339,56 @@ def export(
 
     Example: sr export runs/jet --out onnx/jet
     """
-    print(f"Exported, and checked in onnxruntime: {sr.export(**_given(locals()))}")
+    graph = sr.export(**_arguments(locals()))
+    print(f"Exported, and checked in onnxruntime: {graph}")
 
 
 @plugin_app.command("list")
 def list_plugins(plugins: Plugins = None) -> None:
-    """List the object types, and any plugin that is broken.
+    """List the object types and the backbones, and any plugin that is broken.
 
     Example: sr plugin list
     """
-    _terminal().show_plugins(sr.list_plugins(**_given(locals())))
+    _terminal().show_plugins(sr.list_plugins(**_arguments(locals())))
 
 
 @plugin_app.command("new")
 def new_plugin(
-    name: Annotated[str, Argument(metavar="NAME", help="The object type, in lower case.")],
+    name: Annotated[str, Argument(metavar="NAME", help="The new object type or backbone, in lower case.")],
     out: Annotated[str | None, Option("--out", metavar="DIR", help="The package's folder; by default NAME.")] = None,
+    like: Annotated[
+        str | None, Option("--like", metavar="TYPE", help="Derive it from this built-in object type.")
+    ] = None,
+    backbone: Annotated[bool, Option("--backbone", help="Start a network, and not an object type.")] = False,
 ) -> None:
     """Write a plugin package that installs and trains as it is.
 
-    Example: sr plugin new kaon
+    Example: sr plugin new widejet --like jet
     """
-    print(f"Written: {sr.new_plugin(name, out)}\nNext: pip install that folder, then: sr plugin check {name.lower()}")
+    folder = sr.new_plugin(**_arguments(locals()))
+    print(f"Written: {folder}\nNext: pip install that folder, then: sr plugin check {name.lower()}")
 
 
 @plugin_app.command("check")
 def check_plugin(
-    object: Annotated[str, Argument(metavar="NAME", help="The object type.")], plugins: Plugins = None
+    object: Annotated[str, Argument(metavar="NAME", help="An object type, or a backbone to try on a built-in type.")],
+    backbone: Backbone = None,
+    plugins: Plugins = None,
 ) -> None:
-    """Try a plugin on its own simulated events, against the rules that all must keep.
+    """Train a plugin briefly on simulated events, and check the rules that every plugin must keep.
 
     Example: sr plugin check kaon
     """
-    results = sr.check_plugin(**_given(locals()))
+    results = sr.check_plugin(**_arguments(locals()))
     for result in results:
-        _terminal().say(f"{'passed' if result.passed else 'FAILED'}  {result.rule} {result.detail}".rstrip())
-    raise typer.Exit(0 if all(result.passed for result in results) else 1)
+        verdict = "passed" if result.passed else "FAILED"
+        _terminal().say(f"{verdict}  {result.rule} {result.detail}".rstrip())
+    if not all(result.passed for result in results):
+        raise typer.Exit(_EXIT_FAILED)
 
 
 def _terminal() -> Any:
+    """Return the module that prints tables. It is imported here, since --help does not need it."""
     from scouting_sr.core.commands import terminal
 
     return terminal
@@ -365,32 +400,36 @@ def _print_json(value: Any) -> None:
     print(json.dumps(value, indent=1))
 
 
-def _show(result: "Result") -> None:
+def _show_result(result: "Result") -> None:
+    """Print the tables and the verdict of an evaluation."""
     for section in (result.summary, *result.tables):
         _terminal().show_section(section)
     _terminal().say(f"{result.verdict}\nReport: {result.report}")
 
 
-class _Notes(logging.Handler):
-    """Through the console of the progress bars, so that the two do not garble each other."""
+class _ConsoleHandler(logging.Handler):
+    """Prints log messages through the console of the progress bars, so that the two do not garble each other."""
 
     def emit(self, record: logging.LogRecord) -> None:
         from scouting_sr.core._util.progress import console
 
-        console.print(("Note: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+        prefix = "Note: " if record.levelno >= logging.WARNING else ""
+        console.print(prefix + record.getMessage())
 
 
-def _leave() -> None:
-    if "triton" not in sys.modules:  # Its bindings list at length whatever has not been collected.
+def _skip_final_garbage_collection() -> None:
+    """Exit quickly, unless Triton is loaded. Its bindings would print a long list of what was not collected."""
+    if "triton" not in sys.modules:
         gc.freeze()
 
 
 def main() -> None:
-    logging.getLogger("scouting_sr").addHandler(_Notes())
+    """Run the `sr` command. An expected failure is printed as its cause and remedy, without a traceback."""
+    logging.getLogger("scouting_sr").addHandler(_ConsoleHandler())
     # Importing torch and numba makes objects by the hundred thousand, none of them garbage. Searching them over and
     # over, and once more on the way out, would take a third of a short command's time.
-    gc.set_threshold(50_000)
-    atexit.register(_leave)
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    atexit.register(_skip_final_garbage_collection)
     # On the way out, XRootD's client inspects every object, and so sets off a deprecation warning of torch's.
     warnings.filterwarnings("ignore", category=FutureWarning, module="XRootD.client.finalize")
     keep_freed_memory()

@@ -17,7 +17,7 @@ _CONTEXT.set_forkserver_preload(
         "sklearn.ensemble",
         "scouting_sr.cli",
         "scouting_sr.core.commands.run",
-        "scouting_sr.core.commands.check",
+        "scouting_sr.core.commands.plugin_tools.check",
         "scouting_sr.core.tasks.residuals.assessment",
         "pytest",
     ]

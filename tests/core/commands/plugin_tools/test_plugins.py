@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import scouting_sr as sr
-from scouting_sr.core.commands.check import CHECKS
+from scouting_sr.core.commands.plugin_tools.check import CHECKS
 from scouting_sr.core.interfaces.registry import Registry
 from scouting_sr.plugins.electron import ELECTRON
 from scouting_sr.plugins.muon import MUON
@@ -223,8 +223,15 @@ def test_a_model_says_when_its_plugin_has_changed_or_gone(data, caplog):
         assert model.declaration.fingerprint() == declaration.fingerprint()
 
 
-def test_a_new_package_passes_its_own_test():
-    assert "sr plugin check fat_thing" in sr_command("plugin", "new", "Fat_Thing").stdout
+def test_the_model_of_a_derived_type_needs_no_plugin(data):
+    run = sr.train(sr.prepare(ELECTRON.replace(name="derived"), data), epochs=0)
+    friend = read(sr.apply(data, run, "out")[0].output)
+    assert ak.array_equal(ak.num(friend["SRDerived_pt"]), ak.num(read(data)["HLTElectron_pt"]))
+
+
+@pytest.mark.parametrize("options", ["", "--like muon", "--backbone"])
+def test_a_new_package_passes_its_own_test(options):
+    assert "sr plugin check fat_thing" in sr_command("plugin", "new", "Fat_Thing", *options.split()).stdout
     pip = [
         sys.executable,
         "-m",
