@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 from scouting_sr.core.interfaces.event import IDENTIFIERS
 from scouting_sr.core.interfaces.object_type import ObjectType, required_fields
+from scouting_sr.core.interfaces.simulator import Simulator
 from scouting_sr.schemas.errors import UsageError
 from scouting_sr.schemas.layout import Geometry, Header, Layout, Section, SectionName
 
@@ -116,17 +117,21 @@ def one_type_per_collection(declarations: Sequence[ObjectType], layout: Layout) 
     Raises:
         UsageError: if two types with different simulators would write the same collection.
     """
+    in_shared_detector = [declaration for declaration in declarations if isinstance(declaration.simulator, Simulator)]
+    # A parent is preferred as the writer, since its children may read fewer of the branches.
+    parents_first = sorted(in_shared_detector, key=lambda declaration: len(list(lineage(declaration))))
     writers: dict[str, ObjectType] = {}
-    kept = []
-    for declaration in declarations:
+    redundant = set()
+    for declaration in parents_first:
         sections = layout.find(declaration.name, declaration.anchor)
         collection = sections[0].collection if sections else None
         writer = writers.setdefault(collection or declaration.name, declaration)
         if writer is declaration:
-            kept.append(declaration)
-        elif writer.simulator != declaration.simulator:
+            continue
+        if writer.simulator != declaration.simulator:
             raise UsageError(
                 f"The simulators of {writer.name} and {declaration.name} would both write the collection {collection}.",
                 f"Take one at a time, or give one of them its own collections in its {layout.name}.toml.",
             )
-    return kept
+        redundant.add(declaration.name)
+    return [declaration for declaration in declarations if declaration.name not in redundant]

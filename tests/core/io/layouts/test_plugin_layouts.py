@@ -145,6 +145,6 @@ def test_a_radius_that_the_child_changes_is_not_overruled_by_the_parents_layout(
 
 def test_a_collection_is_simulated_once():
     layout = layout_of(WIDE_JET, "replay")
-    assert one_type_per_collection([JET, MUON, WIDE_JET], layout) == [JET, MUON]
+    assert one_type_per_collection([WIDE_JET, JET, MUON], layout) == [JET, MUON]
     with pytest.raises(sr.UsageError, match="would both write the collection HLTJet"):
         one_type_per_collection([JET, WIDE_JET.replace(simulator=JET.simulator.replace(radius=0.8))], layout)
