@@ -14,6 +14,8 @@ _ANY_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str
 
 
 class DataConfig(Value):
+    """The settings under [data]: what is read, and how it is split."""
+
     source: str | None = Field(None, description="Online collection, where the layout offers several")
     target: str | None = Field(None, description="Offline collection, where the layout offers several")
     split: Annotated[Literal["event", "time"], _ANY_CASE] = Field(
@@ -27,6 +29,8 @@ class DataConfig(Value):
 
 
 class NetworkConfig(Value):
+    """The settings under [network]: the backbone, and the head that follows it."""
+
     backbone: Annotated[str, _ANY_CASE] = Field("deepsets", description="The network that reads the cloud")
     blocks: int = Field(2, ge=1, le=8, description="Layers or blocks of the backbone")
     channels: int = Field(32, ge=1, le=1024, description="Channels per particle")
@@ -45,6 +49,8 @@ class NetworkConfig(Value):
 
 
 class TrainingConfig(Value):
+    """The settings under [training]: the optimiser and the loss."""
+
     epochs: int | None = Field(
         None,
         ge=0,
@@ -70,6 +76,8 @@ class TrainingConfig(Value):
 
 
 class SimulationConfig(Value):
+    """The settings under [simulation]: the toy events of a run that is given no files."""
+
     events: int = Field(12_000, ge=1, le=10**9, description="Events simulated when a run is given no files")
     pileup: float | None = Field(
         None, ge=0, le=1000, description="Mean number of pile-up collisions; by default 15, or the plugin's"
@@ -88,13 +96,15 @@ class SimulationConfig(Value):
     )
 
     @model_validator(mode="after")
-    def _ordered(self) -> Self:
+    def _check_pt_range(self) -> Self:
         if self.pt_min and self.pt_max and self.pt_min >= self.pt_max:
             raise ValueError("pt_min must be below pt_max")
         return self
 
 
 class Config(Value):
+    """All settings of a run, with one attribute for each section of the TOML file. Unknown keys are errors."""
+
     base: Annotated[Literal["default", "paper"], _ANY_CASE] = Field(
         "default", description="The named configuration that this one changes"
     )
@@ -107,17 +117,17 @@ class Config(Value):
 
     @property
     def changes_network(self) -> bool:
+        """Whether [network] differs from that of the named configuration `base`."""
         return self.network != NetworkConfig(**NAMED_CONFIGURATIONS[self.base].get("network", {}))
 
     def overridden(self, **options: Any) -> "Config":
-        """A copy with the given settings, each found by its bare name. None leaves a setting as it is."""
+        """Return a copy with the given settings, each found by its bare name. None leaves a setting as it is."""
         settings = self.model_dump()
+        sections = [settings[name] for name in ("data", "network", "training", "simulation")]
         for name, value in options.items():
             if value is not None:
-                sections = [
-                    part for key, part in settings.items() if key != "task" and isinstance(part, dict) and name in part
-                ]
-                (sections[0] if sections else settings)[name] = value
+                section = next((section for section in sections if name in section), settings)
+                section[name] = value
         try:
             return Config(**settings)
         except ValidationError as error:
@@ -151,7 +161,7 @@ ConfigLike = Config | str | Path | None
 
 
 def load_config(config: ConfigLike) -> Config:
-    """The configuration with this name, or in this TOML file."""
+    """Return the configuration with this name, or in this TOML file."""
     if isinstance(config, Config):
         return config
     name = str(config or "default")
@@ -165,10 +175,10 @@ def load_config(config: ConfigLike) -> Config:
             f"Give {', '.join(NAMED_CONFIGURATIONS)} or the path of a TOML file.",
         )
     try:
-        own = Config.model_validate(written)
+        config_as_written = Config.model_validate(written)
     except ValidationError as error:
         raise UsageError(f"{name}: {explain(error)}.", "Correct the key or its value.") from None
-    settings = own.model_dump(exclude_unset=True)
-    for section, values in NAMED_CONFIGURATIONS[own.base].items():
+    settings = config_as_written.model_dump(exclude_unset=True)
+    for section, values in NAMED_CONFIGURATIONS[config_as_written.base].items():
         settings[section] = {**values, **settings.get(section, {})}
     return Config(**settings)

@@ -1,4 +1,4 @@
-"""Refusing parts of a declaration, and settings, that would have no effect.
+"""Checks that refuse parts of a declaration, and settings, that would have no effect.
 
 These checks run when a plugin is loaded or a model is trained. They do not run on a stored model, which must keep
 opening whatever it was declared with.
@@ -29,6 +29,7 @@ def check_declaration(declaration: ObjectType) -> None:
 
 
 def _check_names_in(declaration: ObjectType) -> None:
+    """Raise ValueError if the cloud, a feature, an axis or a `row_of` names an unknown field or table."""
     visible = declaration.schemas()[OBJECTS]
     for part in [declaration.cloud, *declaration.features.values()]:
         if isinstance(part, SelfChecking):
@@ -63,11 +64,12 @@ def check_settings(declaration: ObjectType, config: Config, *, has_cloud: bool) 
             f"network.neighbours does not apply to the backbone {config.network.backbone}.",
             "Leave it out, or choose a backbone that searches for neighbours, such as --backbone edgeconv.",
         )
-    idle = [name for name in changed if name in _CLOUD_SETTINGS]
-    if idle and not has_cloud:
-        names = ", ".join(f"network.{name}" for name in idle)
+    cloud_settings = [name for name in changed if name in _CLOUD_SETTINGS]
+    if cloud_settings and not has_cloud:
+        names = ", ".join(f"network.{name}" for name in cloud_settings)
         yield f"These {declaration.name} objects have no cloud, so {names} can have no effect."
 
 
 def changed_settings(network: NetworkConfig, base: NetworkConfig) -> Collection[str]:
+    """Return the names of the settings under [network] that differ from those in `base`."""
     return [name for name, value in network if value != getattr(base, name)]

@@ -21,12 +21,16 @@ from scouting_sr.schemas.fields import Fields, field
 CROSSINGS = "crossings"
 CONSTANTS = ("field", "calo_radius", "calo_z")
 """What a layout must give: the field in T, and the radius and half-length of the calorimeter's face in cm."""
-_SOFT = 1e-3
-_KNOWN = 0.25
+_SOFTENING = 1e-3
+"""Keeps a crossing's strength finite where its limit is zero."""
+_LARGEST_LOGIT = 10
+_CANDIDATE_REACH = 0.25
 """A candidate's momentum is well measured, so it gets this share of the reach."""
 
 
 class Crossing(Fields):
+    """The inputs of one crossing: a track, and a deposit near where it reaches the calorimeter."""
+
     trackPt: float = field("GeV", input=Log())
     depositPt: float = field("GeV", input=Log())
     trackEta: float = field("", input=Linear(), odd="eta")
@@ -44,42 +48,44 @@ class Crossing(Fields):
 
 
 def crossings(particles: Table, packing: Packing, constants: Mapping[str, float], reach: float, most: int) -> Table:
-    """One row for each track, direction of bend and deposit near its end, with offsets into the objects.
+    """Return one row for each track, direction of bend and deposit near its end, with offsets into the objects.
 
-    A track gets its `most` nearest deposits within `reach`. `strength` falls to zero where it would gain or lose
-    one, so that no output jumps. `ends` holds the two rows, counted within their cloud.
+    A track gets its `most` nearest deposits within `reach`. Besides the fields of `Crossing` there are two columns.
+    "strength" falls to zero where the track would gain or lose a deposit, so that no output jumps. "ends" holds the
+    rows of the track and the deposit, counted within their cloud.
     """
     pt, eta, phi, kind = (particles[name] for name in ("pt", "eta", "phi", "kind"))
     lost = kind == TRACK
-    tracks, negative = torch.stack([lost | (kind == POSITIVE), lost | (kind == NEGATIVE)], 1).nonzero().unbind(1)
+    may_be_positive = lost | (kind == POSITIVE)
+    may_be_negative = lost | (kind == NEGATIVE)
+    # A path is one track with one sign of its charge.
+    tracks, is_negative = torch.stack([may_be_positive, may_be_negative], 1).nonzero().unbind(1)
     track_pt, track_eta, track_phi, cloud = (x.index_select(0, tracks) for x in (pt, eta, phi, packing.owners))
-    turn, side = bend(torch, track_pt, track_eta, *(constants[name] for name in CONSTANTS)), 2 * negative - 1
-    arrival = torch.stack([track_eta, track_phi + side * turn], 1)
+    bend_angle = bend(torch, track_pt, track_eta, *(constants[name] for name in CONSTANTS))
+    direction = 2 * is_negative - 1
+    arrival = torch.stack([track_eta, track_phi + direction * bend_angle], 1)
     is_lost = lost.float().index_select(0, tracks)
-    reaches = reach * (_KNOWN + (1 - _KNOWN) * is_lost)
-    which, deposit, limit = nearest(
-        arrival, cloud, eta, phi, (kind == NEUTRAL) | (kind == PHOTON), packing, reaches, most
-    )
+    reaches = reach * (_CANDIDATE_REACH + (1 - _CANDIDATE_REACH) * is_lost)
+    is_deposit = (kind == NEUTRAL) | (kind == PHOTON)
+    path, deposit, squared_limit = nearest(arrival, cloud, eta, phi, is_deposit, packing, reaches, most)
 
-    track, owners, arrival = (x.index_select(0, which) for x in (tracks, cloud, arrival))
-    d_eta, d_phi = (
-        eta.index_select(0, deposit) - arrival[:, 0],
-        wrap(phi.index_select(0, deposit) - arrival[:, 1], torch),
-    )
-    squared = d_eta * d_eta + d_phi * d_phi
+    track, owners, arrival = (x.index_select(0, path) for x in (tracks, cloud, arrival))
+    d_eta = eta.index_select(0, deposit) - arrival[:, 0]
+    d_phi = wrap(phi.index_select(0, deposit) - arrival[:, 1], torch)
+    squared_distance = d_eta * d_eta + d_phi * d_phi
     columns = {
-        "trackPt": track_pt.index_select(0, which),
+        "trackPt": track_pt.index_select(0, path),
         "depositPt": pt.index_select(0, deposit),
         "trackEta": arrival[:, 0],
         "trackDz": particles["dz"].index_select(0, track).abs(),
-        "lost": is_lost.index_select(0, which),
+        "lost": is_lost.index_select(0, path),
         "kind": kind.index_select(0, deposit),
         "member": particles.columns.get("member", kind).index_select(0, deposit),
-        "bend": turn.index_select(0, which),
+        "bend": bend_angle.index_select(0, path),
         "dEta": d_eta,
-        "dPhi": d_phi * side.index_select(0, which),
-        "distance": squared.sqrt(),
-        "strength": ((limit - squared) / (limit + _SOFT)).clamp(min=0),
+        "dPhi": d_phi * direction.index_select(0, path),
+        "distance": squared_distance.sqrt(),
+        "strength": ((squared_limit - squared_distance) / (squared_limit + _SOFTENING)).clamp(min=0),
         "ends": (torch.stack([track, deposit], 1) - packing.offsets.index_select(0, owners)[:, None]).short(),
     }
     counts = torch.zeros_like(packing.offsets).scatter_add(0, owners + 1, torch.ones_like(owners))
@@ -87,27 +93,30 @@ def crossings(particles: Table, packing: Packing, constants: Mapping[str, float]
 
 
 class Messages(nn.Module):
-    """Tells both ends of each crossing what a small network makes of it.
+    """Two rounds of message passing between the track and the deposit of each crossing.
 
-    A track shares its attention among its crossings, since it can have left only one deposit. A second round sees
-    what the first has told each end, and so which tracks compete for a deposit.
+    A track shares its attention among its crossings, since it can have left only one deposit. The first round
+    (`hidden`, `first`) reads the crossing's features. The second (`ends`, `second`) also reads both particles after the
+    first, and so learns which tracks compete for a deposit.
     """
 
     def __init__(self, inputs: int, channels: int) -> None:
         super().__init__()
-        self.hidden, self.first = Layer(inputs, channels, "relu"), Layer(channels, channels)
+        self.hidden = Layer(inputs, channels, "relu")
+        self.first = Layer(channels, channels)
         self.attention = nn.Linear(channels, 1)
-        self.ends, self.second = (
-            Layer(2 * channels, channels, "relu", bias=False),
-            Layer(channels, channels, bias=False),
-        )
+        self.ends = Layer(2 * channels, channels, "relu", bias=False)
+        self.second = Layer(channels, channels, bias=False)
 
     def forward(self, x: Tensor, table: Table, packing: Packing) -> Tensor:
-        """`x` with the messages, rectified."""
+        """Add the messages of the crossings in `table` to `x`, which is (particles, channels), and apply a ReLU."""
         ends = table["ends"] + packing.offsets.index_select(0, Packing.of(table).owners)[:, None]
-        message, tracks = self.first(self.hidden(table["features"])), ends[:, 0].contiguous()
-        claim = self.attention(message).float().clamp(max=10).exp() * table["strength"][:, None]
-        strength = (2 * claim / (1 + take_rows(add_rows(x.shape[0], tracks, claim), tracks))).flatten()
-        x = add_to_endpoints(x, ends, message, strength)
-        both = take_rows(x, ends.flatten()).reshape(-1, 2 * x.shape[1])
-        return add_to_endpoints(x, ends, self.second(self.ends(both, message)), strength)
+        tracks = ends[:, 0].contiguous()
+        message = self.first(self.hidden(table["features"]))
+        score = self.attention(message).float().clamp(max=_LARGEST_LOGIT).exp() * table["strength"][:, None]
+        track_total = take_rows(add_rows(x.shape[0], tracks, score), tracks)
+        # The 1 is the score of having left no deposit at all.
+        weight = (2 * score / (1 + track_total)).flatten()
+        x = add_to_endpoints(x, ends, message, weight)
+        both_ends = take_rows(x, ends.flatten()).reshape(-1, 2 * x.shape[1])
+        return add_to_endpoints(x, ends, self.second(self.ends(both_ends, message)), weight)

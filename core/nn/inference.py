@@ -17,54 +17,73 @@ _ROWS = {"cpu": 40_000, "cuda": 262_144}
 """Rows per call: enough to hide the cost of calling torch, and on a CPU few enough to stay in the cache."""
 
 
+_USUAL_TOLERANCE = 1e-3
+_LARGEST_TOLERANCE = 0.1
+_OUTLIER_SHARE = 1e-3
+
+
 def model_inputs(predictor: Predictor, batch: Batch) -> Batch:
-    """Just the columns that the predictor reads."""
-    tables = {name: (batch.inputs[name], fields) for name, fields in predictor.inputs.items()}
-    return Batch({name: Table({f: t[f] for f in fields}, t.offsets, t.parent) for name, (t, fields) in tables.items()})
+    """Return a batch with only the columns that the predictor reads."""
+    tables = {}
+    for name, fields in predictor.inputs.items():
+        table = batch.inputs[name]
+        tables[name] = Table({field: table[field] for field in fields}, table.offsets, table.parent)
+    return Batch(tables)
 
 
 def agree(disagreement: Array) -> bool:
-    """Two routes to one result agree within 0.001, apart from the odd near-tie between neighbours, within 0.1."""
-    return bool(
-        np.all(disagreement <= 0.1) and np.count_nonzero(disagreement > 1e-3) <= max(1, 1e-3 * len(disagreement))
-    )
+    """Return whether two ways to compute a result agree: 99.9% of rows within 0.001 of the spread, and all within 0.1.
+
+    The exceptions allow for a near-tie between neighbours, which rounding can decide either way.
+    """
+    n_outliers = np.count_nonzero(disagreement > _USUAL_TOLERANCE)
+    allowed_outliers = max(1, _OUTLIER_SHARE * len(disagreement))
+    return bool(np.all(disagreement <= _LARGEST_TOLERANCE) and n_outliers <= allowed_outliers)
 
 
 @functools.cache
-def _crew(threads: int) -> ThreadPoolExecutor:
-    """Threads that each take whole pieces. The operations are too short to be shared out one by one."""
-    crew, started = ThreadPoolExecutor(threads), threading.Barrier(threads)
+def _thread_pool(threads: int) -> ThreadPoolExecutor:
+    """Return a pool in whose threads torch runs single-threaded. Its operations are too short to be split."""
+    pool = ThreadPoolExecutor(threads)
+    all_started = threading.Barrier(threads)
 
     def start(_: int) -> None:
         torch.get_num_threads()  # A thread takes the process's setting when it first asks, which would undo ours.
         torch.set_num_threads(1)
-        started.wait()
+        all_started.wait()
 
-    list(crew.map(start, range(threads)))
+    list(pool.map(start, range(threads)))
     torch.set_num_threads(threads)
-    return crew
+    return pool
 
 
-os.register_at_fork(after_in_child=_crew.cache_clear)
+os.register_at_fork(after_in_child=_thread_pool.cache_clear)
 
 
 def predict(predictor: Predictor, batch: Batch, device: torch.device) -> Columns:
-    """The outputs, and "flags" with both the predictor's cautions and those in the batch's `meta`."""
+    """Return the predictor's outputs as arrays. "flags" combines its flags with those in the batch's `meta`."""
     if not len(batch) or not predictor.outputs:
         flags = batch.meta.get("flags", np.zeros(len(batch), np.uint8))
         return {name: np.zeros(0, np.float32) for name in predictor.outputs} | {"flags": flags}
     inputs = model_inputs(predictor, batch)
-    work = np.arange(len(batch) + 1) + sum(table.offsets for table in inputs.inputs.values() if table.parent == OBJECTS)
-    bounds = np.unique(
-        np.append(np.searchsorted(work, np.arange(0, work[-1], _ROWS[device.type])), len(batch))
-    ).tolist()
+    pieces = _split(inputs, len(batch), _ROWS[device.type])
     tensors = to_tensors(inputs, device)
 
-    def of_piece(rows: slice) -> Columns:
+    def predict_piece(rows: slice) -> Columns:
         with torch.inference_mode():
             return {name: column.cpu().numpy() for name, column in predictor(tensors.take(rows).inputs).items()}
 
-    pieces, threads = list(itertools.starmap(slice, itertools.pairwise(bounds))), torch.get_num_threads()
-    share = _crew(threads).map if device.type == "cpu" and min(len(pieces), threads) > 1 else map
-    outputs = concatenate(list(share(of_piece, pieces)))
+    threads = torch.get_num_threads()
+    in_parallel = device.type == "cpu" and min(len(pieces), threads) > 1
+    map_pieces = _thread_pool(threads).map if in_parallel else map
+    outputs = concatenate(list(map_pieces(predict_piece, pieces)))
     return outputs | {"flags": outputs["flags"].astype(np.uint8) | batch.meta.get("flags", 0)}
+
+
+def _split(batch: Batch, n_objects: int, rows_per_piece: int) -> list[slice]:
+    """Cut the objects into slices with about `rows_per_piece` rows each, counting objects and their particles."""
+    particles_before = sum(table.offsets for table in batch.inputs.values() if table.parent == OBJECTS)
+    rows_before = np.arange(n_objects + 1) + particles_before
+    starts = np.searchsorted(rows_before, np.arange(0, rows_before[-1], rows_per_piece))
+    bounds = np.unique(np.append(starts, n_objects)).tolist()
+    return [slice(start, stop) for start, stop in itertools.pairwise(bounds)]

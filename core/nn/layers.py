@@ -23,19 +23,19 @@ class Layer(nn.Linear):
         self.activation = activation
 
     def forward(self, input: Tensor, add: Tensor | None = None) -> Tensor:
-        """`add` is added before the activation."""
+        """Return activation(input W^T + bias + add), as (rows, outputs) for an input of (rows, inputs)."""
         relu = self.activation == "relu"
         out = linear(input, self.weight, self.bias, add=add, relu=relu)
         return out if relu or not self.activation else _SMOOTH[self.activation](out)
 
 
 def layers(widths: Sequence[int], activation: str = "relu") -> nn.Sequential:
-    """A `Layer` from each of the `widths` to the next, all with the same activation."""
+    """Return a `Layer` from each of the `widths` to the next, all with the same activation."""
     return nn.Sequential(*(Layer(*sizes, activation) for sizes in itertools.pairwise(widths)))
 
 
 def zero_linear(inputs: int, outputs: int) -> nn.Linear:
-    """A linear layer that starts at zero, so that an untrained network changes nothing."""
+    """Return a linear layer that starts at zero, so that an untrained network changes nothing."""
     layer = nn.Linear(inputs, outputs)
     nn.init.zeros_(layer.weight)
     nn.init.zeros_(layer.bias)

@@ -1,4 +1,4 @@
-"""Bases for the predictors of other tasks."""
+"""Base classes for the predictor of a plugin's own task."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
@@ -7,58 +7,41 @@ import numpy as np
 from torch import nn
 
 from scouting_sr.core.interfaces.event import TIME
-from scouting_sr.core.interfaces.evidence import Blocks, Evidence, Setup
-from scouting_sr.core.interfaces.predictor import Phase, Predictor
+from scouting_sr.core.interfaces.evidence import Blocks, Setup
+from scouting_sr.core.interfaces.predictor import Predictor
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Table
 from scouting_sr.core.nn.encoder import Encoder, Scaling
 from scouting_sr.core.nn.scaling import fit_scaling
 
 
 class Learner(nn.Module, Predictor):
-    """The parts of `Predictor` that are usually the same."""
+    """A torch module that is a `Predictor`, and takes its `outputs` and `disagreement` from `UNITS`."""
 
     UNITS: ClassVar[Mapping[str, float]] = {}
-    """For each output, its natural spread. That of a name in `RELATIVE` is a share of the value."""
+    """The natural spread of each output, in the output's unit."""
     RELATIVE: ClassVar[Sequence[str]] = ()
-
-    @property
-    def module(self) -> nn.Module:
-        return self
+    """The outputs whose spread in `UNITS` is a fraction of their value."""
 
     @property
     def outputs(self) -> Sequence[str]:
         return list(self.UNITS)
 
     def disagreement(self, ours: Columns, theirs: Columns) -> Array:
-        tables: dict[str, Array] = {}
+        """Return for each row of each table the largest difference of any output, in units of its spread."""
+        largest_by_table: dict[str, Array] = {}
         for name, unit in self.UNITS.items():
             size = np.maximum(np.abs(theirs[name]), 1e-30) if name in self.RELATIVE else 1
-            apart = np.nan_to_num(np.abs(ours[name].astype(float) - theirs[name]) / (unit * size), nan=np.inf)
+            difference = np.abs(ours[name].astype(float) - theirs[name]) / (unit * size)
             table = name.rpartition(".")[0]
-            tables[table] = np.maximum(tables.get(table, 0), apart)
-        return np.concatenate([np.zeros(0), *tables.values()])
-
-    def calibrate(self, samples: Evidence) -> None:
-        """By default nothing is chosen after training."""
-
-    def notes(self) -> list[str]:
-        return []
+            largest_by_table[table] = np.maximum(largest_by_table.get(table, 0), np.nan_to_num(difference, nan=np.inf))
+        return np.concatenate([np.zeros(0), *largest_by_table.values()])
 
 
 class Idle(Learner):
-    """It reads nothing, and has no outputs."""
+    """The predictor of a fixed algorithm: it reads nothing, and has no outputs."""
 
     @property
     def inputs(self) -> Mapping[str, Sequence[str]]:
-        return {}
-
-    def encode(self, batch: Batch) -> Batch:
-        return batch
-
-    def phases(self) -> Sequence[Phase]:
-        return []
-
-    def state(self) -> dict[str, Any]:
         return {}
 
 
@@ -70,7 +53,8 @@ class Encoding(Learner):
 
     def __init__(self, setup: Setup, fitted: Mapping[str, Any]) -> None:
         super().__init__()
-        self.setup, self.fitted = setup, dict(fitted)
+        self.setup = setup
+        self.fitted = dict(fitted)
         self.encoder = Encoder(setup.schemas, Scaling.model_validate(fitted["scaling"]))
 
     @property
@@ -82,18 +66,25 @@ class Encoding(Learner):
 
 
 def fit_inputs(setup: Setup, train: Blocks, scale: str | None = None) -> dict[str, Any]:
-    """For the tables that have inputs. Beyond the training range of `scale`, an object is shown as one at its edge."""
+    """Fit the standardisation of every table that has inputs, and return it as the `fitted` of an `Encoding`.
+
+    Args:
+        setup: the tables and settings of the object type.
+        train: yields the training split in blocks.
+        scale: a field such as pt. An object beyond its training range is encoded as if it were at the edge.
+    """
     wanted = {
         name: [field for field, spec in schema.items() if (spec.input or spec.required) and field != TIME]
         for name, schema in setup.schemas.items()
         if name == OBJECTS or any(spec.input for spec in schema.values())
     }
 
-    def narrowed() -> Iterator[Batch]:
-        for block in train():
-            tables = {name: block.inputs[name] for name in wanted}
-            yield Batch(
-                {n: Table({f: t[f] for f in wanted[n] if f in t}, t.offsets, t.parent) for n, t in tables.items()}
-            )
+    def wanted_columns(name: str, table: Table) -> Table:
+        return Table({field: table[field] for field in wanted[name] if field in table}, table.offsets, table.parent)
 
-    return {"scaling": fit_scaling(setup, narrowed, scale, 0, {}, (0, np.inf)).model_dump(mode="json")}
+    def wanted_blocks() -> Iterator[Batch]:
+        for block in train():
+            yield Batch({name: wanted_columns(name, block.inputs[name]) for name in wanted})
+
+    scaling = fit_scaling(setup, wanted_blocks, scale, time_steps=0, mirrors={}, within=(0, np.inf))
+    return {"scaling": scaling.model_dump(mode="json")}

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 
 def sort_pairs(x: Tensor) -> Tensor:
-    """GroupSort on (..., units, rows): each two neighbouring units, the smaller first."""
+    """Apply the GroupSort activation to (..., units, rows): sort each pair of units, the smaller first."""
     a, b = x.unflatten(-2, (-1, 2)).unbind(-2)
     return torch.stack([torch.minimum(a, b), torch.maximum(a, b)], -2).flatten(-3, -2)
 
@@ -32,44 +32,48 @@ class LipschitzCandidates(nn.Module):
         self.register_buffer("constants", torch.tensor(constants, dtype=torch.float32)[:, None, None], persistent=False)
         self.register_buffer("monotone", torch.tensor([monotone], dtype=torch.float32), persistent=False)
         self.register_buffer("centre", torch.zeros(len(monotone), 1), persistent=False)
-        self._tilted = any(monotone)
+        self._has_monotone_inputs = any(monotone)
 
     def bounded(self) -> list[tuple[Tensor, Tensor]]:
-        """The weights and biases that act. Training is easier round the inputs' `centre`, which only moves biases."""
-        limit, layers = self.constants ** (1 / len(self.weights)), []
-        for number, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            size = weight.abs().sum(2, keepdim=True) if number else weight.abs()
-            layers.append((weight / (size / limit).clamp(min=1), bias))
-        layers[0] = (layers[0][0], layers[0][1] - layers[0][0] @ self.centre)
-        layers[-1] = (layers[-1][0], layers[-1][1] - self.constants * (self.monotone @ self.centre))
-        return layers
+        """Return each layer's weight and bias, with the weights scaled down where they exceed the bound."""
+        limit = self.constants ** (1 / len(self.weights))
+        weights = []
+        for number, weight in enumerate(self.weights):
+            norm = weight.abs() if number == 0 else weight.abs().sum(2, keepdim=True)
+            weights.append(weight / (norm / limit).clamp(min=1))
+        # Training is easier with inputs measured from their `centre`, which only shifts two biases.
+        biases = list(self.biases)
+        biases[0] = biases[0] - weights[0] @ self.centre
+        biases[-1] = biases[-1] - self.constants * (self.monotone @ self.centre)
+        return list(zip(weights, biases, strict=True))
 
     def forward(self, x: Tensor, layers: Sequence[tuple[Tensor, Tensor]] | None = None) -> Tensor:
-        """From (inputs, rows) to logits as (networks, rows). Without `layers`, the weights must be `settled` ones."""
+        """Turn (inputs, rows) into logits as (networks, rows). Give `bounded()`, unless this came from `settled`."""
         *hidden, (weight, bias) = layers or zip(self.weights, self.biases, strict=True)
         y = x.expand(weight.shape[0], -1, -1)
-        for inner, offset in hidden:
-            y = sort_pairs(torch.baddbmm(offset, inner, y))
+        for hidden_weight, hidden_bias in hidden:
+            y = sort_pairs(torch.baddbmm(hidden_bias, hidden_weight, y))
         out = torch.baddbmm(bias, weight, y)
-        return (out + self.constants * (self.monotone @ x) if self._tilted else out)[:, 0]
+        return (out + self.constants * (self.monotone @ x) if self._has_monotone_inputs else out)[:, 0]
 
     def settled(self, number: int) -> "LipschitzCandidates":
-        """One of the networks alone, holding the weights that act."""
+        """Return one of the networks alone, with its bounded weights stored as its parameters."""
         widths = [bias.shape[1] for bias in self.biases][:-1]
-        alone = LipschitzCandidates(widths, [self.constants[number].item()], self.monotone[0].int().tolist()).to(
+        single = LipschitzCandidates(widths, [self.constants[number].item()], self.monotone[0].int().tolist()).to(
             self.centre.device
         )
-        for layer, weight, bias in zip(self.bounded(), alone.weights, alone.biases, strict=True):
+        for layer, weight, bias in zip(self.bounded(), single.weights, single.biases, strict=True):
             weight.data, bias.data = (values[number : number + 1].detach().clone() for values in layer)
-        return alone
+        return single
 
     def slopes(self) -> Tensor:
-        """For a settled network, a bound on the logit's slope along each input. It may be below the constant."""
+        """Return a bound on the logit's slope along each input, for a network that came from `settled`."""
         bound = self.weights[0][0].abs()
         for weight in list(self.weights)[1:]:
             # After sorting, a pair's two units are the same two, in either order.
-            pairs, after = bound.unflatten(0, (-1, 2)), weight[0].abs().unflatten(1, (-1, 2))
-            orders = [(after[:, :, :, None] * turned).sum(2) for turned in (pairs, pairs.flip(1))]
+            pairs = bound.unflatten(0, (-1, 2))
+            pair_weights = weight[0].abs().unflatten(1, (-1, 2))
+            orders = [(pair_weights[:, :, :, None] * order).sum(2) for order in (pairs, pairs.flip(1))]
             bound = torch.maximum(*orders).sum(1)
         slopes: Tensor = bound[0] + self.constants[0, 0] * self.monotone[0].abs()
         return slopes.detach()

@@ -21,6 +21,7 @@ BACKBONES: dict[str, type[DeepSets] | type[EdgeConv] | type[Transformer]] = {
     "transformer": Transformer,
 }
 CURVES = 2
+"""The number of learned curves in time."""
 
 
 def backbone_columns(config: NetworkConfig) -> Collection[str]:
@@ -29,40 +30,48 @@ def backbone_columns(config: NetworkConfig) -> Collection[str]:
 
 
 class Regression(NamedTuple):
+    """The outputs of one forward pass of the regressor."""
+
     out: Tensor
-    """(objects, targets)"""
+    """The corrections, as (objects, targets)."""
     hidden: Tensor
-    """What the last layer sees."""
+    """The inputs of the head's last layer."""
     drift: Tensor
-    """The curves in time, at each object's time."""
+    """The value of each drift curve at each object's time."""
 
 
 class Drift(nn.Module):
-    """Curves in time that are straight within each stretch and average to zero over the training objects.
+    """Learned curves in time that are straight within each time bin, and average to zero over the training objects.
 
-    The weights are each stretch's rise, so a step is one weight and a sawtooth is mostly equal ones.
+    The weights are the rises within the bins, so a step takes one weight, and a sawtooth mostly equal ones.
     """
 
-    def __init__(self, stretches: int) -> None:
+    def __init__(self, time_bins: int) -> None:
         super().__init__()
-        self.rises = nn.Parameter(torch.zeros(stretches * CURVES))
+        self.rises = nn.Parameter(torch.zeros(time_bins * CURVES))
 
     def forward(self, clock: Tensor) -> Tensor:
-        """`clock` counts stretches from the start of the period. Where it is NaN, the curves are zero."""
+        """Return (objects, curves). `clock` counts time bins from the start of the period; NaN gives zeros."""
         rises = self.rises.view(-1, CURVES)
         starts = rises.cumsum(0) - rises
         starts = starts - (starts + rises / 2).mean(0)
         position = clock.nan_to_num(0.0)
-        stretch = position.long().clamp(0, rises.shape[0] - 1)
-        curves = starts.index_select(0, stretch) + rises.index_select(0, stretch) * (position - stretch)[:, None]
+        time_bin = position.long().clamp(0, rises.shape[0] - 1)
+        curves = starts.index_select(0, time_bin) + rises.index_select(0, time_bin) * (position - time_bin)[:, None]
         return curves * ~clock.isnan()[:, None]
 
 
 class Regressor(nn.Module):
-    """From encoded tables to one number per target. It starts as no correction.
+    """Turns encoded tables into one correction for each target. Before training, every correction is zero.
 
-    Each curve in time is added to the `drifting` outputs, times a factor that the head reads off the object, and so
-    off its place in the detector. The output is linear in the curves: without a time it is the average over time.
+    Each drift curve is added to the outputs that can drift, times a factor that the head computes for the object. The
+    output is linear in the curves, so without a time it is the average over the training period.
+
+    Args:
+        widths: the number of encoded features of each table.
+        drifting: for each output, whether it can drift with time.
+        stretches: the number of time bins, or 0 for no drift.
+        config: the settings under [network].
     """
 
     drifting: Tensor
@@ -70,13 +79,14 @@ class Regressor(nn.Module):
     def __init__(self, widths: dict[str, int], drifting: list[bool], stretches: int, config: NetworkConfig) -> None:
         super().__init__()
         self.backbone = build_backbone(widths, config) if PARTICLES in widths else None
-        inputs = widths[OBJECTS] + (self.backbone.width if self.backbone else 0)
-        self.hidden = layers([inputs, *[config.head] * config.head_layers], config.activation)
+        head_inputs = widths[OBJECTS] + (self.backbone.width if self.backbone else 0)
+        self.hidden = layers([head_inputs, *[config.head] * config.head_layers], config.activation)
         self.dropout = config.dropout
         self.last = zero_linear(config.head, len(drifting))
         self.drift = Drift(stretches) if stretches else None
         self.factors = nn.Linear(config.head, CURVES * len(drifting)) if stretches else None
         if self.factors:
+            # The first curve starts out acting on the first output, so that it gets a gradient at once.
             nn.init.eye_(self.factors.bias.view(CURVES, -1)[:1])
         self.register_buffer("drifting", torch.tensor(drifting, dtype=torch.float32), persistent=False)
 
@@ -90,4 +100,5 @@ class Regressor(nn.Module):
             return Regression(out, hidden, out.new_zeros(out.shape[0], CURVES))
         curves = self.drift(tables[OBJECTS]["clock"])
         factors = self.factors(hidden).unflatten(1, (CURVES, -1)) * self.drifting
-        return Regression(out + (factors * curves[:, :, None]).sum(1), hidden, curves)
+        drift_correction = (factors * curves[:, :, None]).sum(1)
+        return Regression(out + drift_correction, hidden, curves)

@@ -1,6 +1,7 @@
 """Fitting the encoder on the training split, a block at a time."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -16,12 +17,24 @@ from scouting_sr.core.nn.tensors import to_tensors
 from scouting_sr.core.objects.clouds import PARTICLES
 from scouting_sr.schemas.fields import Schema
 
-_PER_STRETCH = 40
-_NEXT_TO_NOTHING = 1e-5
+_OBJECTS_PER_TIME_BIN = 40
+_NEGLIGIBLE_SCALE = 1e-5
 """Relative to the upper edge of the scale."""
-_THIN_SHARE, _THIN_MOST = 0.005, 1000
-"""An edge leaves this share of the objects outside, up to this number. The very last ones are too few to learn from,
-and got there by fluctuating."""
+_TAIL_SHARE = 0.005
+_LONGEST_TAIL = 1000
+"""An edge leaves `_TAIL_SHARE` of the objects outside, up to this number. They are too few to learn from."""
+_OBJECTS_PER_PIECE = 2048
+
+
+@dataclass
+class _Summary:
+    """What one pass over the training split finds. Each list has one array for each block."""
+
+    ranges: dict[str, tuple[float, float]]
+    stored_columns: dict[str, list[str]]
+    scales: list[Array]
+    cloud_sizes: list[Array]
+    times: list[Array]
 
 
 def fit_scaling(
@@ -32,82 +45,109 @@ def fit_scaling(
     mirrors: Mapping[str, str],
     within: tuple[float, float],
 ) -> Scaling:
-    """`within` is the range of the scale outside which the edges may not lie."""
-    ranges: dict[str, tuple[float, float]] = {}
-    scales, sizes, times, stored = [], [], [], {}
-    for block in train():
-        stored = {name: list(table.columns) for name, table in block.inputs.items()}
-        scales += [block.objects[scale]] if scale else []
-        sizes += [np.diff(block.inputs[PARTICLES].offsets)] if PARTICLES in block.inputs else []
-        times += [block.objects[TIME]] if TIME in block.objects else []
-        for name, column in block.objects.columns.items():
-            if len(known := column[~np.isnan(column)]):
-                low, high = ranges.get(name, (np.inf, -np.inf))
-                ranges[name] = (min(low, float(known.min())), max(high, float(known.max())))
-    schema, mirrors = setup.schemas[OBJECTS], {mirror: field for mirror, field in mirrors.items() if field in ranges}
-    hidden = [field for field in ranges if mirrors and schema[field].is_azimuth and schema[field].input]
-    inputs = [field for field in schema if field in ranges and schema[field].input and field not in (TIME, *hidden)]
-    below = {name: _table(setup.schemas[name], columns, ranges) for name, columns in stored.items() if name != OBJECTS}
-    wanted = {
-        *inputs,
-        *hidden,
-        *mirrors.values(),
-        TIME,
-        *(f for name in below for f in _inherited(setup.schemas[name])),
-    }
+    """Choose the encoder's inputs, and measure their ranges, means and spreads on the training split.
+
+    Args:
+        setup: the tables and settings of the object type.
+        train: yields the training split in blocks.
+        scale: the field that measures an object's size, such as its pt.
+        time_steps: the most time bins. With 0, the time is an ordinary input.
+        mirrors: for each mirror symmetry, the field that it makes positive.
+        within: the range of the scale outside which the edges may not lie.
+    """
+    summary = _summarise(train, scale)
+    ranges = summary.ranges
+    schema = setup.schemas[OBJECTS]
+    mirrors = {mirror: field for mirror, field in mirrors.items() if field in ranges}
+    azimuths = [field for field in ranges if mirrors and schema[field].is_azimuth and schema[field].input]
+    inputs = [field for field in schema if field in ranges and schema[field].input and field not in (TIME, *azimuths)]
+    cloud_tables = _cloud_tables(setup, summary)
+    read_by_clouds = [field for name in cloud_tables if name != CROSSINGS for field in _object_fields(setup, name)]
+    wanted = {*inputs, *azimuths, *mirrors.values(), TIME, *read_by_clouds}
     read = [field for field in schema if field in ranges and (field in wanted or schema[field].required)]
-    reach = setup.config.network.reach
-    if reach and "normChi2" in stored.get(PARTICLES, ()) and setup.constants.keys() >= {*CONSTANTS}:
-        specs = Crossing.specs()
-        below[CROSSINGS] = _table(specs, [field for field in specs if not specs[field].formula], ranges)
+    has_cloud_sizes = scale and summary.cloud_sizes
     scaling = Scaling(
-        tables={OBJECTS: TableScaling(read=read, inputs=inputs), **below},
+        tables={OBJECTS: TableScaling(read=read, inputs=inputs), **cloud_tables},
         ranges=ranges,
         scale=scale,
-        edges=_edges(np.concatenate(scales), within) if scale else None,
-        crowd=_crowd(np.concatenate(scales), np.concatenate(sizes)) if scale and sizes else None,
-        knots=_knots(np.concatenate(times), time_steps) if TIME in ranges else [],
+        edges=_edges(np.concatenate(summary.scales), within) if scale else None,
+        crowd=_cloud_size_at_upper_edge(summary) if has_cloud_sizes else None,
+        knots=_time_bin_edges(np.concatenate(summary.times), time_steps) if TIME in ranges else [],
         clock_is_input=TIME in ranges and not time_steps,
         mirrors=mirrors,
         sides_are_inputs=any(schema[field] == EXTRA for field in inputs),
-        azimuth=next(iter(hidden), None),
-        reach=reach,
+        azimuth=next(iter(azimuths), None),
+        reach=setup.config.network.reach,
         deposits=setup.config.network.deposits,
-        constants={name: setup.constants[name] for name in CONSTANTS if CROSSINGS in below},
+        constants={name: setup.constants[name] for name in CONSTANTS if CROSSINGS in cloud_tables},
     )
-    return _standardised(setup, scaling, train)
+    return _with_standardisation(setup, scaling, train)
 
 
-def _inherited(schema: Schema) -> list[str]:
-    names = [name for spec in schema.values() for name in parse(spec.formula or "1").names]
+def _summarise(train: Blocks, scale: str | None) -> _Summary:
+    summary = _Summary(ranges={}, stored_columns={}, scales=[], cloud_sizes=[], times=[])
+    for block in train():
+        summary.stored_columns = {name: list(table.columns) for name, table in block.inputs.items()}
+        if scale:
+            summary.scales.append(block.objects[scale])
+        if PARTICLES in block.inputs:
+            summary.cloud_sizes.append(np.diff(block.inputs[PARTICLES].offsets))
+        if TIME in block.objects:
+            summary.times.append(block.objects[TIME])
+        for name, column in block.objects.columns.items():
+            values = column[~np.isnan(column)]
+            if len(values):
+                low, high = summary.ranges.get(name, (np.inf, -np.inf))
+                summary.ranges[name] = (min(low, float(values.min())), max(high, float(values.max())))
+    return summary
+
+
+def _cloud_tables(setup: Setup, summary: _Summary) -> dict[str, TableScaling]:
+    """Choose the inputs of each table below the objects, and of the crossings if they can be computed."""
+    tables = {
+        name: _choose_inputs(setup.schemas[name], columns, summary.ranges)
+        for name, columns in summary.stored_columns.items()
+        if name != OBJECTS
+    }
+    has_tracks = "normChi2" in summary.stored_columns.get(PARTICLES, ())
+    if setup.config.network.reach and has_tracks and setup.constants.keys() >= {*CONSTANTS}:
+        specs = Crossing.specs()
+        tables[CROSSINGS] = _choose_inputs(specs, [name for name in specs if not specs[name].formula], summary.ranges)
+    return tables
+
+
+def _object_fields(setup: Setup, table: str) -> list[str]:
+    """Return the fields of the object that the formulas of a table read."""
+    names = [name for spec in setup.schemas[table].values() if spec.formula for name in parse(spec.formula).names]
     return [name.removeprefix(OWNER) for name in names if name.startswith(OWNER)]
 
 
-def _table(schema: Schema, columns: Collection[str], owned: Collection[str]) -> TableScaling:
-    """Its stored fields, and those formulas whose ingredients are there."""
+def _choose_inputs(schema: Schema, columns: Collection[str], object_fields: Collection[str]) -> TableScaling:
+    """Take as inputs a table's stored fields, and those formulas whose ingredients are all there."""
     read = [field for field in schema if field in columns]
-    known = {*read, *(OWNER + field for field in owned)}
+    known = {*read, *(OWNER + field for field in object_fields)}
     for field, spec in schema.items():
         if spec.formula and spec.input and known >= {*parse(spec.formula).names}:
             known.add(field)
     return TableScaling(read=read, inputs=[field for field in schema if field in known and schema[field].input])
 
 
-def _standardised(setup: Setup, scaling: Scaling, train: Blocks) -> Scaling:
+def _with_standardisation(setup: Setup, scaling: Scaling, train: Blocks) -> Scaling:
+    """Add the range, mean and spread of each transformed column, from a second pass over the training split."""
     encoder = Encoder(setup.schemas, scaling)
     moments = {name: _Moments() for name in scaling.tables}
     for block in train():
         if scaling.scale and scaling.edges:
             # One object with next to no momentum has ratios to it so large that they would flatten those features.
-            block = block.take(np.flatnonzero(block.objects[scaling.scale] > _NEXT_TO_NOTHING * scaling.edges[1]))
-        for piece in to_tensors(block).pieces(2048):
-            for name, found in encoder.transformed(piece.inputs).items():
-                moments[name].add(found.stacked)
+            block = block.take(np.flatnonzero(block.objects[scaling.scale] > _NEGLIGIBLE_SCALE * scaling.edges[1]))
+        for piece in to_tensors(block).pieces(_OBJECTS_PER_PIECE):
+            for name, transformed in encoder.transformed(piece.inputs).items():
+                moments[name].add(transformed.stacked)
     return scaling.replace(tables={name: moments[name].fitted(table) for name, table in scaling.tables.items()})
 
 
 def widened(old: Scaling, new: Scaling) -> Scaling:
-    """For a network that goes on learning: the features that it knows, over both samples' ranges, in the new period."""
+    """Return the scaling for fine-tuning: the old means and spreads, both samples' ranges, and the new period."""
     tables = {
         name: table.replace(
             low=np.minimum(table.low, new.tables[name].low).tolist(),
@@ -115,32 +155,39 @@ def widened(old: Scaling, new: Scaling) -> Scaling:
         )
         for name, table in old.tables.items()
     }
-    both = {name: (*ends, *new.ranges.get(name, ())) for name, ends in old.ranges.items()}
-    ranges = {name: (min(ends), max(ends)) for name, ends in both.items()}
+    all_ends = {name: (*ends, *new.ranges.get(name, ())) for name, ends in old.ranges.items()}
+    ranges = {name: (min(ends), max(ends)) for name, ends in all_ends.items()}
     return old.replace(
         tables=tables, ranges=ranges, edges=new.edges, crowd=new.crowd, knots=new.knots, constants=new.constants
     )
 
 
-def _knots(times: Array, most: int) -> list[float]:
+def _time_bin_edges(times: Array, most_bins: int) -> list[float]:
+    """Return the edges of time bins with equally many objects. If all times are equal, there is one bin of no width."""
     known = times[~np.isnan(times)]
-    steps = int(np.clip(len(known) // _PER_STRETCH, 1, max(most, 1)))
-    knots: list[float] = np.unique(np.quantile(known, np.linspace(0, 1, steps + 1), method="nearest")).tolist()
-    return knots if len(knots) > 1 else knots * 2
+    n_bins = int(np.clip(len(known) // _OBJECTS_PER_TIME_BIN, 1, max(most_bins, 1)))
+    edges: list[float] = np.unique(np.quantile(known, np.linspace(0, 1, n_bins + 1), method="nearest")).tolist()
+    return edges if len(edges) > 1 else [edges[0], edges[0]]
 
 
-def _crowd(scales: Array, sizes: Array) -> float:
-    hardest = min(max(len(scales) // 50, 20), 4 * _THIN_MOST)
-    return float(np.median(sizes[np.argsort(scales, kind="stable")[-hardest:]]))
+def _cloud_size_at_upper_edge(summary: _Summary) -> float:
+    """Return the median cloud size of the 2% of objects with the largest scale, taking 20 to 4000 of them."""
+    scales = np.concatenate(summary.scales)
+    n_largest = min(max(len(scales) // 50, 20), 4 * _LONGEST_TAIL)
+    largest = np.argsort(scales, kind="stable")[-n_largest:]
+    return float(np.median(np.concatenate(summary.cloud_sizes)[largest]))
 
 
 def _edges(values: Array, within: tuple[float, float]) -> tuple[float, float]:
-    outside = min(int(_THIN_SHARE * len(values)), _THIN_MOST)
-    ordered = np.partition(values, [outside, len(values) - 1 - outside])
-    return max(float(ordered[outside]), within[0]), min(float(ordered[-1 - outside]), within[1])
+    """Return the range of the values without their two tails, limited to `within`."""
+    tail = min(int(_TAIL_SHARE * len(values)), _LONGEST_TAIL)
+    ordered = np.partition(values, [tail, len(values) - 1 - tail])
+    return max(float(ordered[tail]), within[0]), min(float(ordered[-1 - tail]), within[1])
 
 
 class _Moments:
+    """Collects each column's count, sum, sum of squares, minimum and maximum, skipping NaN."""
+
     def __init__(self) -> None:
         self.rows = 0
         self.parts: list[torch.Tensor] = []
@@ -153,6 +200,7 @@ class _Moments:
         self.parts.append(torch.stack([(~x.isnan()).sum(1), x.nansum(1), (x * x).nansum(1), *extremes]))
 
     def fitted(self, table: TableScaling) -> TableScaling:
+        """Return `table` with the statistics filled in. A constant column gets a spread of 1."""
         parts = torch.stack(self.parts)
         count, total, squares = parts[:, :3].sum(0)
         mean = total / count.clamp(min=1)

@@ -12,9 +12,11 @@ CPU = torch.device("cpu")
 
 
 def choose_device(name: str) -> torch.device:
+    """Return the device that `--device` names. "auto" takes a GPU if there is one."""
     name = name.strip().lower()
-    available = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
-    available += [f"cuda:{number}" for number in range(torch.cuda.device_count() if "cuda" in available else 0)]
+    available = ["cpu"]
+    if torch.cuda.is_available():
+        available += ["cuda", *(f"cuda:{number}" for number in range(torch.cuda.device_count()))]
     if name == "auto":
         return torch.device("cuda" if "cuda" in available else "cpu")
     if name not in available:
@@ -23,28 +25,33 @@ def choose_device(name: str) -> torch.device:
 
 
 def to_tensors(batch: Batch, device: torch.device = CPU) -> Batch:
-    """Offsets stay on the CPU, so that slicing never waits for the device. Of `meta`, only the weights come along."""
+    """Return a batch of arrays as tensors on `device`, keeping only the weights of its `meta`.
+
+    Offsets stay on the CPU, so that slicing never waits for the device.
+    """
     weights = {name: column for name, column in batch.meta.items() if name == "weight"}
     return Batch(batch.inputs, batch.labels, weights).mapped(lambda column: _tensor(column).to(device), _tensor)
 
 
 def to_arrays(batch: Batch) -> Batch:
+    """Return a batch of tensors as numpy arrays."""
     return batch.mapped(lambda tensor: tensor.cpu().numpy(), lambda tensor: tensor.numpy())
 
 
 def joined(batches: Sequence[Batch]) -> Batch:
-    """Batches of tensors as one, on their device."""
+    """Concatenate batches of tensors, on their device."""
     return Batch.concatenate(batches, torch).mapped(lambda column: column, torch.as_tensor)
 
 
 def picked(batch: Batch, rows: Array | slice) -> Batch:
-    """`Batch.take` for tensors. The rows are worked out on the CPU, so it never waits for the device."""
+    """Take objects from a batch of tensors. Their rows are found on the CPU, so this never waits for the device."""
 
     def pick(columns: Columns, chosen: Array) -> Columns:
-        indices = {
-            c.device: torch.from_numpy(chosen).to(c.device, non_blocking=True) for c in list(columns.values())[:1]
-        }
-        return {name: column.index_select(0, indices[column.device]) for name, column in columns.items()}
+        if not columns:
+            return {}
+        device = next(iter(columns.values())).device
+        indices = torch.from_numpy(chosen).to(device, non_blocking=True)
+        return {name: column.index_select(0, indices) for name, column in columns.items()}
 
     if isinstance(rows, slice):
         return batch.take(rows)
@@ -52,7 +59,7 @@ def picked(batch: Batch, rows: Array | slice) -> Batch:
 
 
 def size_of(batch: Batch) -> int:
-    """In bytes."""
+    """Return the size of a batch's columns in bytes."""
     groups = [*(table.columns for table in batch.inputs.values()), *batch.labels.values(), batch.meta]
     return sum(column.nbytes for columns in groups for column in columns.values())
 
