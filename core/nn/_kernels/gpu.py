@@ -1,4 +1,12 @@
-"""The neighbour search and the edge mean of `plain` as Triton kernels. Neither writes an edge to memory."""
+"""The neighbour search and the edge mean as Triton kernels. The oracles are `plain.neighbours` and `plain.edge_mean`.
+
+The plain forms write every distance and every edge to the GPU's memory. These kernels keep them in registers.
+
+A Triton kernel is run many times in parallel. Each run, called a program, learns from `tl.program_id` which block of
+the data is its own. A tensor argument is a pointer, so `tl.load(pointer + indices, mask, other)` is
+`np.where(mask, array.flat[indices], other)`, and `tl.store` writes where its mask is true. The sizes of a block must be
+powers of two, and the masks leave out what lies beyond the data.
+"""
 
 from typing import Any
 
@@ -10,8 +18,13 @@ from torch import Tensor
 from scouting_sr.core.nn._kernels import plain
 from scouting_sr.core.nn._kernels.packing import Packing
 
-_POINTS, _ROWS = 16, 32
-"""Points of one cloud that a program searches for, and rows whose mean it takes."""
+_SEARCH_BLOCK = 16
+"""The points of one cloud whose neighbours one program finds."""
+
+_EDGES_BLOCK = 32
+"""The points whose mean one program takes."""
+
+_TWO_PI = tl.constexpr(6.283185307179586)
 
 
 def _search(
@@ -21,25 +34,33 @@ def _search(
     channels: tl.constexpr,
     k: tl.constexpr,
     angular: tl.constexpr,
-    own: tl.constexpr,
+    block: tl.constexpr,
     width: tl.constexpr,
 ) -> None:
-    start = tl.load(offsets + tl.program_id(0))
-    size = tl.load(offsets + tl.program_id(0) + 1) - start
-    if tl.program_id(1) * own < size:
-        i, j = tl.program_id(1) * own + tl.arange(0, own), tl.arange(0, width)
-        distance = tl.zeros((own, width), tl.float32)
-        for c in range(channels):
-            ours = tl.load(points + (start + i) * channels + c, i < size, 0.0)
-            step = ours[:, None] - tl.load(points + (start + j) * channels + c, j < size, 0.0)[None, :]
-            if angular and c == 1:
-                step -= 6.283185307179586 * tl.floor(step / 6.283185307179586 + 0.5)
-            distance += step * step
-        distance = tl.where((j[None, :] < size) & (j[None, :] != i[:, None]), distance, float("inf"))
+    """Write to `rows` the neighbours of `block` points i, among the up to `width` points j of their cloud."""
+    cloud = tl.program_id(0)
+    first = tl.program_id(1) * block
+    start = tl.load(offsets + cloud)
+    size = tl.load(offsets + cloud + 1) - start
+    if first < size:
+        i = first + tl.arange(0, block)
+        j = tl.arange(0, width)
+        distance = tl.zeros((block, width), tl.float32)
+        for channel in range(channels):
+            x_i = tl.load(points + (start + i) * channels + channel, i < size, 0.0)
+            x_j = tl.load(points + (start + j) * channels + channel, j < size, 0.0)
+            difference = x_i[:, None] - x_j[None, :]
+            if angular and channel == 1:
+                difference -= _TWO_PI * tl.floor(difference / _TWO_PI + 0.5)
+            distance += difference * difference
+        is_other_point = (j[None, :] < size) & (j[None, :] != i[:, None])
+        distance = tl.where(is_other_point, distance, float("inf"))
+
+        # Take the nearest point k times, and strike it out each time.
         for slot in range(k):
-            best = tl.argmin(distance, 1, tie_break_left=True)
-            tl.store(rows + (start + i) * k + slot, tl.where(slot < size - 1, start + best, -1), i < size)
-            distance = tl.where(j[None, :] == best[:, None], float("inf"), distance)
+            nearest = tl.argmin(distance, 1, tie_break_left=True)
+            tl.store(rows + (start + i) * k + slot, tl.where(slot < size - 1, start + nearest, -1), i < size)
+            distance = tl.where(j[None, :] == nearest[:, None], float("inf"), distance)
 
 
 def _edges(
@@ -56,66 +77,80 @@ def _edges(
     block: tl.constexpr,
     width: tl.constexpr,
 ) -> None:
-    """Forward, `out` gets the mean. Backward, it gets the centre's gradient, and `d_neighbour` is added to."""
-    i, c = tl.program_id(0).to(tl.int64) * block + tl.arange(0, block), tl.arange(0, width)
-    at, inside = i[:, None] * channels + c[None, :], (i[:, None] < size) & (c[None, :] < channels)
-    degree = tl.zeros((block,), tl.float32)
+    """Go over the edges of `block` points, of `size` in all. `width` is `channels`, raised to a power of two.
+
+    Forward, `out` gets the mean. Backward, `out` gets the gradient of `centre`, and `d_neighbour` is added to.
+    """
+    i = tl.program_id(0).to(tl.int64) * block + tl.arange(0, block)
+    channel = tl.arange(0, width)
+    centre_index = i[:, None] * channels + channel[None, :]
+    in_bounds = (i[:, None] < size) & (channel[None, :] < channels)
+
+    count = tl.zeros((block,), tl.float32)
     for slot in range(k):
-        degree += (tl.load(rows + i * k + slot, i < size, -1) >= 0).to(tl.float32)
-    share = 1 / tl.maximum(degree, 1.0)[:, None]
-    own, total = tl.load(centre + at, inside, 0.0).to(tl.float32), tl.zeros((block, width), tl.float32)
+        count += (tl.load(rows + i * k + slot, i < size, -1) >= 0).to(tl.float32)
+    edge_weight = 1 / tl.maximum(count, 1.0)[:, None]
     if backward:
-        share = share * tl.load(grad + at, inside, 0.0).to(tl.float32)
+        edge_weight = edge_weight * tl.load(grad + centre_index, in_bounds, 0.0).to(tl.float32)
+
+    centre_term = tl.load(centre + centre_index, in_bounds, 0.0).to(tl.float32)
+    total = tl.zeros((block, width), tl.float32)
     for slot in range(k):
         j = tl.load(rows + i * k + slot, i < size, -1).to(tl.int64)
-        there, present = j[:, None] * channels + c[None, :], inside & (j[:, None] >= 0)
-        edge = tl.where(present, own + tl.load(neighbour + there, present, 0.0).to(tl.float32), 0.0)
+        neighbour_index = j[:, None] * channels + channel[None, :]
+        exists = in_bounds & (j[:, None] >= 0)
+        neighbour_term = tl.load(neighbour + neighbour_index, exists, 0.0).to(tl.float32)
+        edge = tl.where(exists, centre_term + neighbour_term, 0.0)
         if backward:
-            term = tl.where(edge > 0, share, 0.0)
-            tl.atomic_add(d_neighbour + there, term, present)
+            term = tl.where(edge > 0, edge_weight, 0.0)
+            tl.atomic_add(d_neighbour + neighbour_index, term, exists)
         else:
-            term = tl.maximum(edge, 0.0) * share
+            term = tl.maximum(edge, 0.0) * edge_weight
         total += term
-    tl.store(out + at, total, inside)
+    tl.store(out + centre_index, total, in_bounds)
 
 
-_search_kernel, _edges_kernel = triton.jit(_search), triton.jit(_edges)
+_search_kernel = triton.jit(_search)
+_edges_kernel = triton.jit(_edges)
 
 
 def neighbours(points: Tensor, packing: Packing, k: int, *, angular: bool) -> Tensor:
-    rows = torch.empty(points.shape[0], k, dtype=torch.int32, device=points.device)
-    if points.shape[0]:
-        width = triton.next_power_of_2(packing.widest(_POINTS))
-        # A fused multiply-add would round differently from the definition, and so break exact ties.
-        _search_kernel[packing.clouds, width // _POINTS](
-            points.contiguous(),
-            packing.offsets,
-            rows,
-            points.shape[1],
-            k,
-            angular,
-            _POINTS,
-            width,
-            enable_fp_fusion=False,
-        )
+    """Return what `plain.neighbours` does, as int32."""
+    n_points, channels = points.shape
+    rows = torch.empty(n_points, k, dtype=torch.int32, device=points.device)
+    if not n_points:
+        return rows
+    width = triton.next_power_of_2(packing.widest(_SEARCH_BLOCK))
+    programs = (packing.clouds, width // _SEARCH_BLOCK)
+    # A fused multiply-add would round differently from the definition, and so break exact ties.
+    _search_kernel[programs](
+        points.contiguous(), packing.offsets, rows, channels, k, angular, _SEARCH_BLOCK, width, enable_fp_fusion=False
+    )
     return rows
 
 
-def _launch(centre: Tensor, neighbour: Tensor, rows: Tensor, grad: Tensor | None) -> tuple[Tensor, Tensor]:
-    out, (size, channels) = torch.empty_like(centre), centre.shape
-    d_neighbour = out if grad is None else torch.zeros_like(neighbour, dtype=torch.float32)
-    if size and channels:
-        tensors = (centre, neighbour, rows, out, out if grad is None else grad, d_neighbour)
-        shape = (size, channels, rows.shape[1], grad is not None, _ROWS, triton.next_power_of_2(channels))
-        _edges_kernel[(triton.cdiv(size, _ROWS),)](*tensors, *shape, enable_fp_fusion=True)
-    return out, d_neighbour
+def _run_edges(
+    centre: Tensor, neighbour: Tensor, rows: Tensor, out: Tensor, grad: Tensor, d_neighbour: Tensor, *, backward: bool
+) -> None:
+    """Run the kernel `_edges` on all points."""
+    size, channels = centre.shape
+    if not size or not channels:
+        return
+    programs = (triton.cdiv(size, _EDGES_BLOCK),)
+    constants = (channels, rows.shape[1], backward, _EDGES_BLOCK, triton.next_power_of_2(channels))
+    _edges_kernel[programs](centre, neighbour, rows, out, grad, d_neighbour, size, *constants, enable_fp_fusion=True)
 
 
 class _EdgeMean(torch.autograd.Function):
+    """The edge mean of contiguous tensors, with its gradients."""
+
     @staticmethod
     def forward(ctx: Any, centre: Tensor, neighbour: Tensor, rows: Tensor) -> Tensor:
         ctx.save_for_backward(centre, neighbour, rows)
-        return _launch(centre, neighbour, rows, None)[0]
+        mean = torch.empty_like(centre)
+        # The forward kernel touches neither gradient, so any tensor can stand in for them.
+        _run_edges(centre, neighbour, rows, mean, grad=mean, d_neighbour=mean, backward=False)
+        return mean
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
@@ -123,10 +158,14 @@ class _EdgeMean(torch.autograd.Function):
         if torch.is_grad_enabled():  # The gradient is to be differentiated again, and autograd cannot follow a kernel.
             d_centre, d_neighbour = plain.edge_mean_gradients(centre, neighbour, rows, grad)
             return d_centre, d_neighbour, None
-        d_centre, d_neighbour = _launch(centre, neighbour, rows, grad.contiguous())
+        d_centre = torch.empty_like(centre)
+        d_neighbour = torch.zeros_like(neighbour, dtype=torch.float32)
+        _run_edges(centre, neighbour, rows, d_centre, grad.contiguous(), d_neighbour, backward=True)
         return d_centre, d_neighbour.to(neighbour.dtype), None
 
 
 def edge_mean(centre: Tensor, neighbour: Tensor, rows: Tensor) -> Tensor:
-    mean: Tensor = _EdgeMean.apply(centre.contiguous(), neighbour.contiguous(), rows.contiguous())  # type: ignore[no-untyped-call]
+    """Return what `plain.edge_mean` does."""
+    contiguous = (centre.contiguous(), neighbour.contiguous(), rows.contiguous())
+    mean: Tensor = _EdgeMean.apply(*contiguous)  # type: ignore[no-untyped-call]
     return mean

@@ -1,4 +1,10 @@
-"""The definition of each operation in plain torch: for any device, for export, and as the tests' oracle."""
+"""The definition of each operation in plain torch.
+
+These run on any device, are what a model exports, and are the oracle against which the compiled loops and the Triton
+kernels are tested. They check nothing. The functions of the same names in `operations` do, and describe the arguments.
+
+Where each row must see its whole cloud, the clouds are padded to one size. A "slot" is then a place in a padded cloud.
+"""
 
 import torch
 from torch import Tensor
@@ -6,31 +12,58 @@ from torch import Tensor
 from scouting_sr.core.expressions import wrap
 from scouting_sr.core.nn._kernels.packing import Packing
 
+_BELOW_ANY_VALUE = -1e30
+"""Stands in for the features of a missing neighbour. Whatever is added to it, a ReLU makes the sum zero."""
+
+_NO_EDGE = -1.0
+"""The weight of an edge that cannot be picked. Real weights are never negative."""
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None, add: Tensor | None, relu: bool) -> Tensor:
+    """Return x @ weight.T + bias + add, after a ReLU if `relu`."""
+    out = torch.nn.functional.linear(x, weight, bias)
+    if add is not None:
+        out = out + add
+    return out.relu() if relu else out
+
 
 def neighbours(points: Tensor, packing: Packing, k: int, *, angular: bool) -> Tensor:
-    """The rows of each point's k nearest others in its cloud, as (points, k), with -1 where the cloud runs out.
+    """Return the rows of each point's k nearest others in its cloud, nearest first, and then -1 if there are too few.
 
-    With `angular`, the two coordinates are eta and phi. Of equally distant points, the earlier row is nearer.
+    Of equally distant points, the earlier row counts as nearer.
     """
+    n_points, n_coordinates = points.shape
     slots = torch.arange(packing.widest(k + 1), device=points.device)
-    owners, starts = packing.owners, packing.offsets[:-1]
-    own_slot = torch.arange(points.shape[0], device=points.device) - starts[owners]
-    filled = slots < packing.counts[:, None]
-    extended = torch.cat([points, points.new_zeros(1, points.shape[1])])
-    padded = extended[torch.where(filled, starts[:, None] + slots, points.shape[0])]
+    owners = packing.owners
+    starts = packing.offsets[:-1]
+    slot_of_point = torch.arange(n_points, device=points.device) - starts[owners]
+    is_filled = slots < packing.counts[:, None]
+    with_zero_row = torch.cat([points, points.new_zeros(1, n_coordinates)])
+    padded = with_zero_row[torch.where(is_filled, starts[:, None] + slots, n_points)]  # (clouds, slots, coordinates)
+
     if angular:
-        step = points[:, None, :] - padded[owners]
-        d_eta, d_phi = step[..., 0], wrap(step[..., 1], torch)
+        difference = points[:, None, :] - padded[owners]
+        d_eta = difference[..., 0]
+        d_phi = wrap(difference[..., 1], torch)
         distance = d_eta * d_eta + d_phi * d_phi
     else:
-        # Measured from each cloud's first point, which keeps the expanded square from cancelling.
+        # |x_j|^2 - 2 x_i . x_j ranks the points j as their distance from i does. Measured from the cloud's first point,
+        # the two terms are small, and so their difference keeps its precision.
         padded = padded - padded[:, :1]
-        squares = (padded * padded).sum(2)
-        distance = (squares[:, None, :] - 2 * padded @ padded.transpose(1, 2))[owners, own_slot]
-    allowed = filled[owners] & (slots != own_slot[:, None])
-    nearest = _smallest(torch.where(allowed, distance, torch.inf), k)
-    ranks = torch.arange(k, device=points.device)
-    return torch.where(ranks < packing.counts[owners, None] - 1, starts[owners, None] + nearest, -1)
+        squared_lengths = (padded * padded).sum(2)
+        distance = (squared_lengths[:, None, :] - 2 * padded @ padded.transpose(1, 2))[owners, slot_of_point]
+
+    is_other_point = is_filled[owners] & (slots != slot_of_point[:, None])
+    nearest_slots = _smallest(torch.where(is_other_point, distance, torch.inf), k)
+    exists = torch.arange(k, device=points.device) < packing.counts[owners, None] - 1
+    return torch.where(exists, starts[owners, None] + nearest_slots, -1)
+
+
+def _smallest(distance: Tensor, k: int) -> Tensor:
+    """Return the columns of each row's k smallest values. Of equal values, the earlier column comes first."""
+    if torch.compiler.is_exporting():  # ONNX's TopK puts the lower index first; torch's promises no order.
+        return distance.topk(k, dim=1, largest=False).indices
+    return distance.sort(dim=1, stable=True).indices[:, :k]
 
 
 def nearest(
@@ -43,116 +76,123 @@ def nearest(
     reach: Tensor,
     most: int,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Pairs of a probe, which is an (eta, phi) in one of the `clouds`, and an eligible row of that cloud.
-
-    A row is paired if its squared distance is below the probe's limit: that of the next after the `most` nearest, or
-    the square of its `reach` if that is less. Returns each pair's probe, row and limit, by probe and then by row.
-    """
+    """Pair each probe with up to `most` eligible rows within its reach. Return each pair's probe, row and limit."""
     slots = torch.arange(packing.widest(most + 1), device=probes.device)
-    rows = torch.where(slots < packing.counts[clouds, None], packing.offsets[clouds, None] + slots, packing.rows)
+    is_filled = slots < packing.counts[clouds, None]
+    rows = torch.where(is_filled, packing.offsets[clouds, None] + slots, packing.rows)  # (probes, slots)
+    # An empty slot points to one further row of zeros, which is not eligible.
     eta, phi, eligible = (torch.cat([column, column.new_zeros(1)])[rows] for column in (eta, phi, eligible))
-    d_eta, d_phi = eta - probes[:, :1], wrap(phi - probes[:, 1:], torch)
+
+    d_eta = eta - probes[:, :1]
+    d_phi = wrap(phi - probes[:, 1:], torch)
     squared = torch.where(eligible, d_eta * d_eta + d_phi * d_phi, torch.inf)
-    limit = squared.topk(most + 1, dim=1, largest=False).values[:, -1].minimum(reach * reach)
-    which, slot = (squared < limit[:, None]).nonzero().unbind(1)
-    return which, packing.offsets[clouds[which]] + slot, limit[which]
-
-
-def _smallest(distance: Tensor, k: int) -> Tensor:
-    if torch.compiler.is_exporting():  # ONNX's TopK puts the lower index first; torch's promises no order.
-        return distance.topk(k, dim=1, largest=False).indices
-    return distance.sort(dim=1, stable=True).indices[:, :k]
+    next_after_nearest = squared.topk(most + 1, dim=1, largest=False).values[:, -1]
+    limit = next_after_nearest.minimum(reach * reach)
+    probe, slot = (squared < limit[:, None]).nonzero().unbind(1)
+    return probe, packing.offsets[clouds[probe]] + slot, limit[probe]
 
 
 def edge_mean(centre: Tensor, neighbour: Tensor, rows: Tensor) -> Tensor:
-    """For each point i, the mean over its neighbours j of relu(centre[i] + neighbour[j]); zero if it has none."""
-    present = rows >= 0
-    # A row that no sum survives stands in for the neighbours that are not there.
-    extended = torch.cat([neighbour, neighbour.new_full((1, neighbour.shape[1]), -1e30)])
-    edges = torch.nn.functional.embedding(torch.where(present, rows, neighbour.shape[0]), extended)
-    return torch.relu(centre[:, None, :] + edges).sum(1) / present.sum(1, keepdim=True).clamp(min=1)
+    """Return for each point i the mean over its neighbours j of relu(centre[i] + neighbour[j]), or zero for none."""
+    n_points, channels = neighbour.shape
+    exists = rows >= 0
+    with_missing_row = torch.cat([neighbour, neighbour.new_full((1, channels), _BELOW_ANY_VALUE)])
+    gathered = torch.nn.functional.embedding(torch.where(exists, rows, n_points), with_missing_row)
+    edges = torch.relu(centre[:, None, :] + gathered)  # (points, k, channels)
+    return edges.sum(1) / exists.sum(1, keepdim=True).clamp(min=1)
 
 
 def edge_mean_gradients(centre: Tensor, neighbour: Tensor, rows: Tensor, grad: Tensor) -> tuple[Tensor, ...]:
-    """The gradients of `edge_mean`, in a form that can be differentiated again. Only their slope in `grad` is not 0."""
-    terms = [term.detach().requires_grad_() for term in (centre, neighbour)]
-    return torch.autograd.grad(edge_mean(terms[0], terms[1], rows), terms, grad, create_graph=True)
+    """Return the gradients of `edge_mean` in both terms, in a form that can be differentiated again.
 
-
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None, add: Tensor | None, relu: bool) -> Tensor:
-    """x weight^T + bias + add, rectified or not."""
-    out = torch.nn.functional.linear(x, weight, bias)
-    out = out if add is None else out + add
-    return out.relu() if relu else out
+    The terms may be detached, because the mean is piecewise linear in them: the result varies only with `grad`.
+    """
+    centre = centre.detach().requires_grad_()
+    neighbour = neighbour.detach().requires_grad_()
+    return torch.autograd.grad(edge_mean(centre, neighbour, rows), [centre, neighbour], grad, create_graph=True)
 
 
 def add_rows(size: int, rows: Tensor, values: Tensor) -> Tensor:
-    """So many rows, each the sum of the `values` for which `rows` names it."""
+    """Return `size` rows of zeros, with each `values[n]` added to the row `rows[n]`."""
     return values.new_zeros(size, values.shape[1]).scatter_add(0, rows[:, None].expand_as(values), values)
 
 
+def take_rows(values: Tensor, rows: Tensor) -> Tensor:
+    """Return `values[rows]`."""
+    return values.index_select(0, rows)
+
+
 def cloud_sum(values: Tensor, weights: Tensor, packing: Packing) -> Tensor:
-    """(clouds, sums, channels): each cloud's rows, added up with each column of `weights`."""
+    """Return the sum of each cloud's values with each column of `weights`, as (clouds, sums, channels)."""
     terms = (weights[:, :, None] * values[:, None, :]).flatten(1)
-    return add_rows(packing.clouds, packing.owners, terms).reshape(packing.clouds, weights.shape[1], values.shape[1])
+    sums = add_rows(packing.clouds, packing.owners, terms)
+    return sums.reshape(packing.clouds, weights.shape[1], values.shape[1])
 
 
 def cloud_max(values: Tensor, packing: Packing) -> Tensor:
-    """Each channel's largest value in each cloud, or zero if that is more."""
+    """Return each channel's largest value in each cloud, or zero if that is more."""
     zeros = values.new_zeros(packing.clouds, values.shape[1])
     return zeros.scatter_reduce(0, packing.owners[:, None].expand_as(values), values, "amax")
 
 
 def pair_dots(a: Tensor, b: Tensor, first: Tensor, second: Tensor) -> Tensor:
-    """For each pair of rows, a[first] . b[second]."""
+    """Return for each pair n the dot product of `a[first[n]]` and `b[second[n]]`."""
     return (a.index_select(0, first) * b.index_select(0, second)).sum(1)
 
 
 def pair_sum(weights: Tensor, values: Tensor, first: Tensor, second: Tensor) -> Tensor:
-    """For each row, the sum of weight times values[second] over the pairs in which it is `first`."""
+    """Return for each row i the sum of `weights[n] * values[second[n]]` over the pairs n with `first[n] == i`."""
     return add_rows(values.shape[0], first, weights[:, None] * values.index_select(0, second))
 
 
 def both_ways(rows: Tensor, packing: Packing) -> Tensor:
-    """The neighbours of each point, and the points that have it as one, by rising row and then -1."""
+    """Return each point's neighbours and the points that have it as a neighbour, by rising row and then -1."""
+    n_points = rows.shape[0]
     slots = torch.arange(packing.widest(1), device=rows.device)
-    starts, own = packing.offsets[packing.owners, None], torch.arange(rows.shape[0], device=rows.device)[:, None]
-    filled = slots < packing.counts[packing.owners, None]
-    others = torch.where(filled, starts + slots, own)
-    linked = (rows[:, None, :] == others[:, :, None]).any(2)
-    linked = filled & (linked | linked[others, own - starts])
-    ordered = torch.where(linked, others, rows.shape[0]).sort(1).values
-    return torch.where(ordered < rows.shape[0], ordered, -1)
+    cloud_start = packing.offsets[packing.owners, None]
+    point = torch.arange(n_points, device=rows.device)[:, None]
+    is_filled = slots < packing.counts[packing.owners, None]
+    others = torch.where(is_filled, cloud_start + slots, point)  # (points, slots)
+
+    has_as_neighbour = (rows[:, None, :] == others[:, :, None]).any(2)
+    is_neighbour_of = has_as_neighbour[others, point - cloud_start]
+    is_linked = is_filled & (has_as_neighbour | is_neighbour_of)
+    # A number above all rows sorts the gaps to the end.
+    ordered = torch.where(is_linked, others, n_points).sort(1).values
+    return torch.where(ordered < n_points, ordered, -1)
 
 
 def partners(points: Tensor, rows: Tensor, rounds: int) -> Tensor:
-    """The row that each point is pooled with, or its own. `rows` are neighbours both ways.
+    """Pair up neighbours along their heaviest edges. Return each point's partner, or its own row if it has none."""
+    point = torch.arange(points.shape[0], device=points.device)
+    exists = rows >= 0
+    others = torch.where(exists, rows, point[:, None])
+    inverse_degree = 1 / exists.sum(1).clamp(min=1)
+    difference = points[:, None, :] - torch.nn.functional.embedding(others, points)
+    lengths = (difference * difference).sum(2).sqrt()
+    weights = torch.where(exists, lengths * (inverse_degree[:, None] + inverse_degree[others]), _NO_EDGE)
 
-    An edge weighs its length times the sum of its ends' inverse degrees. In each round every free point picks its
-    heaviest edge to another free one, and two that pick each other are paired. Of equal edges, the first counts.
-    """
-    own, present = torch.arange(points.shape[0], device=points.device), rows >= 0
-    others, inverse = torch.where(present, rows, own[:, None]), 1 / present.sum(1).clamp(min=1)
-    step = points[:, None, :] - torch.nn.functional.embedding(others, points)
-    weights = torch.where(present, (step * step).sum(2).sqrt() * (inverse[:, None] + inverse[others]), -1.0)
-    partner = own
+    partner = point
     for _ in range(rounds):
-        free = partner == own
-        open_ = torch.where(free[others], weights, -1.0)
-        slot = open_.argmax(1, keepdim=True)
-        picked = torch.where(free & (open_.gather(1, slot)[:, 0] >= 0), others.gather(1, slot)[:, 0], own)
-        partner = torch.where(free & (picked[picked] == own), picked, partner)
+        is_free = partner == point
+        weights_to_free = torch.where(is_free[others], weights, _NO_EDGE)
+        heaviest = weights_to_free.argmax(1, keepdim=True)
+        can_pick = is_free & (weights_to_free.gather(1, heaviest)[:, 0] >= 0)
+        picked = torch.where(can_pick, others.gather(1, heaviest)[:, 0], point)
+        is_mutual = picked[picked] == point
+        partner = torch.where(is_free & is_mutual, picked, partner)
     return partner
 
 
 def add_to_endpoints(x: Tensor, ends: Tensor, message: Tensor, strength: Tensor) -> Tensor:
-    """relu of x, with each message times its strength added to the two rows that `ends` names."""
-    values = (message * strength[:, None]).to(x.dtype)
-    return (x + add_rows(x.shape[0], ends[:, 0], values) + add_rows(x.shape[0], ends[:, 1], values)).relu()
+    """Add each edge's message, times its strength, to the two rows of `x` that `ends` names, and return the ReLU."""
+    n_rows = x.shape[0]
+    weighted = (message * strength[:, None]).to(x.dtype)
+    return (x + add_rows(n_rows, ends[:, 0], weighted) + add_rows(n_rows, ends[:, 1], weighted)).relu()
 
 
 def standardise(columns: Tensor, bounds: Tensor) -> Tensor:
-    """From (column, row) to (row, column): clipped z-scores, and zero for NaN. `bounds` is low, high, mean, spread."""
+    """Return the clipped z-scores of (columns, rows) as (rows, columns), with zero for NaN."""
     low, high, mean, spread = bounds[:, :, None]
     scores: Tensor = (columns.clamp(low, high) - mean) / spread
     return scores.masked_fill(columns.isnan(), 0.0).T.contiguous()

@@ -1,71 +1,86 @@
-"""The operations of `plain` that move whole rows, compiled. They are bound by memory, so they use one thread."""
+"""Compiled loops that add up or rearrange whole rows. The oracle of each is the function of its name in `plain`.
+
+They do little arithmetic, so their time is that of moving memory, and they use one thread. Each is faster than its
+plain form because it does in one pass what torch does in several, with a temporary tensor between each two.
+
+`d_x` is the gradient of the loss with respect to `x`, and `grad` is that with respect to the output.
+"""
 
 import numpy as np
 
 from scouting_sr.core._util.jit import compiled
 from scouting_sr.core.interfaces.tables import Array
-from scouting_sr.core.nn._kernels.lanes import NARROWEST, item, load, splat, store, total, where_above
+from scouting_sr.core.nn._kernels.simd import WIDTH, broadcast, element, load, store, sum_lanes, where_greater
+
+_BLOCK_ROWS = 64
+"""The rows that `standardise` takes at a time, so that it transposes them within the fastest cache."""
 
 
 @compiled()
 def cloud_sum(values: Array, weights: Array, offsets: Array, out: Array) -> None:
-    channels, sums = values.shape[1], weights.shape[1]
+    """Set `out[cloud]` to `weights[rows].T @ values[rows]`, where `rows` are those of the cloud."""
+    channels = values.shape[1]
+    n_sums = weights.shape[1]
     for cloud in range(len(offsets) - 1):
-        for n in range(sums):
-            for c in range(0, channels, NARROWEST):
-                lanes = splat(0, NARROWEST)
-                for i in range(offsets[cloud], offsets[cloud + 1]):
-                    lanes = lanes + splat(item(weights, i * sums + n), NARROWEST) * load(
-                        values, i * channels + c, NARROWEST
-                    )
-                store(out, (cloud * sums + n) * channels + c, lanes)
+        for column in range(n_sums):
+            for channel in range(0, channels, WIDTH):
+                total = broadcast(0, WIDTH)
+                for row in range(offsets[cloud], offsets[cloud + 1]):
+                    weight = broadcast(element(weights, row * n_sums + column), WIDTH)
+                    total = total + weight * load(values, row * channels + channel, WIDTH)
+                store(out, (cloud * n_sums + column) * channels + channel, total)
 
 
 @compiled()
 def cloud_sum_backward(grad: Array, weights: Array, offsets: Array, d_values: Array) -> None:
-    channels, sums = d_values.shape[1], weights.shape[1]
+    """Set `d_values[rows]` to `weights[rows] @ grad[cloud]` for each cloud."""
+    channels = d_values.shape[1]
+    n_sums = weights.shape[1]
     for cloud in range(len(offsets) - 1):
-        for i in range(offsets[cloud], offsets[cloud + 1]):
-            for c in range(0, channels, NARROWEST):
-                lanes = splat(0, NARROWEST)
-                for n in range(sums):
-                    own = load(grad, (cloud * sums + n) * channels + c, NARROWEST)
-                    lanes = lanes + splat(item(weights, i * sums + n), NARROWEST) * own
-                store(d_values, i * channels + c, lanes)
+        for row in range(offsets[cloud], offsets[cloud + 1]):
+            for channel in range(0, channels, WIDTH):
+                total = broadcast(0, WIDTH)
+                for column in range(n_sums):
+                    d_sum = load(grad, (cloud * n_sums + column) * channels + channel, WIDTH)
+                    total = total + broadcast(element(weights, row * n_sums + column), WIDTH) * d_sum
+                store(d_values, row * channels + channel, total)
 
 
 @compiled()
 def add_rows(rows: Array, values: Array, out: Array) -> None:
+    """Do `np.add.at(out, rows, values)`, for any number of channels."""
     channels = values.shape[1]
-    for i, row in enumerate(rows):
-        if channels % NARROWEST:
-            for c in range(channels):
-                out[row, c] += values[i, c]
+    for source, target in enumerate(rows):
+        if channels % WIDTH:
+            for channel in range(channels):
+                out[target, channel] += values[source, channel]
         else:
-            for c in range(0, channels, NARROWEST):
-                at = row * channels + c
-                store(out, at, load(out, at, NARROWEST) + load(values, i * channels + c, NARROWEST))
+            for channel in range(0, channels, WIDTH):
+                index = target * channels + channel
+                store(out, index, load(out, index, WIDTH) + load(values, source * channels + channel, WIDTH))
 
 
 @compiled()
 def add_to_endpoints(x: Array, ends: Array, message: Array, strength: Array, out: Array) -> None:
-    channels, zero = x.shape[1], splat(0, NARROWEST)
-    for at in range(0, x.size, NARROWEST):
-        store(out, at, load(x, at, NARROWEST))
-    for n in range(len(ends)):
-        weight = splat(item(strength, n), NARROWEST)
-        for c in range(0, channels, NARROWEST):
-            lanes = weight * load(message, n * channels + c, NARROWEST)
+    """Copy `x` to `out`, add `strength[edge] * message[edge]` to both rows `ends[edge]`, and apply a ReLU."""
+    channels = x.shape[1]
+    zero = broadcast(0, WIDTH)
+    for index in range(0, x.size, WIDTH):
+        store(out, index, load(x, index, WIDTH))
+    for edge in range(len(ends)):
+        weight = broadcast(element(strength, edge), WIDTH)
+        for channel in range(0, channels, WIDTH):
+            weighted_message = weight * load(message, edge * channels + channel, WIDTH)
             for side in range(2):
-                at = item(ends, 2 * n + side) * channels + c
-                store(out, at, load(out, at, NARROWEST) + lanes)
-    for at in range(0, x.size, NARROWEST):
-        lanes = load(out, at, NARROWEST)
-        store(out, at, where_above(zero, lanes, zero, lanes))
+                index = element(ends, 2 * edge + side) * channels + channel
+                store(out, index, load(out, index, WIDTH) + weighted_message)
+    for index in range(0, x.size, WIDTH):
+        total = load(out, index, WIDTH)
+        store(out, index, where_greater(zero, total, zero, total))
 
 
 @compiled()
-def tell_ends_backward(
+def add_to_endpoints_backward(
     ends: Array,
     message: Array,
     strength: Array,
@@ -75,30 +90,40 @@ def tell_ends_backward(
     d_message: Array,
     d_strength: Array,
 ) -> None:
-    channels, zero = out.shape[1], splat(0, NARROWEST)
-    for at in range(0, out.size, NARROWEST):
-        store(d_x, at, where_above(load(out, at, NARROWEST), zero, load(grad, at, NARROWEST), zero))
-    for n in range(len(ends)):
-        first, second, products = item(ends, 2 * n) * channels, item(ends, 2 * n + 1) * channels, zero
-        for c in range(0, channels, NARROWEST):
-            both = load(d_x, first + c, NARROWEST) + load(d_x, second + c, NARROWEST)
-            store(d_message, n * channels + c, both * splat(item(strength, n), NARROWEST))
-            products = products + both * load(message, n * channels + c, NARROWEST)
-        d_strength[n] = total(products)
+    """Fill in the three gradients. `d_x` is `grad` where the ReLU is above zero, and an edge gets it from both ends."""
+    channels = out.shape[1]
+    zero = broadcast(0, WIDTH)
+    for index in range(0, out.size, WIDTH):
+        store(d_x, index, where_greater(load(out, index, WIDTH), zero, load(grad, index, WIDTH), zero))
+    for edge in range(len(ends)):
+        first_start = element(ends, 2 * edge) * channels
+        second_start = element(ends, 2 * edge + 1) * channels
+        products = zero
+        for channel in range(0, channels, WIDTH):
+            both_ends = load(d_x, first_start + channel, WIDTH) + load(d_x, second_start + channel, WIDTH)
+            store(d_message, edge * channels + channel, both_ends * broadcast(element(strength, edge), WIDTH))
+            products = products + both_ends * load(message, edge * channels + channel, WIDTH)
+        d_strength[edge] = sum_lanes(products)
 
 
 @compiled()
 def standardise(columns: Array, low: Array, high: Array, mean: Array, spread: Array, out: Array) -> None:
-    """A few rows at a time, so that turning them stays within the first cache."""
-    block = np.empty((len(columns), 64), np.float32)
-    for first in range(0, columns.shape[1], 64):
-        size = min(64, columns.shape[1] - first)
-        for c in range(len(columns)):
-            line, scores = columns[c, first : first + size], block[c]
-            least, most, centre, scale = low[c], high[c], mean[c], np.float32(1) / spread[c]
+    """Set `out` to `((columns.clip(low, high) - mean) / spread).T`, with zero for NaN."""
+    n_columns, n_rows = columns.shape
+    block = np.empty((n_columns, _BLOCK_ROWS), np.float32)
+    for start in range(0, n_rows, _BLOCK_ROWS):
+        size = min(_BLOCK_ROWS, n_rows - start)
+        for column in range(n_columns):
+            values = columns[column, start : start + size]
+            scores = block[column]
+            # As plain variables, these let numba vectorise the loop below.
+            lowest, highest = low[column], high[column]
+            centre = mean[column]
+            scale = np.float32(1) / spread[column]
             for i in range(size):
-                scores[i] = (min(max(line[i], least), most) - centre) * scale if line[i] == line[i] else np.float32(0)
+                is_number = values[i] == values[i]
+                scores[i] = (min(max(values[i], lowest), highest) - centre) * scale if is_number else np.float32(0)
         for i in range(size):
-            row = out[first + i]
-            for c in range(len(columns)):
-                row[c] = item(block, c * 64 + i)
+            out_row = out[start + i]
+            for column in range(n_columns):
+                out_row[column] = element(block, column * _BLOCK_ROWS + i)

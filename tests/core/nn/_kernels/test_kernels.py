@@ -1,4 +1,4 @@
-"""The two operations against each other, a plain loop, torch-geometric and finite differences."""
+"""The compiled loops against their plain definitions, Python loops, torch-geometric and finite differences."""
 
 import math
 import os
@@ -61,7 +61,7 @@ def route(request, monkeypatch):
 
 @pytest.mark.parametrize(("device", "route"), ROUTES, indirect=["route"])
 @pytest.mark.parametrize("angular", [True, False])
-def test_neighbours_are_those_of_a_loop(device, route, angular):
+def test_neighbours_match_a_brute_force_search(device, route, angular):
     points = torch.rand(sum(SIZES), 2 if angular else 64, generator=torch.Generator().manual_seed(0)) * 6.2 - 3.1
     rows = operations.neighbours(points.to(device), packed(SIZES, device), K, angular=angular)
     assert as_sets(rows) == loop_neighbours(points, SIZES, K, angular)
@@ -76,7 +76,7 @@ def test_exact_ties_go_to_the_earlier_row(sizes, k, seed):
 
 
 @pytest.mark.parametrize(("device", "route"), ROUTES, indirect=["route"])
-def test_the_backbone_is_torch_geometrics_edgeconv(device, route):
+def test_edgeconv_backbone_matches_torch_geometric(device, route):
     torch.manual_seed(0)
     backbone = EdgeConvBackbone({"particles": 7}, NetworkConfig(channels=64)).to(device)
     features = torch.randn(sum(SIZES), 7, device=device, requires_grad=True)
@@ -118,8 +118,9 @@ def leaf(*shape):
 
 @pytest.fixture(params=[(1, True), (2, True), (2, False)], ids=["one thread", "two threads", "narrow registers"])
 def processor(request, monkeypatch):
-    before, (threads, wide) = torch.get_num_threads(), request.param
-    monkeypatch.setattr(cpu, "_WIDE", wide)
+    threads, avx512 = request.param
+    before = torch.get_num_threads()
+    monkeypatch.setattr(cpu, "_HAS_AVX512", avx512)
     torch.set_num_threads(threads)
     yield
     torch.set_num_threads(before)
@@ -132,7 +133,7 @@ def processor(request, monkeypatch):
     st.sampled_from([16, 32, 48, 128]),
     st.booleans(),
 )
-def test_compiled_layers_are_the_plain_ones(processor, rows, inputs, outputs, relu):
+def test_compiled_linear_layer_matches_plain_torch(processor, rows, inputs, outputs, relu):
     torch.manual_seed(rows)
     x, weight = leaf(rows, inputs), leaf(outputs, inputs)
     assert_same_with_gradients(
@@ -149,7 +150,7 @@ def test_compiled_layers_are_the_plain_ones(processor, rows, inputs, outputs, re
 
 @settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.sampled_from([0, 1, 2, 17, 40, 130]), min_size=1, max_size=9), st.sampled_from([16, 48, 64]))
-def test_compiled_operations_on_clouds_are_the_plain_ones(processor, sizes, channels):
+def test_compiled_cloud_operations_match_plain_torch(processor, sizes, channels):
     torch.manual_seed(len(sizes))
     packing, size = packed(sizes), sum(sizes)
     x, weights, ends = leaf(size, channels), torch.randn(size, 3), torch.randint(max(size, 1), (2 * size, 2))
@@ -181,7 +182,7 @@ def test_compiled_operations_on_clouds_are_the_plain_ones(processor, sizes, chan
     torch.testing.assert_close(operations.standardise(columns, bounds), plain.standardise(columns, bounds))
 
 
-def test_the_triton_kernels_in_tritons_interpreter():
+def test_triton_kernels_match_plain_torch_in_the_interpreter():
     pytest.importorskip("triton")
     script = PROJECT / "tests" / "support" / "interpreted.py"
     subprocess.run([sys.executable, script], env=os.environ | {"TRITON_INTERPRET": "1"}, check=True)
@@ -207,7 +208,7 @@ def test_empty_clouds_give_finite_outputs_and_gradients(device, route, sizes, ki
 
 @pytest.mark.parametrize(("device", "route"), ROUTES, indirect=["route"])
 @pytest.mark.parametrize("most", [1, 4])
-def test_crossings_are_those_of_a_loop(device, route, most):
+def test_crossings_match_a_brute_force_search(device, route, most):
     rng, rows = np.random.default_rng(most), sum(SIZES)
     columns = {"pt": rng.uniform(0.5, 9, rows), "eta": rng.normal(1.4, 0.2, rows), "dz": np.zeros(rows)}
     columns |= {"phi": (rng.normal(0, 0.3, rows) % math.tau) - math.pi, "kind": rng.integers(5, size=rows)}
@@ -237,7 +238,7 @@ def test_crossings_are_those_of_a_loop(device, route, most):
     )
 
 
-def test_packed_attention_is_torchs_own_on_each_cloud():
+def test_packed_attention_matches_torch_on_each_cloud():
     torch.manual_seed(0)
     block, pairs = transformer.Block(32), transformer.Pairs(packed(SIZES))
     x, bias = torch.randn(sum(SIZES), 32), 0.3 * torch.randn(len(pairs.i), transformer.HEADS)

@@ -93,7 +93,7 @@ def calls(sizes, channels, seed=0):
 OPERATIONS = list(calls([2], 16))
 
 
-def test_every_public_operation_is_tried_here():
+def test_every_public_operation_is_covered():
     not_operations = {"Encoding", "Learner", "Packing", "fit_inputs", "layers", "zero_linear"}
     assert set(OPERATIONS) == set(net.__all__) - not_operations
 
@@ -130,7 +130,7 @@ def assert_equal_to_definition(call, wanted, **changes):
     channels=st.sampled_from([1, 15, 16, 16, 32]),
     data=st.data(),
 )
-def test_values_and_gradients_are_those_of_the_definition(name, sizes, channels, data):
+def test_values_and_gradients_match_the_plain_definition(name, sizes, channels, data):
     call = calls(sizes, channels, seed=data.draw(st.integers(0, 100)))[name]
     tensors = {key: value for key, value in call.arguments.items() if isinstance(value, torch.Tensor)}
     wanted = [key for key, value in tensors.items() if value.is_floating_point() and not data.draw(st.booleans())]
@@ -138,7 +138,7 @@ def test_values_and_gradients_are_those_of_the_definition(name, sizes, channels,
     assert_equal_to_definition(call, wanted, **changes)
 
 
-def spoilt(tensor, any_length):
+def invalid_versions(tensor, any_length):
     """Versions of an argument that no operation can take, by what is wrong with them."""
     versions = {"on another device": tensor.to("meta"), "with a further axis": torch.stack([tensor, tensor], -1)}
     if not any_length:
@@ -160,7 +160,7 @@ def test_arguments_that_do_not_fit_are_refused(name, channels, gradients):
     accepted = []
     for key, value in call.arguments.items():
         any_length = name.startswith("pair") and key in ("a", "b", "values")
-        versions = spoilt(value, any_length) if isinstance(value, torch.Tensor) else {}
+        versions = invalid_versions(value, any_length) if isinstance(value, torch.Tensor) else {}
         if isinstance(value, net.Packing):
             versions = {"of fewer rows": packed([3, 5]), "of more rows": packed([3, 7])}
         if isinstance(value, int):
@@ -186,7 +186,7 @@ def test_channels_that_differ_are_refused(name, key, channels):
 @pytest.mark.parametrize("channels", CHANNELS)
 @pytest.mark.parametrize("row", [-1, 9])
 @pytest.mark.parametrize(("name", "key"), [("add_rows", "rows"), ("take_rows", "rows"), ("pair_sum", "second")])
-def test_the_rows_next_to_the_valid_ones_are_refused(name, key, row, channels):
+def test_row_numbers_just_out_of_range_are_refused(name, key, row, channels):
     with pytest.raises((IndexError, RuntimeError)):
         calls([3, 6], channels)[name](**{key: torch.full((18,), row)})
 
@@ -200,7 +200,7 @@ SHAPES = st.lists(st.sampled_from([0, 1, 3, 8, 12, 16]), max_size=3)
     added=st.one_of(st.none(), st.just([3, 16]), SHAPES),
     dtypes=st.lists(st.sampled_from([torch.float32] * 3 + [torch.float64, torch.int64]), min_size=2, max_size=2),
 )
-def test_a_layer_takes_and_refuses_what_torchs_does(shape, added, dtypes):
+def test_layer_accepts_and_refuses_the_same_inputs_as_torch(shape, added, dtypes):
     torch.manual_seed(0)
     ours, theirs = net.Layer(8, 16), torch.nn.Linear(8, 16)
     theirs.load_state_dict(ours.state_dict())
@@ -228,7 +228,7 @@ def test_offsets_that_do_not_fit_five_rows_are_refused(offsets):
 
 
 @pytest.mark.parametrize("channels", CHANNELS)
-def test_neighbour_tables_that_a_user_made(channels):
+def test_neighbour_tables_with_gaps_repeats_or_edges_across_clouds(channels):
     by_name = calls([3, 6], channels)
     gaps = by_name["edge_mean"].arguments["rows"].flip(1)
     repeated = gaps.max(1, keepdim=True).values.expand(-1, 8)

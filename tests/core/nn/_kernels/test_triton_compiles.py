@@ -7,7 +7,7 @@ triton = pytest.importorskip("triton")
 from triton.backends.compiler import GPUTarget  # noqa: E402
 from triton.compiler import ASTSource  # noqa: E402
 
-from scouting_sr.core.kernels import gpu  # noqa: E402
+from scouting_sr.core.nn._kernels import gpu  # noqa: E402
 
 TARGETS = {
     "T4": (GPUTarget("cuda", 75, 32), "cubin"),
@@ -32,7 +32,7 @@ def _own_cache(tmp_path, monkeypatch):
 @pytest.mark.parametrize("target", TARGETS)
 def test_the_neighbour_search_compiles(target, channels, angular):
     types = {"points": "*fp32", "offsets": "*i64", "rows": "*i32"}
-    constants = {"channels": channels, "k": 16, "angular": angular, "own": 16, "width": 64}
+    constants = {"channels": channels, "k": 16, "angular": angular, "block": 16, "width": 64}
     assert machine_code(gpu._search_kernel, target, types, constants, enable_fp_fusion=False).startswith(b"\x7fELF")
 
 
