@@ -1,1 +1,1 @@
-"""Statistics and plots that any task can use."""
+"""Statistics, plots and the report page, for any task to use."""

@@ -1,4 +1,4 @@
-"""Binned numbers as correctionlib's JSON, schema version 2."""
+"""Write binned numbers in the JSON format of the correctionlib package, schema version 2."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,32 +6,40 @@ from typing import Any
 from scouting_sr.core.interfaces.tables import Array
 
 
-def binned(
-    name: str, meaning: str, choice: str, axes: Mapping[str, Sequence[float]], tables: Mapping[str, Array]
+def binned_correction(
+    name: str, description: str, selector: str, axes: Mapping[str, Sequence[float]], tables: Mapping[str, Array]
 ) -> dict[str, Any]:
-    """A correction that takes the name of a table, then the axes. Beyond the outer edges it keeps the outer bins."""
-    grid = {
+    """Return a correction that looks a number up in one of several tables.
+
+    A user evaluates it with the name of a table, followed by a value for each axis. Beyond the outer edges it gives
+    the outer bins.
+
+    Args:
+        name: the key of the correction in its file.
+        description: what its numbers are.
+        selector: the name of the input that chooses the table, such as "variation".
+        axes: the bin edges of each axis.
+        tables: one number per cell, running through the last axis first.
+    """
+    binning = {
         "nodetype": "multibinning",
         "inputs": list(axes),
-        "edges": [list(e) for e in axes.values()],
+        "edges": [list(edges) for edges in axes.values()],
         "flow": "clamp",
     }
+    selector_input = {"name": selector, "type": "string", "description": ", ".join(tables)}
+    axis_inputs = [{"name": axis, "type": "real"} for axis in axes]
+    content = [{"key": key, "value": binning | {"content": table.ravel().tolist()}} for key, table in tables.items()]
     return {
         "name": name,
-        "description": meaning,
+        "description": description,
         "version": 1,
-        "inputs": [
-            {"name": choice, "type": "string", "description": ", ".join(tables)},
-            *({"name": axis, "type": "real"} for axis in axes),
-        ],
+        "inputs": [selector_input, *axis_inputs],
         "output": {"name": name, "type": "real"},
-        "data": {
-            "nodetype": "category",
-            "input": choice,
-            "content": [{"key": key, "value": grid | {"content": t.ravel().tolist()}} for key, t in tables.items()],
-        },
+        "data": {"nodetype": "category", "input": selector, "content": content},
     }
 
 
-def document(description: str, *corrections: dict[str, Any]) -> dict[str, Any]:
+def correction_set(description: str, *corrections: dict[str, Any]) -> dict[str, Any]:
+    """Return the content of a file that holds these corrections."""
     return {"schema_version": 2, "description": description, "corrections": list(corrections)}

@@ -1,4 +1,4 @@
-"""Sections into one HTML page, with each figure also saved as a PDF."""
+"""Write the report: one HTML page that holds its own images, and a PDF of each figure beside it."""
 
 import base64
 import io
@@ -6,40 +6,71 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import jinja2
+from matplotlib.figure import Figure
 
 from scouting_sr.core._util.progress import progress
 from scouting_sr.core.evaluation import plotting
 from scouting_sr.core.interfaces.results import Section
 from scouting_sr.core.io.output.atomic import atomic, write_bytes
 
-REPORT, FIGURES = "report.html", "figures"
+REPORT = "report.html"
+"""The name of the page, and of its template."""
+
+FIGURES = "figures"
+"""The name of the folder of PDF files."""
+
 _DPI = 110
 
 
 def write_report(
     folder: Path, title: str, sample: str, verdict: str, notes: Sequence[str], sections: Sequence[Section]
 ) -> None:
-    """`sample` says what the figures come from, and is stamped on each."""
-    drawers = {name: draw for section in sections for name, draw in section.figures.items()}
-    images = {}
-    with atomic(folder / FIGURES) as figures, plotting.style(), progress("Drawing", len(drawers)) as advance:
-        figures.mkdir()
-        for name, draw in drawers.items():
-            figure, picture = draw(), io.BytesIO()
-            figure.suptitle(sample, x=0.01, ha="left", fontsize=9, color="dimgrey", parse_math=False)
-            figure.savefig(picture, format="png", dpi=_DPI)
-            figure.set_layout_engine("none")  # Laying out takes longer than drawing, and once is enough.
-            pdf = io.BytesIO()
-            figure.savefig(pdf, format="pdf")
-            (figures / f"{name}.pdf").write_bytes(pdf.getvalue())
-            images[name] = base64.b64encode(picture.getvalue()).decode()
-            advance(1, "")
+    """Draw the figures of the sections, and write `report.html` and `figures/`.
+
+    Args:
+        folder: where to write them.
+        title: the heading of the page.
+        sample: a short description of the data. It is also printed on each figure.
+        verdict: the conclusion, which opens the page.
+        notes: warnings to show below it.
+        sections: the rest of the page, in order.
+    """
+    images = _draw_figures(folder / FIGURES, sections, sample)
     write_page(
         folder / REPORT, title=title, sample=sample, verdict=verdict, notes=notes, sections=sections, images=images
     )
 
 
 def write_page(path: Path, **content: object) -> None:
+    """Fill in `templates/report.html`, whose opening comment lists the `content` that it takes, and write the page."""
     loader = jinja2.PackageLoader("scouting_sr.core.evaluation")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    write_bytes(path, environment.get_template(REPORT).render(content).encode(errors="backslashreplace"))
+    page = environment.get_template(REPORT).render(content)
+    # The page shows file names, which need not be valid UTF-8.
+    write_bytes(path, page.encode(errors="backslashreplace"))
+
+
+def _draw_figures(folder: Path, sections: Sequence[Section], sample: str) -> dict[str, str]:
+    """Save each figure as a PDF in `folder`, and return each as a base64-encoded PNG, by name."""
+    draw_functions = {name: draw for section in sections for name, draw in section.figures.items()}
+    images = {}
+    with atomic(folder) as new_folder, plotting.style(), progress("Drawing", len(draw_functions)) as advance:
+        new_folder.mkdir()
+        for name, draw in draw_functions.items():
+            figure = draw()
+            figure.suptitle(sample, x=0.01, ha="left", fontsize=9, color="dimgrey", parse_math=False)
+            png, pdf = _render(figure)
+            (new_folder / f"{name}.pdf").write_bytes(pdf)
+            images[name] = base64.b64encode(png).decode()
+            advance(1, "")
+    return images
+
+
+def _render(figure: Figure) -> tuple[bytes, bytes]:
+    """Return the figure as a PNG and as a PDF."""
+    png = io.BytesIO()
+    figure.savefig(png, format="png", dpi=_DPI)
+    figure.set_layout_engine("none")  # Laying out takes longer than drawing, and once is enough.
+    pdf = io.BytesIO()
+    figure.savefig(pdf, format="pdf")
+    return png.getvalue(), pdf.getvalue()

@@ -1,8 +1,8 @@
-"""How well a score separates a signal from a background, with statistical errors."""
+"""ROC curves: how well a score separates a signal from a background, with statistical errors."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,20 +10,52 @@ from scouting_sr.core.evaluation.statistics import effective_size, weighted_quan
 from scouting_sr.core.interfaces.tables import Array
 
 LEAST_PER_CLASS = 10
+"""A ROC curve needs at least this many rows of the signal, and of the background."""
 
 
 def efficiency(passed: Array, weights: Array) -> tuple[float, float]:
-    """With half its 68% Wilson interval. NaN if there is nothing to pass."""
+    """Return the weighted share of rows that passed, and half its 68% Wilson interval. Both are NaN without rows."""
     if not weights.sum():
         return np.nan, np.nan
-    share, size = float(np.average(passed, weights=weights)), effective_size(weights)
+    share = float(np.average(passed, weights=weights))
+    size = effective_size(weights)
     low, high = wilson(np.array(share * size), np.array(size))
     return share, float(high - low) / 2
 
 
+class _ScoreHistograms(NamedTuple):
+    """The distributions of a score, with one bin for each distinct value, in rising order. Each sums to 1."""
+
+    bin_of_row: Array
+    signal: Array
+    background: Array
+
+    def background_below(self) -> Array:
+        """Return for each bin the share of the background that has a lower score. Ties count half."""
+        return np.asarray(np.cumsum(self.background) - self.background / 2)
+
+    def signal_above(self) -> Array:
+        """Return for each bin the share of the signal that has a higher score. Ties count half."""
+        return np.asarray(1 - np.cumsum(self.signal) + self.signal / 2)
+
+
 @dataclass(frozen=True)
 class Roc:
-    """A higher score is more like the signal. Rows of one `event` are taken as correlated in the error of an area."""
+    """The ROC curve of a score.
+
+    Attributes:
+        scores: (rows,). A higher score is more like the signal.
+        signal: (rows,), True for the signal and False for the background.
+        weights: (rows,).
+        events: (rows,), any key of each row's event. The error of the area takes rows of one event as correlated.
+
+    Example:
+        >>> import numpy as np
+        >>> import scouting_sr as sr
+        >>> signal = np.array([False, True, False, True])
+        >>> sr.review.Roc(np.array([0.1, 0.4, 0.6, 0.9]), signal, np.ones(4), np.arange(4)).area
+        0.75
+    """
 
     scores: Array
     signal: Array
@@ -32,65 +64,95 @@ class Roc:
 
     @property
     def enough(self) -> bool:
+        """Whether both classes have enough rows for a curve."""
         return bool(min(self.signal.sum(), (~self.signal).sum()) >= LEAST_PER_CLASS)
 
     @cached_property
-    def _shares(self) -> tuple[Array, Array, Array]:
-        """Each row's distinct score, and the shares of the signal and of the background that have each."""
-        levels, level = np.unique(self.scores, return_inverse=True)
-        signal, background = (
-            np.bincount(level, self.weights * own, len(levels)) for own in (self.signal, ~self.signal)
-        )
-        return level, signal / signal.sum(), background / background.sum()
-
-    @cached_property
     def area(self) -> float:
-        _, signal, background = self._shares
-        return float(signal @ (np.cumsum(background) - background / 2))
-
-    @cached_property
-    def _influence(self) -> Array:
-        """Each event's pull on the area, after DeLong."""
-        level, signal, background = self._shares
-        beaten, beating = np.cumsum(background) - background / 2, 1 - np.cumsum(signal) + signal / 2
-        totals = np.where(self.signal, self.weights[self.signal].sum(), self.weights[~self.signal].sum())
-        pulls = (np.where(self.signal, beaten[level], beating[level]) - self.area) * self.weights / totals
-        return np.bincount(np.unique(self.events, return_inverse=True)[1], pulls)
+        """The area under the curve (AUC): the probability that a signal row outscores a background row."""
+        return float(self._histograms.signal @ self._histograms.background_below())
 
     def area_error(self, less: "Roc | None" = None) -> float:
-        """Of the area, or of its difference from that of another score of the same rows."""
-        return float(np.linalg.norm(self._influence - (less._influence if less else 0)))
+        """Return the statistical error of the area.
+
+        Args:
+            less: the curve of another score of the same rows. The error is then that of the difference of the areas.
+        """
+        influence = self._event_influence
+        if less is not None:
+            influence = influence - less._event_influence
+        return float(np.linalg.norm(influence))
 
     def threshold(self, kept: Any) -> Array:
-        """The score above which this share of the signal lies."""
+        """Return the score above which a given share of the signal lies.
+
+        Args:
+            kept: the signal efficiency, as one number or an array.
+        """
         return weighted_quantile(self.scores[self.signal], 1 - np.asarray(kept), self.weights[self.signal])
 
     def background(self, kept: Any) -> tuple[Array, Array]:
-        """The background's efficiency at this signal efficiency, and its error from both classes."""
-        _, signal, background = self._shares
-        of_signal, of_background = [np.append(0, np.cumsum(share[::-1])) for share in (signal, background)]
-        sizes = [effective_size(self.weights[own]) for own in (self.signal, ~self.signal)]
-        step = np.sqrt(kept * (1 - kept) / sizes[0])
-        low, found, high = (np.clip(np.interp(kept + n * step, of_signal, of_background), 0, 1) for n in (-1, 0, 1))
-        least, most = wilson(found * sizes[1], np.array(sizes[1]))
-        return found, np.hypot(high - low, most - least) / 2
+        """Return the background efficiency at a given signal efficiency, and its error from the sizes of both classes.
+
+        Args:
+            kept: the signal efficiency, as one number or an array.
+        """
+        signal_curve = np.append(0, np.cumsum(self._histograms.signal[::-1]))
+        background_curve = np.append(0, np.cumsum(self._histograms.background[::-1]))
+
+        def background_at(signal_efficiency: Any) -> Array:
+            return np.clip(np.interp(signal_efficiency, signal_curve, background_curve), 0, 1)
+
+        background_efficiency = background_at(kept)
+        kept_error = np.sqrt(kept * (1 - kept) / effective_size(self.weights[self.signal]))
+        range_from_signal = background_at(kept + kept_error) - background_at(kept - kept_error)
+        n_background = effective_size(self.weights[~self.signal])
+        low, high = wilson(background_efficiency * n_background, np.array(n_background))
+        return background_efficiency, np.hypot(range_from_signal, high - low) / 2
+
+    @cached_property
+    def _histograms(self) -> _ScoreHistograms:
+        distinct_scores, bin_of_row = np.unique(self.scores, return_inverse=True)
+        signal = np.bincount(bin_of_row, self.weights * self.signal, len(distinct_scores))
+        background = np.bincount(bin_of_row, self.weights * ~self.signal, len(distinct_scores))
+        return _ScoreHistograms(bin_of_row, signal / signal.sum(), background / background.sum())
+
+    @cached_property
+    def _event_influence(self) -> Array:
+        """How much each event moves the area. The squares sum to the variance of the area (DeLong's method)."""
+        histograms = self._histograms
+        bins = histograms.bin_of_row
+        # For each row, the share of the other class that is ranked correctly against it.
+        well_ranked = np.where(self.signal, histograms.background_below()[bins], histograms.signal_above()[bins])
+        class_weight = np.where(self.signal, self.weights[self.signal].sum(), self.weights[~self.signal].sum())
+        row_influence = (well_ranked - self.area) * self.weights / class_weight
+        _, event_of_row = np.unique(self.events, return_inverse=True)
+        return np.bincount(event_of_row, row_influence)
 
 
 def draw(axes: Any, roc: Roc, label: str, colour: str, start: float = 0.5) -> None:
-    kept = np.linspace(start, 0.999, 200)
-    found, error = roc.background(kept)
-    axes.plot(
-        kept,
-        np.where(found > 0, found, np.nan),
-        color=colour,
-        label=f"{label}: {roc.area:.4f} ± {roc.area_error():.4f}",
-    )
-    axes.fill_between(
-        kept, np.maximum(found - error, found / 4), found + error, where=found > 0, color=colour, alpha=0.2, linewidth=0
-    )
-    least = min(max(found[0], 1 / effective_size(roc.weights[~roc.signal])) / 2, 0.1)
-    least = min(least, axes.get_ylim()[0]) if len(axes.lines) > 1 else least
-    axes.set(
-        yscale="log", ylim=(least, 1.2), xlim=(start, 1), xlabel="Signal efficiency", ylabel="Background efficiency"
-    )
+    """Draw the background efficiency against the signal efficiency, with its error band and its area in the legend.
+
+    Args:
+        axes: a matplotlib panel. Several curves can share one.
+        roc: the curve.
+        label: its name in the legend.
+        colour: any matplotlib colour.
+        start: the lowest signal efficiency to show.
+    """
+    signal = np.linspace(start, 0.999, 200)
+    background, error = roc.background(signal)
+    # The y axis is logarithmic, so neither the curve nor its band may reach zero.
+    is_positive = background > 0
+    band_bottom = np.maximum(background - error, background / 4)
+    legend_entry = f"{label}: {roc.area:.4f} ± {roc.area_error():.4f}"
+    axes.plot(signal, np.where(is_positive, background, np.nan), color=colour, label=legend_entry)
+    axes.fill_between(signal, band_bottom, background + error, where=is_positive, color=colour, alpha=0.2, linewidth=0)
+
+    one_background_row = 1 / effective_size(roc.weights[~roc.signal])
+    bottom = min(max(background[0], one_background_row) / 2, 0.1)
+    if len(axes.lines) > 1:  # Keep the earlier curves in view.
+        bottom = min(bottom, axes.get_ylim()[0])
+    axes.set(yscale="log", ylim=(bottom, 1.2), xlim=(start, 1))
+    axes.set(xlabel="Signal efficiency", ylabel="Background efficiency")
     axes.legend(loc="best", fontsize=9, title="AUC", title_fontsize=9, alignment="left")

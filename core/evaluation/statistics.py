@@ -1,120 +1,145 @@
-"""Robust figures of a residual, overall and in bins."""
+"""Weighted quantiles, the response and the resolution, and their statistical errors."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from scouting_sr.core.interfaces.tables import Array
 
-LEAST_PER_BIN = 40
 ONE_SIGMA = 0.6827
+"""The share of a Gaussian that lies within one standard deviation of its mean."""
+
+ONE_SIGMA_LEVELS = (0.16, 0.5, 0.84)
+"""The levels of the quantiles that lie, for a Gaussian, at the mean and one standard deviation to either side."""
+
+_QUANTILE_CORRELATION = 0.19
+"""The correlation between the 16% and the 84% quantile of one sample, which is 0.16 / 0.84."""
 
 
-def figures_of(residual: Array) -> dict[str, float | None]:
-    """Median, root mean square, mean absolute value and half the 16-84% range. None if there are no values."""
-    known = residual[np.isfinite(residual)].astype(np.float64)
-    if not len(known):
+def finite(values: Array) -> Array:
+    """Return the values that are neither NaN nor infinite."""
+    return values[np.isfinite(values)]
+
+
+def residual_summary(residuals: Array) -> dict[str, float | None]:
+    """Return the size of the finite residuals by four measures, or None for each if there are no such residuals.
+
+    "bias" is the median, "rms" the root mean square, "mae" the mean absolute value, and "q68" half the 16-84% range.
+    """
+    values = finite(residuals).astype(np.float64)
+    if not len(values):
         return dict.fromkeys(("bias", "rms", "mae", "q68"))
-    low, median, high = np.quantile(known, [0.16, 0.5, 0.84]).tolist()
+    low, median, high = np.quantile(values, ONE_SIGMA_LEVELS).tolist()
     return {
         "bias": median,
-        "rms": float(np.sqrt(np.mean(known**2))),
-        "mae": float(np.mean(np.abs(known))),
+        "rms": float(np.sqrt(np.mean(values**2))),
+        "mae": float(np.mean(np.abs(values))),
         "q68": (high - low) / 2,
     }
 
 
-def equal_bins(values: Array, most: int = 12) -> Array:
-    """Edges of bins that hold about equally many values."""
-    known = values[np.isfinite(values)]
-    bins = max(1, min(most, len(known) // LEAST_PER_BIN))
-    return np.unique(np.quantile(known, np.linspace(0, 1, bins + 1), method="nearest")) if len(known) else np.zeros(0)
-
-
-def grid_of(values: Mapping[str, Array], per_cell: int = 300) -> dict[str, Array]:
-    """Edges for one or two axes, so that a cell holds about `per_cell` values. The first axis gets more bins."""
-    cells, edges = max(len(next(iter(values.values()))) // per_cell, 1), {}
-    across = min(int(np.sqrt(cells / 2)) or 1, 6) if len(values) > 1 else 1
-    for (name, column), bins in zip(values.items(), (min(cells // across, 10), across), strict=False):
-        found = equal_bins(column, bins).astype(float)
-        edges[name] = found if len(found) > 1 else found.sum() + np.array([-1.0, 1.0])
-    return edges
-
-
-def cells_of(values: Mapping[str, Array], edges: Mapping[str, Array]) -> Array:
-    """Each value's cell, counted through the last axis first. The outer bins include what lies beyond them."""
-    bins = [np.searchsorted(edges[name][1:-1], values[name], side="right") for name in edges]
-    return np.asarray(np.ravel_multi_index(bins, [len(axis) - 1 for axis in edges.values()]))
-
-
 def weighted_quantile(values: Array, levels: Any, weights: Array) -> Array:
-    """Each value stands at the middle of its own weight."""
+    """Return quantiles of weighted values.
+
+    The weights are stacked in the order of the values. Each value is placed at the middle of its own weight, and the
+    quantiles are interpolated linearly between those places.
+
+    Args:
+        values: (rows,), all finite.
+        levels: one number or several, each between 0 and 1.
+        weights: (rows,), not negative.
+
+    Returns:
+        The quantiles, in the shape of `levels` and the unit of `values`.
+
+    Example:
+        >>> import numpy as np
+        >>> import scouting_sr as sr
+        >>> float(sr.review.weighted_quantile(np.array([10.0, 20.0]), 0.5, np.array([1.0, 3.0])))
+        17.5
+    """
     order = np.argsort(values)
-    reached = np.cumsum(weights[order], dtype=float)
-    return np.asarray(np.interp(np.asarray(levels) * reached[-1], reached - weights[order] / 2, values[order]))
+    cumulative = np.cumsum(weights[order], dtype=float)
+    midpoints = cumulative - weights[order] / 2
+    return np.asarray(np.interp(np.asarray(levels) * cumulative[-1], midpoints, values[order]))
 
 
 def effective_size(weights: Array) -> float:
-    return float(weights.sum(dtype=float) ** 2 / max(np.square(weights, dtype=float).sum(), 1e-300))
+    """Return how many unweighted rows would give the same statistical precision: (sum of w)^2 / (sum of w^2)."""
+    sum_of_squares = np.square(weights, dtype=float).sum()
+    return float(weights.sum(dtype=float) ** 2 / max(sum_of_squares, 1e-300))
 
 
 def quantile_with_error(values: Array, level: float, weights: Array | None = None) -> tuple[float, float]:
-    """The error is half the distance between the order statistics one binomial standard deviation either side.
+    """Return a quantile of the finite values and its statistical error. Both are NaN if there are no such values.
 
-    Values that are not finite are left out. With none left, both are NaN.
+    The share of a sample that lies below the true quantile is binomial. The error is half the distance between the
+    quantiles that lie one such standard deviation below and above `level`.
     """
-    weights = np.ones(len(values)) if weights is None else weights
-    known = np.isfinite(values) & (weights > 0)
-    if not known.any():
+    if weights is None:
+        weights = np.ones(len(values))
+    usable = np.isfinite(values) & (weights > 0)
+    if not usable.any():
         return np.nan, np.nan
-    step = np.sqrt(level * (1 - level) / effective_size(weights[known]))
-    low, value, high = weighted_quantile(values[known], [level - step, level, level + step], weights[known]).tolist()
-    return value, (high - low) / 2
-
-
-PROFILE = ("centre", "count", "response", "response_error", "resolution", "resolution_error")
+    level_error = np.sqrt(level * (1 - level) / effective_size(weights[usable]))
+    levels = [level - level_error, level, level + level_error]
+    low, quantile, high = weighted_quantile(values[usable], levels, weights[usable]).tolist()
+    return quantile, (high - low) / 2
 
 
 def response_of(ratio: Array, weights: Array | None = None) -> Array:
-    """The median ratio and half its 16-84% range over that median, each followed by its error."""
-    (low, low_error), (median, error), (high, high_error) = (
-        quantile_with_error(ratio, level, weights) for level in (0.16, 0.5, 0.84)
-    )
-    # The two quantiles are correlated by 0.16 / 0.84.
-    spread_error = np.sqrt(low_error**2 + high_error**2 - 2 * 0.19 * low_error * high_error) / 2
-    return np.array([median, error, *np.array([(high - low) / 2, spread_error]) / max(abs(median), 1e-12)])
+    """Return the response and the relative resolution of a measurement, with their statistical errors.
 
+    The response is the median ratio. The resolution is half the 16-84% range of the ratio, divided by the response.
 
-def profile(x: Array, ratio: Array, edges: Array, weights: Array | None = None) -> Array:
-    """The quantities of `PROFILE` in each bin of x."""
-    rows = np.full((max(len(edges) - 1, 1), len(PROFILE)), np.nan)
-    weights = np.ones(len(x)) if weights is None else weights
-    known = np.isfinite(x) & np.isfinite(ratio) & (weights > 0)
-    bins = np.where(known, np.searchsorted(edges[1:-1], x, side="right"), -1)
-    for number, row in enumerate(rows):
-        if len(inside := np.flatnonzero(bins == number)) >= 5:
-            row[:] = np.median(x[inside]), len(inside), *response_of(ratio[inside], weights[inside])
-    return rows
+    Args:
+        ratio: (rows,), the measured over the true value. Ratios that are not finite are left out.
+        weights: (rows,). By default all are equal.
 
+    Returns:
+        (4,): the response, its error, the resolution, and its error.
 
-def for_json(value: Any) -> Any:
-    """With lists for arrays, and None for NaN, which JSON lacks."""
-    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
-    if isinstance(value, dict):
-        return {key: for_json(inner) for key, inner in value.items()}
-    if isinstance(value, list | tuple):
-        return [for_json(inner) for inner in value]
-    return None if isinstance(value, float) and not np.isfinite(value) else value
-
-
-def as_lists(bins: Array) -> dict[str, Any]:
-    """A profile for JSON."""
-    return dict(zip(PROFILE, map(for_json, bins.T), strict=True))
+    Example:
+        >>> import numpy as np
+        >>> import scouting_sr as sr
+        >>> response, _, resolution, _ = sr.review.response_of(np.linspace(1.5, 2.5, 1001))
+        >>> print(f"{response:.2f} {resolution:.2f}")
+        2.00 0.17
+    """
+    low, low_error = quantile_with_error(ratio, 0.16, weights)
+    median, median_error = quantile_with_error(ratio, 0.5, weights)
+    high, high_error = quantile_with_error(ratio, 0.84, weights)
+    half_width = (high - low) / 2
+    half_width_error = np.sqrt(low_error**2 + high_error**2 - 2 * _QUANTILE_CORRELATION * low_error * high_error) / 2
+    divisor = max(abs(median), 1e-12)
+    return np.array([median, median_error, half_width / divisor, half_width_error / divisor])
 
 
 def wilson(passed: Array, total: Array) -> tuple[Array, Array]:
-    """The one-sigma interval of an efficiency."""
+    """Return the lower and the upper end of the 68% Wilson interval of the efficiency `passed / total`."""
     centre = (passed + 0.5) / (total + 1)
-    half = np.sqrt(passed * (total - passed) / total + 0.25) / (total + 1)
-    return centre - half, centre + half
+    half_width = np.sqrt(passed * (total - passed) / total + 0.25) / (total + 1)
+    return centre - half_width, centre + half_width
+
+
+def for_json(value: Any) -> Any:
+    """Return a copy that JSON can hold: arrays become lists, and NaN and infinities become None.
+
+    Args:
+        value: a number or an array, or dictionaries, lists and tuples of them, to any depth.
+
+    Example:
+        >>> import numpy as np
+        >>> import scouting_sr as sr
+        >>> sr.review.for_json({"response": np.array([1.0, np.nan])})
+        {'response': [1.0, None]}
+    """
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: for_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [for_json(item) for item in value]
+    if isinstance(value, float) and not np.isfinite(value):
+        return None
+    return value

@@ -1,4 +1,4 @@
-"""Boosted trees as a baseline, tuned on the validation split."""
+"""Boosted decision trees, as a baseline to compare a network with."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -7,45 +7,54 @@ import numpy as np
 
 from scouting_sr.core.interfaces.tables import Array
 
+_DEFAULT_SETTINGS = {"max_iter": 500, "learning_rate": 0.08, "early_stopping": True, "n_iter_no_change": 15}
+
 
 class Rows(NamedTuple):
+    """One split of a sample, as the trees take it.
+
+    Attributes:
+        inputs: (rows, features). NaN marks a missing value.
+        targets: (rows,). Numbers are regressed, and booleans are classified.
+        weights: (rows,).
+    """
+
     inputs: Array
     targets: Array
     weights: Array
 
 
 Trees = Callable[[Array], Array]
+"""Fitted trees: a function from inputs (rows, features) to predictions (rows,)."""
 
 
 def boosted(train: Rows, validation: Rows, settings: Mapping[str, Any], seed: int) -> Trees:
-    """scikit-learn's histogram boosting, stopped when validation gains no more. Boolean targets give logits."""
+    """Fit scikit-learn's histogram gradient boosting, adding trees until the validation loss stops falling.
+
+    Args:
+        train: the rows to fit.
+        validation: the rows that decide when to stop.
+        settings: arguments of the scikit-learn estimator, such as `max_leaf_nodes`.
+        seed: for its random choices.
+
+    Returns:
+        A function from inputs (rows, features) to predictions (rows,). For boolean targets those are logits.
+    """
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
-    classes = train.targets.dtype == bool
-    usual = {"max_iter": 500, "learning_rate": 0.08, "early_stopping": True, "n_iter_no_change": 15}
-    kind = HistGradientBoostingClassifier if classes else HistGradientBoostingRegressor
-    model = kind(random_state=seed, **usual | dict(settings))
+    is_classification = train.targets.dtype == bool
+    estimator = HistGradientBoostingClassifier if is_classification else HistGradientBoostingRegressor
+    model = estimator(random_state=seed, **{**_DEFAULT_SETTINGS, **settings})
     model.fit(
         train.inputs,
         train.targets,
-        _for_sklearn(train.weights),
+        _weights_for_sklearn(train.weights),
         X_val=validation.inputs,
         y_val=validation.targets,
-        sample_weight_val=_for_sklearn(validation.weights),
+        sample_weight_val=_weights_for_sklearn(validation.weights),
     )
-    trees: Trees = model.decision_function if classes else model.predict
+    trees: Trees = model.decision_function if is_classification else model.predict
     return trees
-
-
-def _for_sklearn(weights: Array) -> Array | None:
-    """The weights scaled to a mean near 1, or None if they are all equal, which fits several times as fast.
-
-    scikit-learn never makes a leaf whose weights sum to less than 0.001, so with small event weights, such as cross
-    sections, it would grow no trees. The factor is a power of two, which rounds nothing.
-    """
-    if np.all(weights == weights[:1]):
-        return None
-    return weights * 2.0 ** -round(float(np.log2(weights.mean(dtype=float))))
 
 
 def best_trees(
@@ -55,8 +64,33 @@ def best_trees(
     losses: Callable[[Array, Array], Array],
     seed: int,
 ) -> Trees:
-    """Of the trees with each of these settings, those with the least mean loss in validation."""
-    found = [boosted(train, validation, own, seed) for own in settings]
-    return min(
-        found, key=lambda trees: float(validation.weights @ losses(trees(validation.inputs), validation.targets))
-    )
+    """Fit `boosted` trees with each of several settings, and return those with the lowest validation loss.
+
+    Args:
+        train: the rows to fit.
+        validation: the rows that decide when to stop, and which trees are best.
+        settings: the alternatives, each as `boosted` takes it.
+        losses: takes predictions and targets, both (rows,), and returns the loss of each row.
+        seed: for the random choices of each fit.
+
+    Returns:
+        A function from inputs (rows, features) to predictions (rows,).
+    """
+
+    def validation_loss(trees: Trees) -> float:
+        return float(validation.weights @ losses(trees(validation.inputs), validation.targets))
+
+    candidates = [boosted(train, validation, alternative, seed) for alternative in settings]
+    return min(candidates, key=validation_loss)
+
+
+def _weights_for_sklearn(weights: Array) -> Array | None:
+    """Return the weights scaled to a mean near 1, or None if they are all equal, which fits several times as fast.
+
+    scikit-learn never makes a leaf whose weights sum to less than 0.001, so with small event weights, such as cross
+    sections, it would grow no trees. The factor is a power of two, which rounds nothing.
+    """
+    if np.all(weights == weights[:1]):
+        return None
+    exponent = round(float(np.log2(weights.mean(dtype=float))))
+    return weights * 2.0**-exponent

@@ -1,1 +1,11 @@
-"""The paper's task: correct each online field towards its offline value."""
+"""`Residuals`, the task that corrects each online field of an object towards its offline value.
+
+It follows "Scouting Super Resolution: from HLT-Level Reconstruction to Offline-like Quality"; docs/method.md has the
+equations. The modules form four layers, and each imports only from those listed before it:
+
+1. The declaration, which needs no torch: `targets` and `declaration`.
+2. The model: `fitted` (what is stored), `network` (the forward pass), `learning`, `do_no_harm` and `calibration`
+   (the steps of training), `corrector` (which joins those) and `fitting` (which makes a new one).
+3. The report: `report/`, whose sections are listed in `report/contents.py`, and `assessment`.
+4. `task`, the public class, which hands each of its methods to one of the layers above.
+"""

@@ -1,118 +1,123 @@
-"""What is settled on the validation split: which targets to correct, and how far to trust the result."""
+"""The last step of training: measure on the validation split how far the finished model can be trusted."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from scouting_sr.core.interfaces.event import TIME
 from scouting_sr.core.interfaces.evidence import Blocks, Evidence
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, concatenate
-from scouting_sr.core.nn.loss import huber
 from scouting_sr.core.nn.tensors import to_tensors
-from scouting_sr.core.tasks.residuals.staleness import reference_of
-from scouting_sr.core.tasks.residuals.systematics import Replicas, scale_uncertainty
-from scouting_sr.core.tasks.residuals.targets import error
-from scouting_sr.core.tasks.residuals.uncertainty import SMALLEST
+from scouting_sr.core.tasks.residuals.monitoring import monitored_values
+from scouting_sr.core.tasks.residuals.network import Correction, CorrectionNetwork
+from scouting_sr.core.tasks.residuals.systematics import Replicas, measure_scale_uncertainty
 from scouting_sr.core.tasks.residuals.views import Views
 
-if TYPE_CHECKING:
-    from scouting_sr.core.tasks.residuals.corrector import Corrector, Pass
-
-SIGNIFICANCE = 3.0
-"""Standard errors by which a correction must beat the online value. The validation split has already picked the
-best of many epochs, so two would let noise through."""
-_PIECE = 2048
+_BATCH_SIZE = 2048
 
 
-def do_no_harm(model: "Corrector", samples: Evidence) -> None:
-    """Pass through each group of targets that its correction does not clearly improve."""
-    fitted, names = model.fitted, model.fitted.learned
-    views = Views.of((block, samples.predict(block)) for block in samples.validation())
-    scales, passed = np.array(fitted.whitening.scales), dict(fitted.passed)
-    online, corrected = (
-        model.targets.residuals(names, v, views.offline) / scales for v in (views.online, views.corrected)
-    )
-    for group in model.targets.groups(names):
-        columns = [names.index(name) for name in group]
-        if not _improves(online[:, columns], corrected[:, columns], views.weight[:, None]):
-            whose = "its correction" if len(group) == 1 else f"the correction of {' and '.join(group)}"
-            passed |= dict.fromkeys(group, f"{whose} does not beat the online value on the validation split")
-    model.fitted = fitted.replace(passed=passed)
+class _CorrectedBatch(NamedTuple):
+    """A batch of numpy arrays, with its offline values and its correction as tensors."""
+
+    batch: Batch
+    offline: Columns
+    correction: Correction
 
 
-def _improves(before: Array, after: Array, weights: Array) -> bool:
-    """The group's Huber loss falls significantly, and no member's Huber loss or mean absolute residual rises."""
-    known = ~np.isnan(before)
-    gains = [
-        np.where(known, weights * (measure(before) - measure(after)), 0.0)
-        for measure in (lambda r: huber(r, np), np.abs)
-    ]
-    total = gains[0].sum(1)[known.any(1)]
-    if len(total) < 2 or not all(np.all(gain.sum(0) >= 0) for gain in gains):
-        return False
-    return bool(total.mean() > SIGNIFICANCE * total.std(ddof=1) / np.sqrt(len(total)))
-
-
-def error_sizes(model: "Corrector", values: Columns, offline: Columns) -> Tensor:
-    """(objects, outputs): the logarithm of each error's size, as the uncertainty's network should predict it."""
-    sizes = [
-        error(model.schema[name], values[name], offline[name], torch).abs() / model.unit(name, values)
-        for name in model.fitted.judged
-    ]
-    return torch.stack(sizes, 1).log().clamp(min=SMALLEST)
-
-
-def calibrate(model: "Corrector", samples: Evidence) -> None:
-    fitted = model.fitted
-    if any(fitted.judged.values()):
-        parts = [
-            {
-                "raw": model.uncertainty.network(found.clues).cpu().numpy(),
-                "sizes": error_sizes(model, found.values, tensors.labels[OBJECTS]).cpu().numpy(),
-                "weights": piece.meta["weight"],
-            }
-            for piece, tensors, found in _passes(model, samples.validation)
-        ]
-        model.uncertainty.calibrate(**concatenate(parts))
-    views = Views.of((block, samples.predict(block)) for block in samples.validation())
-    settled: dict[str, object] = {"reference": reference_of(views, model.setup, fitted.scaling.scale)}
-    timeless = Views.of((block, samples.predict(_without_time(block))) for block in samples.validation())
-    settled["forecast"] = reference_of(timeless, model.setup, fitted.scaling.scale)
-    if (scale := fitted.scaling.scale) in views.corrected:
-        weights = views.weight * views.flattening(fitted.flattening, scale)
-        settled["scale_uncertainty"] = scale_uncertainty(views, scale, weights, _replicas(model, samples, scale))
-    model.fitted = fitted.replace(**settled)
-
-
-def _without_time(batch: Batch) -> Batch:
-    if TIME not in batch.objects:
-        return batch
-    return Batch(batch.inputs | {OBJECTS: batch.objects.with_columns(**{TIME: np.full(len(batch), np.nan)})})
-
-
-def _replicas(model: "Corrector", samples: Evidence, scale: str) -> Iterator[Array]:
-    """For each piece of the validation split: how each replica would shift the logarithm of each object's scale."""
-    fitted = model.fitted
-    name = next((n for n in model.targets.behind(scale) if n in fitted.learned and n not in fitted.passed), None)
-    if name is None:
-        return
-    spread, replicas = fitted.whitening.scales[fitted.learned.index(name)], Replicas()
-    for piece, tensors, found in _passes(model, samples.train):
-        residual = model.targets.residuals([name], found.values, tensors.labels[OBJECTS], torch)[:, 0].cpu().numpy()
-        weights = piece.meta["weight"]
-        if fitted.flattening:
-            weights = weights * fitted.flattening.weights(piece.objects[scale], piece.labels[OBJECTS][scale])
-        replicas.add(found.regression.hidden.cpu().numpy(), residual / spread, weights, piece.meta["digest"])
-    changes = replicas.changes()
-    for _, _, found in _passes(model, samples.validation):
-        yield spread * (found.regression.hidden.cpu().numpy() @ changes[:-1] + changes[-1])
-
-
-def _passes(model: "Corrector", blocks: Blocks) -> Iterator[tuple[Batch, Batch, "Pass"]]:
+def calibrate(model: CorrectionNetwork, evidence: Evidence) -> None:
+    """Calibrate the objects' uncertainties, and add the scale's uncertainty and the references to `model.fitted`."""
     model.requires_grad_(False)
-    for piece in (piece for block in blocks() for piece in block.pieces(_PIECE)):
-        tensors = to_tensors(piece, model.scales.device)
-        yield piece, tensors, model.run(tensors.objects, model.encoder(tensors.inputs)[0])
+    has_times = _calibrate_within_period(model, evidence)
+    forecast: object = model.fitted.reference
+    if has_times:
+        without_time = Views.predicted(evidence.validation(), lambda batch: evidence.predict(_hide_time(batch)))
+        forecast = monitored_values(without_time, model.setup, model.fitted.scaling.scale)
+    model.fitted = model.fitted.replace(forecast=forecast)
+
+
+def _calibrate_within_period(model: CorrectionNetwork, evidence: Evidence) -> bool:
+    """Do all of `calibrate` but the forecast, and return whether any object has a time that a forecast would hide."""
+    scale = model.fitted.scaling.scale
+    scale_target = _target_that_corrects_scale(model)
+    hidden_layers = _calibrate_uncertainties(model, evidence.validation, keep_hidden=scale_target is not None)
+
+    # The pulls need the calibrated uncertainties, so this cannot share the pass above.
+    validation = Views.predicted(evidence.validation(), evidence.predict)
+    model.fitted = model.fitted.replace(reference=monitored_values(validation, model.setup, scale))
+    if scale in validation.corrected:
+        weights = model.fitted.training_weights(validation.weight, validation.online, validation.offline)
+        shifts = _replica_shifts(model, evidence.train, scale_target, hidden_layers) if scale_target else ()
+        uncertainty = measure_scale_uncertainty(validation, scale, weights, shifts)
+        model.fitted = model.fitted.replace(scale_uncertainty=uncertainty)
+    return TIME in validation.online and not np.isnan(validation.online[TIME]).all()
+
+
+def _calibrate_uncertainties(model: CorrectionNetwork, validation: Blocks, *, keep_hidden: bool) -> list[Array]:
+    """Make the uncertainties cover 68% of the validation split.
+
+    Returns:
+        With `keep_hidden`, the input of the regressor's last layer for each batch. The replicas need it, and keeping
+        it saves running the network over the split once more.
+    """
+    hidden_layers = []
+    samples = []
+    for batch, offline, correction in _corrected_batches(model, validation):
+        if keep_hidden:
+            hidden_layers.append(correction.hidden.cpu().numpy())
+        if model.fitted.learns_uncertainties:
+            predicted = model.uncertainty.network(correction.uncertainty_inputs).cpu().numpy()
+            log_errors = model.log_errors(correction.outputs, offline).cpu().numpy()
+            samples.append({"predicted": predicted, "log_errors": log_errors, "weights": batch.meta["weight"]})
+    if samples:
+        sample = concatenate(samples)
+        model.uncertainty.calibrate(sample["predicted"], sample["log_errors"], sample["weights"])
+    return hidden_layers
+
+
+def _target_that_corrects_scale(model: CorrectionNetwork) -> str | None:
+    """Return the first corrected target that the scale depends on: the scale itself, or one such as the energy."""
+    fitted = model.fitted
+    if fitted.scaling.scale is None:
+        return None
+    for name in model.targets.targets_of(fitted.scaling.scale):
+        if name in fitted.learned and name not in fitted.passed:
+            return name
+    return None
+
+
+def _replica_shifts(
+    model: CorrectionNetwork, train: Blocks, target: str, hidden_layers: list[Array]
+) -> Iterator[Array]:
+    """Yield for each batch of `hidden_layers` how each bootstrap replica would change the residual of `target`.
+
+    The arrays are (objects, replicas). For a momentum or an energy, such a change is a relative one.
+    """
+    fitted = model.fitted
+    spread = fitted.whitening.scales[fitted.learned.index(target)]
+    replicas = Replicas()
+    for batch, offline, correction in _corrected_batches(model, train):
+        residuals = model.targets.residuals([target], correction.outputs, offline, torch)[:, 0].cpu().numpy()
+        weights = fitted.training_weights(batch.meta["weight"], batch.objects.columns, batch.labels[OBJECTS])
+        replicas.add(correction.hidden.cpu().numpy(), residuals / spread, weights, batch.meta["digest"])
+    changes = replicas.changes()
+    weight_changes = changes[:-1]
+    bias_changes = changes[-1]
+    for hidden in hidden_layers:
+        yield spread * (hidden @ weight_changes + bias_changes)
+
+
+def _corrected_batches(model: CorrectionNetwork, split: Blocks) -> Iterator[_CorrectedBatch]:
+    """Run the network over a split, a small batch at a time."""
+    for block in split():
+        for batch in block.pieces(_BATCH_SIZE):
+            tensors = to_tensors(batch, model.device)
+            encoded, _ = model.encoder(tensors.inputs)
+            yield _CorrectedBatch(batch, tensors.labels[OBJECTS], model.correct(tensors.objects, encoded))
+
+
+def _hide_time(batch: Batch) -> Batch:
+    """Return the inputs with a missing time, which the network treats like a time outside its training period."""
+    objects = batch.objects.with_columns(**{TIME: np.full(len(batch), np.nan)})
+    return Batch(batch.inputs | {OBJECTS: objects})

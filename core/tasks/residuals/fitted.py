@@ -1,7 +1,11 @@
-"""All that a model of `Residuals` stores beside its weights."""
+"""All that a model of `Residuals` stores beside its weights. The names of the fields are keys in `model.json`."""
 
+from typing import Any
+
+import numpy as np
 from pydantic import Field
 
+from scouting_sr.core.interfaces.tables import Array, Columns
 from scouting_sr.core.nn.encoder import Scaling
 from scouting_sr.core.nn.loss import Whitening
 from scouting_sr.core.tasks.residuals.spectrum import Flattening
@@ -9,15 +13,24 @@ from scouting_sr.schemas.values import Value
 
 
 class ScaleUncertainty(Value):
-    """Relative, in bins of the corrected `axes`. The lists run through the last axis first."""
+    """The relative uncertainty of the corrected scale, in bins. The lists run through the last axis first."""
 
     axes: dict[str, list[float]]
+    """The bin edges, in corrected values."""
     nonclosure: list[float]
+    """How far the median response on the validation split is from 1."""
     statistical: list[float]
+    """What the limited sizes of the training and the validation split add."""
+
+    def by_source(self) -> dict[str, Array]:
+        """Return the two parts, and their sum in quadrature as "total"."""
+        nonclosure = np.array(self.nonclosure)
+        statistical = np.array(self.statistical)
+        return {"nonclosure": nonclosure, "statistical": statistical, "total": np.hypot(nonclosure, statistical)}
 
 
 class Reference(Value):
-    """How the model did on its validation split, against which later data are judged."""
+    """How the model did on its validation split. Later data are compared with this to tell whether it is stale."""
 
     response: dict[str, tuple[float, float]]
     """The median response and its error, by region."""
@@ -26,23 +39,42 @@ class Reference(Value):
 
 
 class Fitted(Value):
+    """What is measured on the training split before the network learns, and on the validation split afterwards."""
+
     scaling: Scaling
+    """How the inputs are standardised."""
     fields: list[str]
     """The online fields that the outputs are made from."""
     learned: list[str]
     """The targets of the loss, in the order of the network's outputs."""
     units: list[float]
-    """The residual that an output of 1 stands for: s_q of the sample that the network first learned from."""
+    """For each learned target, the residual that a network output of 1 stands for. It is the standard deviation of
+    the uncorrected residuals in the sample that the network first learned from."""
     largest: list[float]
-    """The largest residual of each target in training. No correction is larger."""
+    """The largest residual of each learned target in training. No correction is larger."""
     whitening: Whitening
+    """The scales and the correlations of the uncorrected residuals, which define the loss."""
     flattening: Flattening | None
+    """The weights that make the offline spectrum flat, or None if the model was trained without them."""
     judged: dict[str, float]
-    """The outputs that have offline values, and so an uncertainty, with the usual size of their online error."""
+    """The outputs that have offline values, and so get an uncertainty. Each comes with the mean size of its online
+    error, in units of `targets.error_unit`."""
     passed: dict[str, str] = Field(default_factory=dict)
-    """Targets that keep their online value, and why."""
+    """The targets that are passed through, which means that they keep their online value, each with the reason."""
     scale_uncertainty: ScaleUncertainty | None = None
     reference: Reference | None = None
-    """Within the training period."""
+    """The performance within the training period."""
     forecast: Reference | None = None
-    """With the time hidden, as it is outside the training period."""
+    """The performance with the time hidden, as it is outside the training period."""
+
+    @property
+    def learns_uncertainties(self) -> bool:
+        """Whether any output ever differs from its offline value, so that there is an uncertainty to learn."""
+        return any(self.judged.values())
+
+    def training_weights(self, event_weights: Any, online: Columns, offline: Columns, xp: Any = np) -> Any:
+        """Return the weight of each pair in the loss: its event weight, reweighted to a flat spectrum if that is on."""
+        scale = self.scaling.scale
+        if self.flattening is None or scale is None:
+            return event_weights
+        return self.flattening.reweight(event_weights, online[scale], offline[scale], xp)

@@ -1,81 +1,135 @@
-"""What is taken from the training split before the network learns."""
+"""Measure on the training split what a model needs before its network learns: scales, spectrum and ranges."""
 
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 
+from scouting_sr.core.evaluation.statistics import finite
 from scouting_sr.core.interfaces.evidence import Blocks, Setup
 from scouting_sr.core.interfaces.predictor import Predictor
-from scouting_sr.core.interfaces.tables import OBJECTS, concatenate
+from scouting_sr.core.interfaces.tables import OBJECTS, Array, Columns, concatenate
 from scouting_sr.core.nn.loss import Whitening
 from scouting_sr.core.nn.scaling import fit_scaling, widened
 from scouting_sr.core.tasks.residuals.corrector import Corrector
+from scouting_sr.core.tasks.residuals.declaration import ResidualsDeclaration
 from scouting_sr.core.tasks.residuals.fitted import Fitted
 from scouting_sr.core.tasks.residuals.spectrum import fit_flattening
-from scouting_sr.core.tasks.residuals.targets import error, error_unit, finite
+from scouting_sr.core.tasks.residuals.targets import error, error_unit
 from scouting_sr.schemas.errors import DataError
+from scouting_sr.schemas.fields import Schema
 
-if TYPE_CHECKING:
-    from scouting_sr.core.tasks.residuals.task import Residuals
+_MIN_LABELS = 20
+"""Neither a correction nor an uncertainty is learned from fewer pairs."""
 
-LEAST_LABELS = 20
-IDENTICAL = 1e-6
+_ROUNDING = 1e-6
 """Residuals that all stay below this are float32 rounding."""
 
 
-def fit(task: "Residuals", setup: Setup, train: Blocks) -> Fitted:
-    parts, fields = [], []
-    for block in train():
-        fields, labels = task.needs(block.objects.columns), block.labels[OBJECTS]
-        parts.append(({name: block.objects[name] for name in labels}, labels, {"weight": block.meta["weight"]}))
-    online, offline, meta = map(concatenate, zip(*parts, strict=True))
-    names, passed = [name for name in task.targets if name in offline], {}
-    for name, known in zip(names, map(finite, task.residuals(names, online, offline).T), strict=True):
-        if len(known) < LEAST_LABELS:
-            passed[name] = f"only {len(known)} training pairs have it on both sides"
-        elif np.abs(known).max() < IDENTICAL:
-            passed[name] = "it is identical online and offline"
-    learned, schema, judged = [name for name in names if name not in passed], setup.schemas[OBJECTS], {}
-    for name in (name for name in task.outputs(fields) if name in offline):
-        sizes = np.abs(error(schema[name], online[name], offline[name])) / error_unit(schema[name], online[name])
-        if len(finite(sizes)) >= LEAST_LABELS:
-            judged[name] = float(finite(sizes).mean(dtype=float))
+class _TrainingPairs(NamedTuple):
+    """The labelled fields of the whole training split, and the names of the online fields that the outputs need."""
+
+    online: Columns
+    offline: Columns
+    weights: Array
+    fields: list[str]
+
+
+def fit_statistics(task: ResidualsDeclaration, setup: Setup, train: Blocks) -> Fitted:
+    """Return the state of an untrained model."""
+    pairs = _read_pairs(task, train)
+    labelled = [name for name in task.targets if name in pairs.offline]
+    passed_through = _unlearnable_targets(task, labelled, pairs)
+    learned = [name for name in labelled if name not in passed_through]
+
     flattening = None
     if task.scale and setup.config.training.spectrum == "flat":
-        flattening = fit_flattening(online[task.scale], offline[task.scale], meta["weight"])
-    residuals = task.residuals(learned, online, offline)
-    whitening = Whitening.fit(residuals, meta["weight"])
-    within = flattening.within if flattening else (0.0, np.inf)
+        flattening = fit_flattening(pairs.online[task.scale], pairs.offline[task.scale], pairs.weights)
+    weighted_range = flattening.within if flattening else (0.0, np.inf)
+
+    residuals = task.residuals(learned, pairs.online, pairs.offline)
+    whitening = Whitening.fit(residuals, pairs.weights)
     return Fitted(
-        scaling=fit_scaling(setup, train, task.scale, task.time_steps, task.mirrors, within),
-        fields=fields,
+        scaling=fit_scaling(setup, train, task.scale, task.time_steps, task.mirrors, weighted_range),
+        fields=pairs.fields,
         learned=learned,
         units=whitening.scales,
         largest=np.nanmax(np.abs(residuals), axis=0).tolist(),
         whitening=whitening,
         flattening=flattening,
-        judged=judged,
-        passed=passed,
+        judged=_mean_online_errors(task.outputs(pairs.fields), setup.schemas[OBJECTS], pairs),
+        passed=passed_through,
     )
 
 
-def adapt(task: "Residuals", setup: Setup, train: Blocks, earlier: Predictor) -> Corrector:
-    """The earlier network with its units. The spectrum and the curves in time are the new sample's."""
+def _read_pairs(task: ResidualsDeclaration, train: Blocks) -> _TrainingPairs:
+    online, offline, weights = [], [], []
+    fields: list[str] = []
+    for block in train():
+        labels = block.labels[OBJECTS]
+        online.append({name: block.objects[name] for name in labels})
+        offline.append(labels)
+        weights.append(block.meta["weight"])
+        fields = task.fields_read(block.objects.columns)
+    return _TrainingPairs(concatenate(online), concatenate(offline), np.concatenate(weights), fields)
+
+
+def _unlearnable_targets(task: ResidualsDeclaration, names: list[str], pairs: _TrainingPairs) -> dict[str, str]:
+    """Return those of the named targets that the sample gives nothing to learn about, each with the reason."""
+    reasons = {}
+    for name, column in zip(names, task.residuals(names, pairs.online, pairs.offline).T, strict=True):
+        residuals = finite(column)
+        if len(residuals) < _MIN_LABELS:
+            reasons[name] = f"only {len(residuals)} training pairs have it on both sides"
+        elif np.abs(residuals).max() < _ROUNDING:
+            reasons[name] = "it is identical online and offline"
+    return reasons
+
+
+def _mean_online_errors(outputs: list[str], schema: Schema, pairs: _TrainingPairs) -> dict[str, float]:
+    """Return the mean size of the uncorrected error of each output that has enough offline values."""
+    means = {}
+    for name in outputs:
+        if name not in pairs.offline:
+            continue
+        errors = error(schema[name], pairs.online[name], pairs.offline[name])
+        sizes = finite(np.abs(errors) / error_unit(schema[name], pairs.online[name]))
+        if len(sizes) >= _MIN_LABELS:
+            means[name] = float(sizes.mean(dtype=float))
+    return means
+
+
+def prepare_fine_tuning(task: ResidualsDeclaration, setup: Setup, train: Blocks, earlier: Predictor) -> Corrector:
+    """Return a model for a new sample that starts from the weights of an earlier one.
+
+    It keeps the earlier units of the inputs and the outputs, which those weights rely on. The spectrum is the new
+    sample's, and the curves in time and the calibration of the uncertainties start afresh.
+    """
     assert isinstance(earlier, Corrector)
-    old, new = earlier.fitted, fit(task, setup, train)
-    for difference in (sorted({*ours} ^ {*theirs}) for ours, theirs in zip(_shape(old), _shape(new), strict=True)):
-        if difference:
-            cause = f"The earlier model and these pairs differ in what they have: {', '.join(difference)}."
-            raise DataError(cause, "Prepare the pairs with the earlier model's layout, or train without --from.")
+    old = earlier.fitted
+    new = fit_statistics(task, setup, train)
+    _check_same_columns(old, new)
     model = Corrector(task, setup, new.replace(scaling=widened(old.scaling, new.scaling), units=old.units))
-    kept = {name: tensor for name, tensor in earlier.state_dict().items() if ".drift." not in name}
-    model.load_state_dict(model.state_dict() | kept)
+    inherited_weights = {name: tensor for name, tensor in earlier.state_dict().items() if ".drift." not in name}
+    model.load_state_dict(model.state_dict() | inherited_weights)
     model.uncertainty.shifts.zero_()
     return model
 
 
-def _shape(fitted: Fitted) -> list[list[str]]:
-    inputs = [
-        f"{name}.{field}" for name, table in fitted.scaling.tables.items() for field in (*table.read, *table.inputs)
-    ]
-    return [inputs, [f"the target {n}" for n in fitted.learned], [f"the offline {n}" for n in fitted.judged]]
+def _check_same_columns(old: Fitted, new: Fitted) -> None:
+    """Raise DataError unless both have the same inputs, targets and uncertainties, and so networks of one shape."""
+    for old_columns, new_columns in zip(_describe_columns(old), _describe_columns(new), strict=True):
+        differences = sorted(old_columns ^ new_columns)
+        if differences:
+            raise DataError(
+                f"The earlier model and these pairs differ in what they have: {', '.join(differences)}.",
+                "Prepare the pairs with the earlier model's layout, or train without --from.",
+            )
+
+
+def _describe_columns(fitted: Fitted) -> tuple[set[str], set[str], set[str]]:
+    """Return the inputs, the learned targets and the outputs with an uncertainty, as a message names them."""
+    tables = fitted.scaling.tables
+    inputs = {f"{name}.{field}" for name, table in tables.items() for field in (*table.read, *table.inputs)}
+    targets = {f"the target {name}" for name in fitted.learned}
+    offline_values = {f"the offline {name}" for name in fitted.judged}
+    return inputs, targets, offline_values

@@ -1,107 +1,148 @@
-"""The phases in which a `Corrector` learns: the corrections, what breaks the symmetries, and the uncertainties.
+"""The phases in which a model of `Residuals` is trained.
 
-A later phase leaves the earlier ones frozen, so it cannot cost them anything, and it runs them only once.
+1. Corrections: the regressor learns the shifts of the mirrored objects.
+2. Asymmetries: a small network learns what breaks the mirror symmetries, such as a dead region.
+3. Do no harm: targets that the correction does not clearly improve are set back to their online values.
+4. Uncertainties: a small network learns the size of the errors that remain.
+
+Each phase leaves the earlier ones frozen. So it cannot make them worse, and its `encode` function runs them only once.
+Each loss function returns the weighted sum of the losses of a batch, and the sum of the weights.
 """
 
-import functools
-from typing import TYPE_CHECKING
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from scouting_sr.core.interfaces.predictor import Phase
-from scouting_sr.core.interfaces.tables import OBJECTS, Batch, Columns, Table
+from scouting_sr.core.interfaces.tables import OBJECTS, Batch, Table
 from scouting_sr.core.nn.loss import whitened_huber
-from scouting_sr.core.tasks.residuals.calibration import do_no_harm, error_sizes
-from scouting_sr.core.tasks.residuals.uncertainty import pinball
+from scouting_sr.core.tasks.residuals.do_no_harm import pass_through_unimproved_targets
+from scouting_sr.core.tasks.residuals.network import CorrectionNetwork
+from scouting_sr.core.tasks.residuals.uncertainty import quantile_loss
 
-if TYPE_CHECKING:
-    from scouting_sr.core.tasks.residuals.corrector import Corrector
+_MAX_ASYMMETRY_EPOCHS = 8
+_MAX_UNCERTAINTY_EPOCHS = 12
 
-_TIME_HIDDEN = 10
+_HIDE_TIME_EVERY = 10
 """One in so many objects learns its uncertainty without its time, as it will be outside the training period."""
 
 
-def phases(model: "Corrector") -> list[Phase]:
-    def phase(name: str, module: torch.nn.Module, **options: object) -> Phase:
-        bound = {key: functools.partial(f, model) if callable(f) else f for key, f in options.items()}
-        return Phase(name, list(module.parameters()), **bound)  # type: ignore[arg-type]
-
-    found = []
+def phases(model: CorrectionNetwork) -> list[Phase]:
+    """Return the phases in order, without those that have nothing to do."""
+    steps = []
     if model.fitted.learned:
-        found.append(phase("corrections", model.network, objective=_corrections))
+        steps.append(_corrections_phase(model))
         if model.asymmetry:
-            found.append(
-                phase("asymmetries", model.asymmetry, objective=_asymmetries, encode=_with_context, most_epochs=8)
-            )
-    if any(model.fitted.judged.values()):
-        options = {"objective": _uncertainties, "encode": _with_errors, "start": do_no_harm, "most_epochs": 12}
-        found.append(phase("uncertainties", model.uncertainty, **options))
-    return found
+            steps.append(_asymmetries_phase(model, model.asymmetry))
+        steps.append(Phase("do no harm", start=partial(pass_through_unimproved_targets, model)))
+    if model.fitted.learns_uncertainties:
+        steps.append(_uncertainties_phase(model))
+    return steps
 
 
-def encode(model: "Corrector", batch: Batch) -> Batch:
-    fitted, online, offline = model.fitted, batch.objects.columns, batch.labels[OBJECTS]
-    names, weight = fitted.learned, batch.meta["weight"]
-    labels = {"residuals": model.targets.residuals(names, online, offline, torch), "signs": model.signs(batch.objects)}
-    if model.physical:
-        labels |= {
-            side: torch.stack([v[n] for n in names], 1).nan_to_num()
-            for side, v in (("online", online), ("offline", offline))
-        }
-    if fitted.flattening and (scale := fitted.scaling.scale):
-        weight = weight * fitted.flattening.weights(online[scale], offline[scale], torch)
-    return Batch(model.encoder(batch.inputs)[0], {OBJECTS: labels}, {"weight": weight})
+def _corrections_phase(model: CorrectionNetwork) -> Phase:
+    return Phase("corrections", list(model.network.parameters()), objective=partial(_corrections_loss, model))
 
 
-def _corrections(model: "Corrector", batch: Batch) -> tuple[Tensor, Tensor]:
+def encode(model: CorrectionNetwork, batch: Batch) -> Batch:
+    """Return the encoded inputs, with the uncorrected residuals as labels and with the training weights."""
+    online = batch.objects.columns
+    offline = batch.labels[OBJECTS]
+    names = model.fitted.learned
+    labels = {
+        "residuals": model.targets.residuals(names, online, offline, torch),
+        "mirror_signs": model.mirror_signs(batch.objects),
+    }
+    if model.has_physical_shifts:
+        labels["online"] = torch.stack([online[name] for name in names], 1).nan_to_num()
+        labels["offline"] = torch.stack([offline[name] for name in names], 1).nan_to_num()
+    weights = model.fitted.training_weights(batch.meta["weight"], online, offline, torch)
+    encoded, _ = model.encoder(batch.inputs)
+    return Batch(encoded, {OBJECTS: labels}, {"weight": weights})
+
+
+def _corrections_loss(model: CorrectionNetwork, batch: Batch) -> tuple[Tensor, Tensor]:
+    mirrored_shifts = model.network(batch.inputs, dropout=model.training).out
+    return _loss_of_shifts(model, mirrored_shifts * batch.labels[OBJECTS]["mirror_signs"], batch)
+
+
+def _loss_of_shifts(model: CorrectionNetwork, shifts: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+    """Return the whitened Huber loss of the residuals that remain after the shifts. See docs/method.md."""
+    residuals = _remaining_residuals(model, shifts, batch)
+    losses, n_targets = whitened_huber(residuals, model.whitening_matrices, torch)
+    losses = losses / model.fitted.whitening.norm
+    median_pull = model.setup.config.training.median_pull
+    if model.training and median_pull:
+        # An absolute-value loss pulls the result towards the median. Only its gradient is added, so that the
+        # learning curves show the Huber loss itself.
+        absolute_loss = (residuals.nan_to_num(0.0).abs() * (median_pull / model.shift_units)).sum(1)
+        losses = losses + (absolute_loss - absolute_loss.detach())
+    weights = batch.meta["weight"]
+    return (weights * losses).sum(), (weights * n_targets).sum()
+
+
+def _remaining_residuals(model: CorrectionNetwork, shifts: Tensor, batch: Batch) -> Tensor:
+    """Return the (objects, targets) residuals after the shifts, with NaN where a target is missing."""
     labels = batch.labels[OBJECTS]
-    return _loss(
-        model, model.network(batch.inputs, dropout=model.training).out * labels["signs"], labels, batch.meta["weight"]
+    uncorrected: Tensor = labels["residuals"]
+    if not model.has_physical_shifts:
+        return uncorrected + shifts * model.shift_units
+    names = model.fitted.learned
+    online = dict(zip(names, labels["online"].T, strict=True))
+    offline = dict(zip(names, labels["offline"].T, strict=True))
+    residuals: Tensor = model.targets.residuals(names, model.apply_shifts(online, shifts), offline, torch)
+    return residuals.masked_fill(uncorrected.isnan(), torch.nan)
+
+
+def _asymmetries_phase(model: CorrectionNetwork, asymmetry: torch.nn.Module) -> Phase:
+    return Phase(
+        "asymmetries",
+        list(asymmetry.parameters()),
+        objective=partial(_asymmetries_loss, model, asymmetry),
+        encode=partial(_encode_for_asymmetries, model),
+        most_epochs=_MAX_ASYMMETRY_EPOCHS,
     )
 
 
-def _with_context(model: "Corrector", batch: Batch) -> Batch:
+def _encode_for_asymmetries(model: CorrectionNetwork, batch: Batch) -> Batch:
+    """Run the frozen regressor, and keep only its shifts and the inputs of the asymmetry network."""
     encoded = encode(model, batch)
     regression = model.network(encoded.inputs)
-    out = regression.out * encoded.labels[OBJECTS]["signs"]
-    columns = {"out": out, "context": model.context(encoded.objects, out, regression.drift)}
+    shifts = regression.out * encoded.labels[OBJECTS]["mirror_signs"]
+    columns = {"shifts": shifts, "inputs": model.asymmetry_inputs(encoded.objects, shifts, regression.drift)}
     return Batch({OBJECTS: Table(columns)}, encoded.labels, encoded.meta)
 
 
-def _asymmetries(model: "Corrector", batch: Batch) -> tuple[Tensor, Tensor]:
-    assert model.asymmetry is not None
-    out = batch.objects["out"] + model.asymmetry(batch.objects["context"])
-    return _loss(model, out, batch.labels[OBJECTS], batch.meta["weight"])
+def _asymmetries_loss(model: CorrectionNetwork, asymmetry: torch.nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
+    shifts = batch.objects["shifts"] + asymmetry(batch.objects["inputs"])
+    return _loss_of_shifts(model, shifts, batch)
 
 
-def _loss(model: "Corrector", out: Tensor, labels: Columns, weight: Tensor) -> tuple[Tensor, Tensor]:
-    if model.physical:
-        names = model.fitted.learned
-        online, offline = (dict(zip(names, labels[side].T, strict=True)) for side in ("online", "offline"))
-        residuals = model.targets.residuals(names, model.corrected(online, out), offline, torch)
-        residuals = residuals.masked_fill(labels["residuals"].isnan(), torch.nan)
-    else:
-        residuals = labels["residuals"] + out * model.scales
-    losses, counts = whitened_huber(residuals, model.matrices, torch)
-    losses = losses / model.fitted.whitening.norm
-    if model.training and (pull := model.setup.config.training.median_pull):
-        # It acts on the gradient alone, so that the learning curves show the loss itself.
-        absolute = (residuals.nan_to_num(0.0).abs() * (pull / model.scales)).sum(1)
-        losses = losses + (absolute - absolute.detach())
-    return (weight * losses).sum(), (weight * counts).sum()
+def _uncertainties_phase(model: CorrectionNetwork) -> Phase:
+    return Phase(
+        "uncertainties",
+        list(model.uncertainty.parameters()),
+        objective=partial(_uncertainties_loss, model),
+        encode=partial(_encode_for_uncertainties, model),
+        most_epochs=_MAX_UNCERTAINTY_EPOCHS,
+    )
 
 
-def _with_errors(model: "Corrector", batch: Batch) -> Batch:
-    encoded = model.encoder(batch.inputs)[0]
-    encoded[OBJECTS]["clock"][::_TIME_HIDDEN] = torch.nan
-    found = model.run(batch.objects, encoded)
+def _encode_for_uncertainties(model: CorrectionNetwork, batch: Batch) -> Batch:
+    """Run the frozen correction, and keep only the inputs of the uncertainty network and the errors that remain."""
+    encoded, _ = model.encoder(batch.inputs)
+    encoded[OBJECTS]["clock"][::_HIDE_TIME_EVERY] = torch.nan
+    correction = model.correct(batch.objects, encoded)
     # A value that is clipped to its bound is often exactly right, by luck that should not look like precision.
-    sizes = error_sizes(model, found.values | found.unbounded, batch.labels[OBJECTS])
-    return Batch({OBJECTS: Table({"clues": found.clues})}, {OBJECTS: {"sizes": sizes}}, batch.meta)
+    log_errors = model.log_errors(correction.outputs | correction.unbounded, batch.labels[OBJECTS])
+    inputs = Table({"inputs": correction.uncertainty_inputs})
+    return Batch({OBJECTS: inputs}, {OBJECTS: {"log_errors": log_errors}}, batch.meta)
 
 
-def _uncertainties(model: "Corrector", batch: Batch) -> tuple[Tensor, Tensor]:
-    sizes, weight = batch.labels[OBJECTS]["sizes"], batch.meta["weight"]
-    losses = pinball(sizes, model.uncertainty.network(batch.objects["clues"]))
-    return (weight * losses.sum(1)).sum(), (weight * (~sizes.isnan()).sum(1)).sum()
+def _uncertainties_loss(model: CorrectionNetwork, batch: Batch) -> tuple[Tensor, Tensor]:
+    log_errors = batch.labels[OBJECTS]["log_errors"]
+    weights = batch.meta["weight"]
+    losses = quantile_loss(log_errors, model.uncertainty.network(batch.objects["inputs"]))
+    n_labels = (~log_errors.isnan()).sum(1)
+    return (weights * losses.sum(1)).sum(), (weights * n_labels).sum()

@@ -1,150 +1,143 @@
-"""The `Residuals` task as a plugin declares it. Its network and its plots are imported only when they are needed."""
+"""The `Residuals` task: it pairs and labels objects itself, and hands the rest to its model and its report.
+
+Those two are imported inside the methods, so that declaring a type imports neither torch nor matplotlib.
+"""
 
 import json
-from collections.abc import Collection, Iterable, Mapping
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from pydantic import Field
 
 from scouting_sr.core.expressions import parse
 from scouting_sr.core.interfaces.evidence import Blocks, Evidence, Setup
-from scouting_sr.core.interfaces.object_type import check_names
-from scouting_sr.core.interfaces.parts import EventCheck, Matcher
-from scouting_sr.core.interfaces.predictor import ERROR, Predictor
+from scouting_sr.core.interfaces.predictor import Predictor
 from scouting_sr.core.interfaces.results import Assessment
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Events, Flag, Table, usable
 from scouting_sr.core.interfaces.task import Task
 from scouting_sr.core.objects.selection import passes
-from scouting_sr.core.tasks.residuals.targets import ONLINE, Targets
+from scouting_sr.core.tasks.residuals.declaration import ResidualsDeclaration
 from scouting_sr.schemas.config import Config
-from scouting_sr.schemas.errors import suggest
 from scouting_sr.schemas.fields import Schema
-from scouting_sr.schemas.values import slot
 
 if TYPE_CHECKING:
     import xarray
 
 OFFLINE = "offline"
+"""The name of the table of offline objects."""
 
 
-class Residuals(Targets, Task):
-    """Match each online object to an offline one, and regress the residual of each target."""
+class Residuals(ResidualsDeclaration, Task):
+    """Match each online object to an offline one, and learn to correct each target towards its offline value.
 
-    match: Annotated[Matcher, slot(Matcher)]
-    offline_selection: str | None = None
-    """Offline objects that fail it are not matched. A cut on a target biases the correction near it."""
-    scale: str | None = "pt"
-    """The momentum whose response is reported, and along which the correction continues past the training range."""
+    The methods are those of `Task`, which describes their arguments.
 
-    time_steps: int = Field(1, ge=0, le=1024)
-    """Most stretches of the curves along which the targets in GeV drift. Raise it for a type whose calibration jumps.
-    With 0 the time is a plain input."""
-    mirrors: dict[str, str] = Field(default_factory=dict)
-    """Symmetries of the detector: for each, the field that it makes positive. Fields say with `odd` whether they
-    change sign. What breaks a symmetry is learned in a later phase."""
-    checks: dict[str, Annotated[EventCheck, slot(EventCheck)]] = Field(default_factory=dict)
-    """Quantities of whole events that the report compares before and after."""
-
-    def check(self, fields: Schema) -> None:
-        roles: dict[str, Iterable[str]] = {
-            "target": self.targets,
-            "derived output": self.derived,
-            "matching field": self.match.fields(),
-            "field of a mirror": self.mirrors.values(),
-            "field of a check": [name for check in self.checks.values() for name in check.fields()],
-            "scale": [self.scale] if self.scale else [],
-        }
-        for role, names in roles.items():
-            for name in (name for name in names if name not in fields):
-                raise ValueError(f"the {role} '{name}' is not a field.{suggest(name, fields)} Declare it, or remove it")
-        for name in [*self.match.fields(), *roles["scale"]]:
-            if not fields[name].required:
-                raise ValueError(f"'{name}' is needed for every object; declare it with required=True")
-        if self.scale and ((fields[self.scale].gt or 0) < 0 or fields[self.scale].gt is None):
-            raise ValueError(f"the scale '{self.scale}' must be positive; declare it with gt=0, or set scale=None")
-        for mirror, name in self.mirrors.items():
-            if fields[name].odd != mirror:
-                raise ValueError(f"the mirror '{mirror}' must flip '{name}'; declare that with odd=\"{mirror}\"")
-        for name in (name for name in [*self.targets, *self.derived] if name + ERROR in [*self.targets, *self.derived]):
-            raise ValueError(f"'{name}{ERROR}' is the name of the uncertainty of '{name}'; rename that output")
-        grouped = [name for group in (*self.together, self.shares) for name in group]
-        for name in grouped:
-            if name not in self.targets or grouped.count(name) > 1:
-                raise ValueError(f"'{name}' in `together` or `shares` must be a target, and in one group only")
-        for name, text in self.derived.items():
-            if name in self.targets:
-                raise ValueError(f"'{name}' is both a target and a derived output; keep one")
-            check_names(f"the derived output '{name}'", text, [*fields, *(ONLINE + field for field in fields)])
-        check_names("the offline selection", self.offline_selection, fields)
+    Args:
+        targets: for each field to correct, the transform f in its residual f(value) - f(offline value).
+        derived: formulas of outputs that are computed from the corrected targets. `online.NAME` reads an
+            uncorrected field.
+        together: groups of targets that are either all corrected or all left at their online values.
+        shares: targets that are fractions of one whole, so that their sum cannot exceed 1.
+        match: how each online object finds its offline partner.
+        offline_selection: a condition that an offline object must pass to be matched.
+        scale: the momentum whose response is reported, or None if the object has none.
+        time_steps: the most time bins of the learned curves that follow a drift. With 0 the time is a plain input.
+        mirrors: symmetries of the detector: for each, the field that it makes positive.
+        checks: quantities of whole events, such as a pair mass, that the report compares before and after.
+    """
 
     def uses_match_radius(self) -> bool:
+        """Return whether the matcher compares any fields. One that does not has no use for a radius."""
         return bool(self.match.fields())
 
     def truth(self, fields: Schema) -> Mapping[str, Schema]:
+        """Return one table of offline objects, with the same fields as the online ones."""
         return {OFFLINE: fields}
 
     def truth_read(self, fields: Schema) -> Collection[str]:
-        needed = {*self.targets, *self.derived, *self.match.fields(), *parse(self.offline_selection or "1").names}
+        """Return the offline fields that labelling, matching and the selection need."""
+        needed = {*self.targets, *self.derived, *self.match.fields()}
+        if self.offline_selection:
+            needed.update(parse(self.offline_selection).names)
         return [name for name, spec in fields.items() if name in needed or spec.required]
 
     def supported(self, online: Collection[str], truth: Mapping[str, Collection[str]]) -> Mapping[str, bool]:
-        return {name: name in online and name in truth.get(OFFLINE, ()) for name in self.targets}
+        """Return for each target whether the files have it both online and offline."""
+        offline = truth.get(OFFLINE, ())
+        return {name: name in online and name in offline for name in self.targets}
 
     def pair(self, objects: Table, events: Events, radius: float | None) -> Array:
-        candidates = usable(events[OFFLINE]) & passes(self.offline_selection, events[OFFLINE])
-        rows = self.match.match(objects, events[OFFLINE].where(candidates), radius)
-        return np.asarray(np.append(np.flatnonzero(candidates), -1)[rows])
+        """Return the row of each online object's offline partner, or -1 if it has none."""
+        offline = events[OFFLINE]
+        is_candidate = usable(offline) & passes(self.offline_selection, offline)
+        matched_candidate = self.match.match(objects, offline.where(is_candidate), radius)
+        # The matcher's -1 indexes the last entry, and so stays -1.
+        row_of_candidate = np.append(np.flatnonzero(is_candidate), -1)
+        return np.asarray(row_of_candidate[matched_candidate])
 
     def label(self, batch: Batch, partners: Array, events: Events) -> dict[str, Columns]:
-        names = dict.fromkeys([*self.targets, *self.derived, self.scale or ""])
-        return {
-            OBJECTS: {n: events[OFFLINE][n][partners] for n in names if n in events[OFFLINE] and n in batch.objects}
-        }
+        """Return the partners' values of the outputs and of the scale, as far as both sides have them."""
+        offline = events[OFFLINE]
+        wanted = [*self.targets, *self.derived, self.scale]
+        names = [name for name in wanted if name and name in offline and name in batch.objects]
+        return {OBJECTS: {name: offline[name][partners] for name in names}}
+
+    def backbone(self, config: Config) -> str:
+        """Return the configured backbone."""
+        return config.network.backbone
 
     def fit(self, setup: Setup, train: Blocks) -> Predictor:
+        """Return an untrained model, which leaves every object as it is."""
         from scouting_sr.core.tasks.residuals.corrector import Corrector
-        from scouting_sr.core.tasks.residuals.fitting import fit
+        from scouting_sr.core.tasks.residuals.fitting import fit_statistics
 
-        return Corrector(self, setup, fit(self, setup, train))
+        return Corrector(self, setup, fit_statistics(self, setup, train))
 
     def restore(self, setup: Setup, state: Mapping[str, Any]) -> Predictor:
+        """Return the model that stored this state."""
         from scouting_sr.core.tasks.residuals.corrector import Corrector
         from scouting_sr.core.tasks.residuals.fitted import Fitted
 
         return Corrector(self, setup, Fitted.model_validate(state))
 
-    def backbone(self, config: Config) -> str:
-        return config.network.backbone
-
-    def assess(self, setup: Setup, state: Mapping[str, Any], evidence: Evidence) -> Assessment:
-        from scouting_sr.core.tasks.residuals.assessment import assess
-
-        return assess(self, setup, state, evidence.scored, evidence.unpaired)
-
     def adapt(self, setup: Setup, train: Blocks, earlier: Predictor) -> Predictor:
-        from scouting_sr.core.tasks.residuals.fitting import adapt
+        """Return a model with the weights of `earlier`, and the spectrum and the period of the new sample."""
+        from scouting_sr.core.tasks.residuals.fitting import prepare_fine_tuning
 
-        return adapt(self, setup, train, earlier)
+        return prepare_fine_tuning(self, setup, train, earlier)
 
     def exports(self, setup: Setup, predictor: Predictor) -> Mapping[str, bytes]:
+        """Return the uncertainty of the scale as a correctionlib file, if the model has one."""
+        from scouting_sr.core.tasks.residuals.fitted import ScaleUncertainty
         from scouting_sr.core.tasks.residuals.systematics import as_correctionlib
 
         stored = predictor.state()["scale_uncertainty"]
-        return {"scale_uncertainty.json": json.dumps(as_correctionlib(stored), indent=1).encode()} if stored else {}
+        if not stored:
+            return {}
+        document = as_correctionlib(ScaleUncertainty.model_validate(stored))
+        return {"scale_uncertainty.json": json.dumps(document, indent=1).encode()}
+
+    def assess(self, setup: Setup, state: Mapping[str, Any], evidence: Evidence) -> Assessment:
+        """Compare the corrected objects with the offline ones, and return the metrics and the report's sections."""
+        from scouting_sr.core.tasks.residuals.assessment import assess
+
+        return assess(self, setup, state, evidence)
 
     def staleness(self, state: Mapping[str, Any], metrics: Mapping[str, Any], tolerance: float) -> Assessment:
-        from scouting_sr.core.tasks.residuals.staleness import judge
+        """Compare the response and the pulls on new files with those on the validation split."""
+        from scouting_sr.core.tasks.residuals.report.staleness import staleness
 
-        outside = metrics["test_flags"].get(Flag.OUTSIDE_PERIOD.name, 0) / metrics["counts"]["test"]
-        return judge(state, metrics["monitored"], outside, tolerance)
+        share_outside_period = metrics["test_flags"].get(Flag.OUTSIDE_PERIOD.name, 0) / metrics["counts"]["test"]
+        return staleness(state, metrics["monitored"], share_outside_period, tolerance)
 
     def baselines(self, setup: Setup, predictor: Predictor, evidence: Evidence) -> Assessment:
+        """Compare the model with a binned scale factor, boosted trees, and networks with fewer inputs."""
         from scouting_sr.core.tasks.residuals.report.baselines import baselines
 
         return baselines(setup, predictor, evidence)
 
     def compare(self, setup: Setup, runs: Mapping[str, "xarray.Dataset"], twins: tuple[str, str] | None) -> Assessment:
+        """Return the response of several runs side by side, if all of them correct the scale."""
         from scouting_sr.core.tasks.residuals.report.comparison import compare
 
         if self.scale and all(f"{self.scale}_corrected" in run for run in runs.values()):

@@ -1,4 +1,7 @@
-"""The uncertainty of each output: the size that its error stays below for 68% of such objects."""
+"""The uncertainty of each output: the size that its error stays below for 68% of such objects.
+
+Everything here is a "log error": the logarithm of an error's size, in units of the output's typical online error.
+"""
 
 import numpy as np
 import torch
@@ -8,57 +11,95 @@ from scouting_sr.core.evaluation.statistics import ONE_SIGMA, weighted_quantile
 from scouting_sr.core.interfaces.tables import Array
 from scouting_sr.core.nn.layers import layers, zero_linear
 
-SMALLEST, LARGEST = -9.0, 6.0
-"""Logarithms of errors, in units of the usual one, are kept in this range."""
-_PER_BIN, _KNOTS = 400, 4
+MIN_LOG_ERROR = -9.0
+MAX_LOG_ERROR = 6.0
+
+_WIDTH = 32
+_N_KNOTS = 4
+_MIN_OBJECTS_PER_KNOT = 400
+
+_CALIBRATION_ROUNDS = 4
+"""Moving one knot also moves the objects of its neighbours, so the calibration is repeated until that settles."""
 
 
-def pinball(sizes: Tensor, predicted: Tensor) -> Tensor:
-    """Least, on average, where `predicted` is the 68% quantile of the sizes. NaN sizes cost nothing."""
-    excess = (sizes - predicted).nan_to_num(0.0)
+def quantile_loss(log_errors: Tensor, predicted: Tensor) -> Tensor:
+    """Return the pinball loss, whose mean is lowest where `predicted` is the 68% quantile. A NaN label costs 0."""
+    excess = (log_errors - predicted).nan_to_num(0.0)
     return torch.maximum(ONE_SIGMA * excess, (ONE_SIGMA - 1) * excess)
 
 
 class Uncertainty(nn.Module):
-    """Logarithms of uncertainties, from what the frozen regressor has made of an object.
+    """Predicts the 68% quantile of each output's log error.
 
-    A network's errors are smaller on its training split, so the result is then shifted to cover 68% of the
-    validation split, by an amount that is a broken line in the result itself.
+    A model's errors are smaller on its training split than elsewhere. So the prediction is afterwards shifted to
+    cover 68% of the validation split, by an amount that is a piecewise linear function of the prediction itself.
+
+    Attributes:
+        network: gives the prediction before that calibration.
+        knots: (outputs, knots), the predictions at which the function bends.
+        shifts: (outputs, knots), its values there.
     """
 
     knots: Tensor
     shifts: Tensor
 
-    def __init__(self, inputs: int, outputs: int) -> None:
+    def __init__(self, n_inputs: int, n_outputs: int) -> None:
         super().__init__()
-        self.network = nn.Sequential(*layers([inputs, 32, 32]), zero_linear(32, outputs))
-        self.register_buffer("knots", torch.arange(float(_KNOTS)).repeat(outputs, 1))
-        self.register_buffer("shifts", torch.zeros(outputs, _KNOTS))
+        self.network = nn.Sequential(*layers([n_inputs, _WIDTH, _WIDTH]), zero_linear(_WIDTH, n_outputs))
+        self.register_buffer("knots", torch.arange(float(_N_KNOTS)).repeat(n_outputs, 1))
+        self.register_buffer("shifts", torch.zeros(n_outputs, _N_KNOTS))
 
     def forward(self, features: Tensor) -> Tensor:
-        raw: Tensor = self.network(features).float()
-        return (raw + _broken_line(raw, self.knots, self.shifts)).clamp(SMALLEST, LARGEST)
+        """Return the calibrated prediction, as (objects, outputs)."""
+        predicted: Tensor = self.network(features).float()
+        calibrated = predicted + piecewise_linear(predicted, self.knots, self.shifts)
+        return calibrated.clamp(MIN_LOG_ERROR, MAX_LOG_ERROR)
 
-    def calibrate(self, raw: Array, sizes: Array, weights: Array) -> None:
-        """All are (objects, outputs) but the weights. `raw` comes from `network`."""
-        for output, (x, size) in enumerate(zip(raw.T, sizes.T, strict=True)):
-            known = ~np.isnan(size)
-            if not known.any():
-                continue
-            x, excess, weight = x[known], (size - x)[known], weights[known]
-            groups = np.array_split(np.argsort(x, kind="stable"), np.clip(len(x) // _PER_BIN, 1, _KNOTS))
-            groups += groups[-1:] * (_KNOTS - len(groups))
-            knots, shifts = torch.tensor([[float(np.median(x[group])) for group in groups]]), torch.zeros(1, _KNOTS)
-            for _ in range(4):  # Each knot also moves its neighbours' objects.
-                left = excess - _broken_line(torch.tensor(x)[:, None], knots, shifts)[:, 0].numpy()
-                shifts += torch.tensor([weighted_quantile(left[g], ONE_SIGMA, weight[g]).item() for g in groups])
-            self.knots[output], self.shifts[output] = knots[0], shifts[0]
+    def calibrate(self, predicted: Array, log_errors: Array, weights: Array) -> None:
+        """Set `knots` and `shifts` so that 68% of the errors are covered, among small and large predictions alike.
+
+        Args:
+            predicted: (objects, outputs), from `network`.
+            log_errors: (objects, outputs), with NaN where there is no offline value.
+            weights: (objects,).
+        """
+        for output in range(predicted.shape[1]):
+            rows = ~np.isnan(log_errors[:, output])
+            if rows.any():
+                knots, shifts = _fit_calibration(predicted[rows, output], log_errors[rows, output], weights[rows])
+                self.knots[output] = knots
+                self.shifts[output] = shifts
 
 
-def _broken_line(x: Tensor, knots: Tensor, values: Tensor) -> Tensor:
-    """Through each column's own knots, and level beyond them."""
-    line = values[:, 0].expand_as(x)
-    for n in range(1, knots.shape[1]):
-        ramp = ((x - knots[:, n - 1]) / (knots[:, n] - knots[:, n - 1] + 1e-3)).clamp(0, 1)
-        line = line + ramp * (values[:, n] - values[:, n - 1])
-    return line
+def _fit_calibration(predicted: Array, log_errors: Array, weights: Array) -> tuple[Tensor, Tensor]:
+    """Return the knots and the shifts of one output. Each knot is the median of a group of similar predictions."""
+    n_groups = np.clip(len(predicted) // _MIN_OBJECTS_PER_KNOT, 1, _N_KNOTS)
+    groups = np.array_split(np.argsort(predicted, kind="stable"), n_groups)
+    while len(groups) < _N_KNOTS:  # The number of knots is fixed, so a small sample repeats its last one.
+        groups.append(groups[-1])
+    knots = torch.tensor([float(np.median(predicted[group])) for group in groups])
+
+    excess = log_errors - predicted
+    shifts = torch.zeros(_N_KNOTS)
+    for _ in range(_CALIBRATION_ROUNDS):
+        applied = piecewise_linear(torch.tensor(predicted)[:, None], knots[None], shifts[None])[:, 0].numpy()
+        remaining = excess - applied
+        steps = [weighted_quantile(remaining[group], ONE_SIGMA, weights[group]).item() for group in groups]
+        shifts += torch.tensor(steps)
+    return knots, shifts
+
+
+def piecewise_linear(x: Tensor, knots: Tensor, values: Tensor) -> Tensor:
+    """Interpolate each column of `x` between its own knots, and keep the outer values beyond them.
+
+    Args:
+        x: (rows, columns).
+        knots: (columns, knots), rising.
+        values: (columns, knots), the function at the knots.
+    """
+    result = values[:, 0].expand_as(x)
+    for knot in range(1, knots.shape[1]):
+        spacing = knots[:, knot] - knots[:, knot - 1] + 1e-3  # Two knots may coincide.
+        ramp = ((x - knots[:, knot - 1]) / spacing).clamp(0, 1)
+        result = result + ramp * (values[:, knot] - values[:, knot - 1])
+    return result

@@ -1,59 +1,102 @@
-"""The same objects as the trigger, the model and the offline reconstruction see them."""
+"""`Views`: the online, the corrected and the offline values of the same objects."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from scouting_sr.core.interfaces.evidence import Predict
 from scouting_sr.core.interfaces.predictor import ERROR
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Table, concatenate
 from scouting_sr.core.objects.selection import cuts, passes
-from scouting_sr.core.tasks.residuals.spectrum import Flattening
 from scouting_sr.core.tasks.residuals.targets import error
 from scouting_sr.schemas.fields import Schema
 
-VIEWS = ("online", "corrected")
+BEFORE_AND_AFTER = ("online", "corrected")
+"""The two views that are compared with the offline one."""
+
+ALL_OBJECTS = "all objects"
+"""The name of the region that has no selection."""
 
 
 @dataclass(frozen=True)
 class Views:
+    """Three versions of the same objects, as numpy columns with one row per object. It holds no clouds.
+
+    Attributes:
+        online: the fields as the trigger measured them.
+        corrected: the outputs of the model, with their uncertainties.
+        offline: the fields of the offline partners. It is empty for unmatched objects.
+        meta: the event weight, and where each object comes from.
+    """
+
     online: Columns
     corrected: Columns
     offline: Columns
     meta: Columns
 
     @classmethod
-    def of(cls, scored: Iterable[tuple[Batch, Columns]]) -> "Views":
-        """From batches and their outputs. Clouds are let go. No batches give views with no columns."""
-        parts = [
-            (batch.objects.columns, outputs, batch.labels.get(OBJECTS, {}), batch.meta) for batch, outputs in scored
-        ]
-        return cls(*map(concatenate, zip(*parts or [({},) * 4], strict=True)))
+    def from_batch(cls, batch: Batch, outputs: Columns) -> "Views":
+        """Return the views of one batch, given the model's outputs for it."""
+        return cls(batch.objects.columns, outputs, batch.labels.get(OBJECTS, {}), batch.meta)
+
+    @classmethod
+    def joined(cls, parts: Iterable["Views"]) -> "Views":
+        """Return the objects of all parts. With no parts, the result has no columns."""
+        parts = list(parts)
+        if not parts:
+            return cls({}, {}, {}, {})
+        return cls(
+            concatenate([part.online for part in parts]),
+            concatenate([part.corrected for part in parts]),
+            concatenate([part.offline for part in parts]),
+            concatenate([part.meta for part in parts]),
+        )
+
+    @classmethod
+    def predicted(cls, batches: Iterable[Batch], predict: Predict) -> "Views":
+        """Run a model over the batches, and return the views of all their objects."""
+        return cls.joined(cls.from_batch(batch, predict(batch)) for batch in batches)
+
+    @classmethod
+    def uncorrected(cls, batches: Iterable[Batch]) -> "Views":
+        """Return the views of all objects of the batches, with no corrected columns."""
+        return cls.joined(cls.from_batch(batch, {}) for batch in batches)
 
     def __len__(self) -> int:
         return len(self.meta.get("weight", ()))
 
     @property
     def weight(self) -> Array:
+        """The event weight of each object."""
         return np.asarray(self.meta["weight"])
 
+    def view(self, name: str) -> Columns:
+        """Return the columns of "online", "corrected" or "offline"."""
+        return {"online": self.online, "corrected": self.corrected, "offline": self.offline}[name]
+
     def take(self, rows: Array) -> "Views":
-        sides = (self.online, self.corrected, self.offline, self.meta)
-        return Views(*({name: column[rows] for name, column in side.items()} for side in sides))
+        """Return some of the objects, chosen by a mask or by their row numbers."""
+
+        def chosen(columns: Columns) -> Columns:
+            return {name: column[rows] for name, column in columns.items()}
+
+        return Views(chosen(self.online), chosen(self.corrected), chosen(self.offline), chosen(self.meta))
 
     def regions(self, regions: Mapping[str, str]) -> dict[str, Array]:
-        """Those that the files' fields can decide."""
-        return {name: passes(text, Table(self.online)) for name, text in regions.items() if cuts(text, self.online)}
+        """Return the mask of each region's online selection. A region whose fields the files lack is left out."""
+        objects = Table(self.online)
+        return {name: passes(selection, objects) for name, selection in regions.items() if cuts(selection, self.online)}
 
-    def response(self, name: str, view: str = "corrected") -> Array:
-        return np.asarray(getattr(self, view)[name] / self.offline[name])
-
-    def flattening(self, flattening: Flattening | None, scale: str) -> Array:
-        if flattening is None:
-            return np.ones(len(self), np.float32)
-        return np.asarray(flattening.weights(self.online[scale], self.offline[scale]))
+    def response(self, field: str, view: str = "corrected") -> Array:
+        """Return each object's value of a field in one view, over its offline value."""
+        return np.asarray(self.view(view)[field] / self.offline[field])
 
     def pulls(self, schema: Schema) -> Columns:
-        """Each error over its uncertainty. An output that is never wrong has none."""
-        names = [name for name in self.offline if np.nan_to_num(self.corrected.get(name + ERROR, 0)).any()]
-        return {n: error(schema[n], self.corrected[n], self.offline[n]) / self.corrected[n + ERROR] for n in names}
+        """Return (corrected - offline) / uncertainty for each output that has an uncertainty other than zero."""
+        pulls = {}
+        for name, offline in self.offline.items():
+            uncertainty = self.corrected.get(name + ERROR)
+            if uncertainty is not None and np.nan_to_num(uncertainty).any():
+                pulls[name] = error(schema[name], self.corrected[name], offline) / uncertainty
+        return pulls

@@ -1,1 +1,1 @@
-"""The questions that a correction must answer in a review, each as figures for `metrics.json` and the report."""
+"""The report of `Residuals`. To add a section, write a function and list it in `contents.py`."""

@@ -17,7 +17,7 @@ from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, T
 from scouting_sr.core.nn.loss import Whitening, whitened_huber
 from scouting_sr.core.nn.tensors import to_tensors
 from scouting_sr.core.tasks.residuals.corrector import Corrector
-from scouting_sr.core.tasks.residuals.report import simple_models as rivals
+from scouting_sr.core.tasks.residuals.report import simple_models
 from scouting_sr.core.tasks.residuals.views import Views
 
 MODEL = "this model"
@@ -32,23 +32,23 @@ def baselines(setup: Setup, model: Predictor, evidence: Evidence) -> Assessment:
         return Assessment(
             {"baselines": {}}, sections=[Section("Baselines", "No target differs between the two views.")]
         )
-    test = Views.of((block, {}) for block in evidence.test())
+    test = Views.uncorrected(evidence.test())
 
     def outputs(predict: Predict) -> Columns:
         return concatenate([predict(block) for block in evidence.test()])
 
-    def shifted(rival: rivals.Rival) -> Columns:
-        steps = -rival(test.online) * scales
+    def shifted(simple_model: simple_models.SimpleModel) -> Columns:
+        steps = -simple_model(test.online) * scales
         moved = {n: model.targets.targets[n].shift(test.online[n], steps[:, q], np) for q, n in enumerate(names)}
-        return model.targets.finish(test.online, moved, np)
+        return model.targets.physical_outputs(test.online, moved, np)
 
     train, validation = (_sample(model, blocks) for blocks in (evidence.train, evidence.validation))
     axes = [name for name in setup.axes if name in test.online][:2]
     inputs = [name for name in model.inputs[OBJECTS] if model.schema[name].input]
     log.info("Fitting the binned scale factor and the boosted trees.")
     corrected = {"no correction": test.online}
-    corrected |= {"binned scale factor": shifted(rivals.binned(train, axes))} if axes else {}
-    corrected["boosted trees"] = shifted(rivals.trees(train, validation, inputs, setup, model.fitted.whitening))
+    corrected |= {"binned scale factor": shifted(simple_models.binned(train, axes))} if axes else {}
+    corrected["boosted trees"] = shifted(simple_models.trees(train, validation, inputs, setup, model.fitted.whitening))
     for name, ablation in evidence.ablations.items():
         log.info("Training the baseline with %s.", name)
         corrected[name] = outputs(evidence.retrain(ablation))
@@ -74,11 +74,11 @@ def baselines(setup: Setup, model: Predictor, evidence: Evidence) -> Assessment:
     return Assessment({"baselines": found, "importance": importance}, sections=sections)
 
 
-def _sample(model: Corrector, blocks: Blocks) -> rivals.Sample:
+def _sample(model: Corrector, blocks: Blocks) -> simple_models.Sample:
     """With the event weights alone. The score is on the sample's own spectrum, where flattening could only cost."""
-    views, fitted = Views.of((block, {}) for block in blocks()), model.fitted
+    views, fitted = Views.uncorrected(blocks()), model.fitted
     residuals = model.targets.residuals(fitted.learned, views.online, views.offline) / np.array(fitted.whitening.scales)
-    return rivals.Sample(views.online, residuals, views.weight)
+    return simple_models.Sample(views.online, residuals, views.weight)
 
 
 def _scores(residuals: Mapping[str, Array], test: Views, model: Corrector) -> dict[str, dict[str, Any]]:
@@ -117,14 +117,14 @@ def _table(found: Mapping[str, Any], first: str) -> list[list[str]]:
 
 @torch.no_grad()
 def _importance(model: Corrector, block: Batch) -> dict[str, float]:
-    batch = to_tensors(next(block.pieces(_SHUFFLED)), model.scales.device)
+    batch = to_tensors(next(block.pieces(_SHUFFLED)), model.device)
     encoded, names = model.encoder(batch.inputs)[0], model.fitted.learned
     generator = torch.Generator().manual_seed(0)
 
     def loss(tables: dict[str, Table]) -> float:
         pieces = zip(batch.pieces(1024), Batch(tables).pieces(1024), strict=True)
         residuals = [
-            model.targets.residuals(names, model.run(raw.objects, piece.inputs).values, raw.labels[OBJECTS], torch)
+            model.targets.residuals(names, model.correct(raw.objects, piece.inputs).outputs, raw.labels[OBJECTS], torch)
             for raw, piece in pieces
         ]
         return model.fitted.whitening.loss(torch.cat(residuals).cpu().numpy(), batch.meta["weight"].cpu().numpy())
@@ -142,7 +142,7 @@ def _importance(model: Corrector, block: Batch) -> dict[str, float]:
 def _figure(importance: Mapping[str, float]) -> Figure:
     shown = list(importance.items())[:_SHOWN][::-1]
     figure, ((panel,),) = plotting.panels(1, 1, width=8, height=1.2 + 0.22 * len(shown))
-    panel.barh(*zip(*shown, strict=True), **plotting.STYLES["corrected"])
+    panel.barh(*zip(*shown, strict=True), color=plotting.VIEW_COLOURS["corrected"])
     panel.set(xlabel="Rise of the test loss", ylim=(-0.7, len(shown) - 0.3))
     panel.tick_params(axis="y", which="both", length=0)
     return figure

@@ -9,12 +9,13 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
+from scouting_sr.core.evaluation.binning import Grid, ResponseProfile, equal_bins, response_profile
 from scouting_sr.core.evaluation import correctionlib, plotting
-from scouting_sr.core.evaluation.statistics import cells_of, equal_bins, for_json, grid_of, profile, response_of
+from scouting_sr.core.evaluation.statistics import for_json, response_of
 from scouting_sr.core.interfaces.evidence import Setup
 from scouting_sr.core.interfaces.results import Assessment, Section
 from scouting_sr.core.interfaces.tables import OBJECTS, Array
-from scouting_sr.core.tasks.residuals.report.scale import grid_table
+from scouting_sr.core.tasks.residuals.report.scale_uncertainty import grid_table
 from scouting_sr.schemas.errors import DataError
 from scouting_sr.schemas.fields import Schema
 
@@ -46,14 +47,15 @@ def _ratios(runs: list[xr.Dataset], scale: str) -> Assessment:
             f"A sample has fewer than {_LEAST} test pairs in the range of {scale} that both cover.",
             "Give more events, and simulate the range of the data.",
         )
-    axes = grid_of({name: column[common[smaller]] for name, column in values[smaller].items()})
-    size = math.prod(len(edges) - 1 for edges in axes.values())
+    grid = Grid.for_sample({name: column[common[smaller]] for name, column in values[smaller].items()})
+    size = grid.n_cells
     figures = np.full((2, size, 4), np.nan)
     for side, run in enumerate(runs):
-        cells, response = np.where(common[side], cells_of(values[side], axes), -1), _response(run, scale)
+        cells, response = np.where(common[side], grid.cells(values[side]), -1), _response(run, scale)
         for cell in (cell for cell in range(size) if np.count_nonzero(cells == cell) >= _LEAST):
             figures[side, cell] = response_of(response[cells == cell], run.weight.values[cells == cell])
-    edges, sections, corrections = {name: axis.tolist() for name, axis in axes.items()}, [], []
+    edges = grid.edge_lists()
+    sections, corrections = [], []
     metrics: dict[str, object] = {"axes": edges}
     for name, (value, error) in {"scale": figures.T[:2], "resolution": figures.T[2:]}.items():
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -70,8 +72,8 @@ def _ratios(runs: list[xr.Dataset], scale: str) -> Assessment:
             np.where(known, spread, (spread + np.abs(ratio - 1))[known].max(initial=0)),
         )
         variations = {"nominal": ratio, "up": ratio + spread, "down": ratio - spread}
-        corrections.append(correctionlib.binned(f"{name}_ratio", text, "variation", edges, variations))
-    document = correctionlib.document("Data over simulation. The inputs are corrected values.", *corrections)
+        corrections.append(correctionlib.binned_correction(f"{name}_ratio", text, "variation", edges, variations))
+    document = correctionlib.correction_set("Data over simulation. The inputs are corrected values.", *corrections)
     return Assessment(
         {"data_over_simulation": metrics},
         sections=sections,
@@ -83,7 +85,7 @@ def _figure(runs: Mapping[str, xr.Dataset], schema: Schema, scale: str) -> Figur
     figure, (panels,) = plotting.panels(1, 2, width=5.5)
     for label, run in runs.items():
         x = run[f"{scale}_corrected"].values
-        bins = profile(x, _response(run, scale), equal_bins(x), run.weight.values).T
+        bins = response_profile(x, _response(run, scale), equal_bins(x), run.weight.values)
         for panel, column in zip(panels, (2, 4), strict=True):
             shown = label.encode(errors="backslashreplace").decode().replace("$", r"\$")
             panel.errorbar(bins[0], bins[column], bins[column + 1], fmt="o", markersize=4, label=f" {shown}")

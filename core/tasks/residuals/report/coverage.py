@@ -7,29 +7,33 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from scouting_sr.core.tasks.residuals.report.inputs import MIN_PAIRS, ReportInputs
 from scouting_sr.core.evaluation import plotting
-from scouting_sr.core.evaluation.statistics import ONE_SIGMA, figures_of
+from scouting_sr.core.evaluation.statistics import ONE_SIGMA, residual_summary
 from scouting_sr.core.interfaces.evidence import Setup
 from scouting_sr.core.interfaces.predictor import ERROR
 from scouting_sr.core.interfaces.results import Assessment, Section
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Columns
 from scouting_sr.core.tasks.residuals.views import Views
 
-OWN = "uncertainty"
+_UNCERTAINTY_AXIS = "uncertainty"
 
 
-def coverage(views: Views, setup: Setup) -> Assessment:
-    pulls = {name: p for name, p in views.pulls(setup.schemas[OBJECTS]).items() if np.isfinite(p).sum() >= 20}
+def coverage(report: ReportInputs) -> Assessment:
+    """Return how often each output's error lies within its uncertainty, overall and in quartiles."""
+    views = report.pairs
+    setup = report.setup
+    pulls = {name: p for name, p in views.pulls(setup.schemas[OBJECTS]).items() if np.isfinite(p).sum() >= MIN_PAIRS}
     axes = {name: views.online[name] for name in setup.axes[:2] if name in views.online}
     axes = {
         f"|{n}|" if setup.schemas[OBJECTS][n].odd else n: np.abs(x) if setup.schemas[OBJECTS][n].odd else x
         for n, x in axes.items()
     }
-    found = {name: _of_output(pull, axes | {OWN: views.corrected[name + ERROR]}) for name, pull in pulls.items()}
-    if not found:
-        return Assessment({"uncertainties": found})
-    rows = [["Output", "Within 1σ", "Within 2σ", "Median pull", "Pull width", *(f"By {axis}" for axis in [*axes, OWN])]]
-    for name, f in found.items():
+    by_output = {name: _of_output(pull, axes | {_UNCERTAINTY_AXIS: views.corrected[name + ERROR]}) for name, pull in pulls.items()}
+    if not by_output:
+        return Assessment({"uncertainties": by_output})
+    rows = [["Output", "Within 1σ", "Within 2σ", "Median pull", "Pull width", *(f"By {axis}" for axis in [*axes, _UNCERTAINTY_AXIS])]]
+    for name, f in by_output.items():
         ranges = [f"{min(q['coverage']):.0%} to {max(q['coverage']):.0%}" for q in f["quartiles"].values()]
         figures = [
             f"{f['coverage']:.1%}",
@@ -43,9 +47,9 @@ def coverage(views: Views, setup: Setup) -> Assessment:
         "calibrated to hold 68.3%. The tails are wider than a Gaussian's, so two σ hold less than 95%. The last "
         "columns give the range over the quartiles of each quantity."
     )
-    figure = functools.partial(_figure, found, pulls)
+    figure = functools.partial(_figure, by_output, pulls)
     return Assessment(
-        {"uncertainties": found}, sections=[Section("Uncertainty of each object", text, rows, {"coverage": figure})]
+        {"uncertainties": by_output}, sections=[Section("Uncertainty of each object", text, rows, {"coverage": figure})]
     )
 
 
@@ -59,15 +63,15 @@ def _of_output(pull: Array, axes: Columns) -> dict[str, Any]:
             "median_pull": [float(np.median(group)) for group in groups],
         }
     within = {"coverage": float(np.mean(np.abs(pull) <= 1)), "coverage_two_sigma": float(np.mean(np.abs(pull) <= 2))}
-    return within | {"count": len(pull), "pull": figures_of(pull), "quartiles": quartiles}
+    return within | {"count": len(pull), "pull": residual_summary(pull), "quartiles": quartiles}
 
 
-def _figure(found: Mapping[str, Any], pulls: Columns) -> Figure:
-    axes = list(next(iter(found.values()))["quartiles"])
+def _figure(by_output: Mapping[str, Any], pulls: Columns) -> Figure:
+    axes = list(next(iter(by_output.values()))["quartiles"])
     figure, panels = plotting.panels(2, len(axes) + 1, width=3.3, height=2.8)
     edges = np.linspace(-5, 5, 41)
-    for number, (name, f) in enumerate(found.items()):
-        colour, x = f"C{number % 10}", np.arange(1, 5) + 0.5 * ((number + 0.5) / len(found) - 0.5)
+    for number, (name, f) in enumerate(by_output.items()):
+        colour, x = f"C{number % 10}", np.arange(1, 5) + 0.5 * ((number + 0.5) / len(by_output) - 0.5)
         known = pulls[name][np.isfinite(pulls[name])]
         panels[0, 0].stairs(np.histogram(known, edges)[0] / len(known) / 0.25, edges, color=colour, label=name)
         panels[1, 0].plot(edges[21:], [np.mean(np.abs(known) > size) for size in edges[21:]], color=colour)

@@ -10,22 +10,28 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from scouting_sr.core.tasks.residuals.report.inputs import MIN_PAIRS, ReportInputs
 from scouting_sr.core.evaluation import plotting
 from scouting_sr.core.evaluation.statistics import effective_size, weighted_quantile, wilson
 from scouting_sr.core.interfaces.evidence import Setup
 from scouting_sr.core.interfaces.results import Assessment, Section
 from scouting_sr.core.interfaces.tables import OBJECTS, Array
-from scouting_sr.core.tasks.residuals.views import VIEWS, Views
+from scouting_sr.core.tasks.residuals.views import BEFORE_AND_AFTER, Views
 from scouting_sr.schemas.fields import Schema
 
 
-def selections(pairs: Views, unmatched: Views, setup: Setup, scale: str) -> Assessment:
-    """The efficiency and the purity of three cuts, before and after the correction, and the spectra."""
-    schema = setup.schemas[OBJECTS]
+def selections(report: ReportInputs) -> Assessment:
+    """Return the efficiency and the purity of three cuts, before and after the correction, and the spectra."""
+    pairs = report.pairs
+    unmatched = report.unmatched
+    scale = report.scale
+    if scale is None or len(pairs) < MIN_PAIRS:
+        return Assessment({})
+    schema = report.setup.schemas[OBJECTS]
     quantiles = weighted_quantile(pairs.offline[scale], [0.2, 0.5, 0.9], pairs.weight)
     cuts = sorted({float(f"{quantile:.2g}") for quantile in quantiles})
-    found: list[dict[str, Any]] = [
-        {"cut": cut} | {view: _rates(pairs, unmatched, scale, view, cut) for view in VIEWS} for cut in cuts
+    rates_by_cut: list[dict[str, Any]] = [
+        {"cut": cut} | {view: _rates(pairs, unmatched, scale, view, cut) for view in BEFORE_AND_AFTER} for cut in cuts
     ]
     headings = {
         "purity": "Purity",
@@ -34,8 +40,8 @@ def selections(pairs: Views, unmatched: Views, setup: Setup, scale: str) -> Asse
         "unmatched_pass_rate": f"Pass rate of the {len(unmatched):,} unmatched",
     }
     rows = [["Cut", *headings.values()]]
-    for entry in found:
-        cells = [" → ".join(_percent(entry[view][key]) for view in VIEWS) for key in headings]
+    for entry in rates_by_cut:
+        cells = [" → ".join(_percent(entry[view][key]) for view in BEFORE_AND_AFTER) for key in headings]
         rows.append([f"{scale} > {entry['cut']:g} {schema[scale].unit}", *cells])
     text = (
         "Online → corrected, with event weights. The purity is the share of all objects passing the cut that have an "
@@ -44,7 +50,7 @@ def selections(pairs: Views, unmatched: Views, setup: Setup, scale: str) -> Asse
         "corrected like any other, although the model has never seen one."
     )
     figure = functools.partial(_figure, pairs, unmatched, schema, scale, cuts[len(cuts) // 2])
-    metrics = {"selections": found, "unmatched": len(unmatched)}
+    metrics = {"selections": rates_by_cut, "unmatched": len(unmatched)}
     return Assessment(metrics, sections=[Section("Spectrum and selections", text, rows, {"spectrum": figure})])
 
 
@@ -68,7 +74,7 @@ def _column(objects: Views, view: str, scale: str) -> tuple[Array, Array]:
     """The scale in one view, and the event weights. Views of no objects have no columns, and give empty arrays."""
     if not len(objects):
         return np.zeros(0), np.zeros(0)
-    return getattr(objects, view)[scale].astype(float), objects.weight.astype(float)
+    return objects.view(view)[scale].astype(float), objects.weight.astype(float)
 
 
 def _ratio(part: float, whole: float) -> float | None:
@@ -98,12 +104,13 @@ def _draw_spectra(panel: Any, pairs: Views, unmatched: Views, scale: str, edges:
         values, weights = _column(objects, view, scale)
         return np.histogram(values, edges, weights=weights)[0]
 
-    panel.stairs(spectrum(pairs, "offline"), edges, fill=True, label="offline, matched", **plotting.STYLES["offline"])
-    for view in VIEWS:
-        matched, style = spectrum(pairs, view), plotting.STYLES[view]
-        panel.stairs(matched, edges, label=f"{view}, matched", linewidth=1.5, **style)
+    panel.stairs(spectrum(pairs, "offline"), edges, fill=True, label="offline, matched", color=plotting.VIEW_COLOURS["offline"])
+    for view in BEFORE_AND_AFTER:
+        matched = spectrum(pairs, view)
+        colour = plotting.VIEW_COLOURS[view]
+        panel.stairs(matched, edges, label=f"{view}, matched", linewidth=1.5, color=colour)
         if len(unmatched):
-            panel.stairs(matched + spectrum(unmatched, view), edges, label=f"{view}, all", linestyle="--", **style)
+            panel.stairs(matched + spectrum(unmatched, view), edges, label=f"{view}, all", linestyle="--", color=colour)
     panel.set(yscale="log", ylabel="Objects per bin")
 
 
@@ -112,8 +119,8 @@ def _draw_ratios(panel: Any, pairs: Views, scale: str, edges: Array) -> None:
     expected = np.histogram(offline, edges, weights=weights)[0]
     filled = expected > 0
     centres = np.sqrt(edges[1:] * edges[:-1])
-    for view in VIEWS:
-        values = getattr(pairs, view)[scale]
+    for view in BEFORE_AND_AFTER:
+        values = pairs.view(view)[scale]
         counts = np.histogram(values, edges, weights=weights)[0]
         # The views share their objects, so only those that change bin make the ratio fluctuate.
         moved = np.digitize(values, edges) != np.digitize(offline, edges)
@@ -133,8 +140,8 @@ def _draw_turn_on(panel: Any, pairs: Views, scale: str, cut: float) -> None:
     filled = [number for number in range(len(edges) - 1) if (bins == number).any()]
     centres = np.sqrt(edges[1:] * edges[:-1])[filled]
     sizes = np.array([effective_size(weights[bins == number]) for number in filled])
-    for view in VIEWS:
-        selected = getattr(pairs, view)[scale] > cut
+    for view in BEFORE_AND_AFTER:
+        selected = pairs.view(view)[scale] > cut
         shares = np.array([np.average(selected[bins == number], weights=weights[bins == number]) for number in filled])
         errors = np.abs(np.array(wilson(shares * sizes, sizes)) - shares)
         plotting.points(panel, centres, shares, errors, view)

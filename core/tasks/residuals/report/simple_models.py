@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scouting_sr.core.evaluation.statistics import cells_of, grid_of, quantile_with_error
+from scouting_sr.core.evaluation.binning import Grid, ResponseProfile, equal_bins, response_profile
+from scouting_sr.core.evaluation.statistics import quantile_with_error
 from scouting_sr.core.evaluation.trees import Rows, best_trees
 from scouting_sr.core.interfaces.evidence import Setup
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Columns
 from scouting_sr.core.nn.loss import Whitening, huber
 
-Rival = Callable[[Columns], Array]
+SimpleModel = Callable[[Columns], Array]
 """From online fields to the expected residuals, as (objects, targets)."""
 
 _LEAVES = (7, 31)
@@ -26,21 +27,21 @@ class Sample(NamedTuple):
     weights: Array
 
 
-def binned(train: Sample, axes: Sequence[str]) -> Rival:
+def binned(train: Sample, axes: Sequence[str]) -> SimpleModel:
     """The median residual in each cell. For a momentum that is a scale factor."""
-    edges = grid_of({name: train.online[name] for name in axes})
-    cells, size = cells_of(train.online, edges), math.prod(len(axis) - 1 for axis in edges.values())
+    grid = Grid.for_sample({name: train.online[name] for name in axes})
+    cells = grid.cells(train.online)
     medians = [
         [
             quantile_with_error(column, 0.5, train.weights[cells == cell])[0]
             for column in train.residuals[cells == cell].T
         ]
-        for cell in range(size)
+        for cell in range(grid.n_cells)
     ]
-    return lambda online: np.nan_to_num(medians)[cells_of(online, edges)]
+    return lambda online: np.nan_to_num(medians)[grid.cells(online)]
 
 
-def trees(train: Sample, validation: Sample, inputs: Sequence[str], setup: Setup, whitening: Whitening) -> Rival:
+def trees(train: Sample, validation: Sample, inputs: Sequence[str], setup: Setup, whitening: Whitening) -> SimpleModel:
     """Boosted trees for each target, with the size and the objective that do best on the validation split."""
     schema = setup.schemas[OBJECTS]
     # The network sees mirror images as one object. Without the absolute values, the trees would learn each side anew.
@@ -53,7 +54,7 @@ def trees(train: Sample, validation: Sample, inputs: Sequence[str], setup: Setup
         rows = np.isfinite(sample.residuals[:, target])
         return Rows(matrix(sample.online)[rows], sample.residuals[rows, target], sample.weights[rows])
 
-    def fitted(loss: str) -> Rival:
+    def fitted(loss: str) -> SimpleModel:
         settings = [{"loss": loss, "max_leaf_nodes": leaves} for leaves in _LEAVES]
         forests = [
             best_trees(rows_of(train, target), rows_of(validation, target), settings, _huber_loss, setup.config.seed)
@@ -61,8 +62,8 @@ def trees(train: Sample, validation: Sample, inputs: Sequence[str], setup: Setup
         ]
         return lambda online: np.column_stack([predict(matrix(online)) for predict in forests])
 
-    def validation_loss(rival: Rival) -> float:
-        remaining = validation.residuals - rival(validation.online)
+    def validation_loss(model: SimpleModel) -> float:
+        remaining = validation.residuals - model(validation.online)
         return whitening.loss(remaining * np.array(whitening.scales), validation.weights)
 
     # scikit-learn's histogram boosting has no Huber loss, whose best value lies between the mean and the median.

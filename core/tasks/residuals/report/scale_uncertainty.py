@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from scouting_sr.core.tasks.residuals.report.inputs import MIN_PAIRS, ReportInputs
 from scouting_sr.core.interfaces.results import Assessment, Section
-from scouting_sr.core.tasks.residuals.systematics import REPLICAS, sources
+from scouting_sr.core.tasks.residuals.systematics import N_REPLICAS
 
 
 def grid_table(axes: Mapping[str, Sequence[float]], cells: Sequence[str]) -> list[list[str]]:
@@ -22,17 +23,19 @@ def grid_table(axes: Mapping[str, Sequence[float]], cells: Sequence[str]) -> lis
     ]
 
 
-def scale_uncertainty(stored: Mapping[str, Any] | None) -> Assessment:
+def scale_uncertainty(report: ReportInputs) -> Assessment:
+    """Return the table of the uncertainty that was measured at the end of training."""
+    stored = report.fitted.scale_uncertainty
     if stored is None:
         return Assessment({})
-    parts = sources(stored)
+    parts = stored.by_source()
     cells = [f"{total:.2%} ({a:.2%}, {b:.2%})" for a, b, total in zip(*parts.values(), strict=True)]
     text = (
         "It is common to all objects in a bin of corrected values, and does not average away. In brackets are its "
         "parts, added in quadrature: the non-closure on the validation split, under the training weights; and the "
-        f"statistical part, from {REPLICAS} bootstrap replicas and the error of that non-closure. It is relative to "
+        f"statistical part, from {N_REPLICAS} bootstrap replicas and the error of that non-closure. It is relative to "
         "the offline scale, whose own uncertainty comes on top. exports/scale_uncertainty.json has it for "
         "correctionlib."
     )
-    section = Section("Uncertainty of the scale", text, grid_table(stored["axes"], cells))
-    return Assessment({"scale_uncertainty": {**stored, "total": parts["total"].tolist()}}, sections=[section])
+    section = Section("Uncertainty of the scale", text, grid_table(stored.axes, cells))
+    return Assessment({"scale_uncertainty": {**stored.model_dump(), "total": parts["total"].tolist()}}, sections=[section])

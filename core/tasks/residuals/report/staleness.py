@@ -11,38 +11,12 @@ from scouting_sr.core.interfaces.results import Assessment, Section
 from scouting_sr.core.interfaces.tables import OBJECTS
 from scouting_sr.core.tasks.residuals.views import Views
 
-EVERYWHERE = "all objects"
 WIDER_PULLS = 0.25
 """By how much the errors may outgrow their uncertainties."""
-_SIGNIFICANCE, _LEAST = 3.0, 50
+_SIGNIFICANCE = 3.0
 
 
-def reference_of(views: Views, setup: Setup, scale: str | None) -> dict[str, Any]:
-    regions = {EVERYWHERE: np.ones(len(views), bool)} | views.regions(setup.regions)
-    pulls = views.pulls(schema := setup.schemas[OBJECTS])
-    # A shift of the scale is judged by the response, with a tolerance of its own.
-    pulls |= {
-        n: p - quantile_with_error(p, 0.5)[0] for n, p in pulls.items() if scale and schema[n].scales_with_momentum
-    }
-    samples = {
-        "response": {
-            name: (views.response(str(scale))[rows], views.weight[rows], 0.5) for name, rows in regions.items()
-        }
-        if scale in views.corrected
-        else {},
-        "pulls": {name: (np.abs(p), views.weight, ONE_SIGMA) for name, p in pulls.items()},
-    }
-    return {
-        kind: {
-            name: quantile_with_error(values, level, weights)
-            for name, (values, weights, level) in found.items()
-            if np.isfinite(values).sum() >= _LEAST
-        }
-        for kind, found in samples.items()
-    }
-
-
-def judge(state: Mapping[str, Any], now: Mapping[str, Any], outside: float, tolerance: float) -> Assessment:
+def staleness(state: Mapping[str, Any], now: Mapping[str, Any], outside: float, tolerance: float) -> Assessment:
     """`outside` is the share of the new objects that lie outside the training period."""
     rows, reasons = [["Figure", "Expected", "Found", "Change", "Allowed", ""]], []
     for kind, allowed, label in (
@@ -58,8 +32,9 @@ def judge(state: Mapping[str, Any], now: Mapping[str, Any], outside: float, tole
             change, noise = found / expected - 1, np.hypot(spread, error) / expected
             stale = (abs(change) if kind == "response" else change) > max(allowed, _SIGNIFICANCE * noise)
             figures = [f"{expected:.4f}", f"{found:.4f}", f"{change:+.2%} ± {noise:.2%}", f"{allowed:.2%}"]
-            rows.append([f"{label}: {name}", *figures, "stale" * bool(stale)])
-            reasons += [f"the {label.lower()} ({name}) has moved by {change:+.1%}"] * bool(stale)
+            rows.append([f"{label}: {name}", *figures, "stale" if stale else ""])
+            if stale:
+                reasons.append(f"the {label.lower()} ({name}) has moved by {change:+.1%}")
     text = (
         "Against the model's validation split. A figure is stale if it has moved by more than is allowed and by more "
         f"than {_SIGNIFICANCE:g} standard errors. {outside:.0%} of these objects lie outside the training period, "

@@ -7,24 +7,30 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from scouting_sr.core.tasks.residuals.report.inputs import MIN_PAIRS, ReportInputs
 from scouting_sr.core.evaluation import plotting
-from scouting_sr.core.evaluation.peaks import LEAST_ENTRIES, Peak, cruijff, fit_peak
+from scouting_sr.core.evaluation.peaks import MIN_ENTRIES, Peak, cruijff, fit_peak
 from scouting_sr.core.interfaces.parts import EventCheck
 from scouting_sr.core.interfaces.results import Assessment, Section
 from scouting_sr.core.interfaces.tables import Array, Columns, Table
-from scouting_sr.core.tasks.residuals.views import VIEWS, Views
+from scouting_sr.core.tasks.residuals.views import BEFORE_AND_AFTER, Views
 
 
-def event_checks(views: Views, checks: Mapping[str, EventCheck], scale: str | None) -> Assessment:
+def event_checks(report: ReportInputs) -> Assessment:
+    """Return a section for each check whose fields the offline objects have."""
+    views = report.pairs
+    scale = report.scale
+    if len(views) < MIN_PAIRS:
+        return Assessment({})
     meta = views.meta
     views = views.take(np.lexsort((-views.online[scale] if scale else meta["row"], meta["entry"], meta["file"])))
     changes = (np.diff(views.meta["entry"]) != 0) | (np.diff(views.meta["file"]) != 0)
     offsets = np.concatenate([[0], np.flatnonzero(changes) + 1, [len(views)]])
     metrics, sections = {}, []
-    for number, (name, check) in enumerate(checks.items()):
+    for number, (name, check) in enumerate(report.task.checks.items()):
         if views.offline.keys() >= {*check.fields()}:
             # What a view lacks, such as the charge, is the online object's.
-            sides = {view: Table(views.online | getattr(views, view), offsets) for view in (*VIEWS, "offline")}
+            sides = {view: Table(views.online | views.view(view), offsets) for view in (*BEFORE_AND_AFTER, "offline")}
             values = {view: check.values(table) for view, table in sides.items()}
             metrics[name], section = _check(name, f"check{number}", check.peak, values, views.weight[offsets[:-1]])
             sections.append(section)
@@ -39,9 +45,9 @@ def _check(
         np.all([np.isfinite(v) for v in values.values()], 0) & (values["offline"] > 0),
     )
     values, weights = {view: column[known] for view, column in values.items()}, weights[known]
-    if known.sum() < LEAST_ENTRIES:
+    if known.sum() < MIN_ENTRIES:
         return {"events": int(known.sum())}, Section(title, f"Only {known.sum()} test events have it.")
-    fitted = values if window else {view: values[view] / values["offline"] for view in VIEWS}
+    fitted = values if window else {view: values[view] / values["offline"] for view in BEFORE_AND_AFTER}
     peaks = {
         view: fit_peak(v, window or tuple(np.quantile(v, [0.02, 0.98])), weights, one_width=True)
         for view, v in fitted.items()
@@ -72,13 +78,13 @@ def _figure(
     title: str, values: Columns, fitted: Columns, peaks: Mapping[str, Peak | None], weights: Array, absolute: bool
 ) -> Figure:
     figure, ((left, right),) = plotting.panels(1, 2, width=5.5)
-    plotting.histograms(left, {view: values[view] for view in ("offline", *VIEWS)}, weights)
+    plotting.histograms(left, {view: values[view] for view in ("offline", *BEFORE_AND_AFTER)}, weights)
     left.set(xlabel=f"{title} [GeV]", ylabel="Events per bin")
     for view, peak in ((view, peak) for view, peak in peaks.items() if peak):
-        style = {"color": "black"} if view == "offline" else plotting.STYLES[view]
+        colour = "black" if view == "offline" else plotting.VIEW_COLOURS[view]
         step, x = peak.edges[1] - peak.edges[0], np.linspace(peak.edges[0], peak.edges[-1], 300)
-        right.stairs(np.histogram(fitted[view], peak.edges, weights=weights)[0] / step, peak.edges, alpha=0.45, **style)
-        right.plot(x, cruijff(x, *peak.parameters) / step, label=view, **style)
+        right.stairs(np.histogram(fitted[view], peak.edges, weights=weights)[0] / step, peak.edges, alpha=0.45, color=colour)
+        right.plot(x, cruijff(x, *peak.parameters) / step, label=view, color=colour)
     right.set(xlabel=f"{title} {'[GeV]' if absolute else 'over its offline value'}", ylabel="Events per unit")
     if any(peaks.values()):
         right.legend()
