@@ -101,7 +101,7 @@ class Roc:
         background_curve = np.append(0, np.cumsum(self._histograms.background[::-1]))
 
         def background_at(signal_efficiency: Any) -> Array:
-            return np.clip(np.interp(signal_efficiency, signal_curve, background_curve), 0, 1)
+            return np.asarray(np.clip(np.interp(signal_efficiency, signal_curve, background_curve), 0, 1))
 
         background_efficiency = background_at(kept)
         kept_error = np.sqrt(kept * (1 - kept) / effective_size(self.weights[self.signal]))

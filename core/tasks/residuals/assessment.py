@@ -2,24 +2,23 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from scouting_sr.core.tasks.residuals.report.inputs import MIN_PAIRS, ReportInputs
-from scouting_sr.core.tasks.residuals.declaration import ResidualsDeclaration
-from scouting_sr.core.tasks.residuals.fitted import Fitted
-from scouting_sr.core.tasks.residuals.spectrum import fit_flattening
 from scouting_sr.core.evaluation.statistics import residual_summary
 from scouting_sr.core.interfaces.evidence import Evidence, Setup
 from scouting_sr.core.interfaces.predictor import ERROR, OUTPUTS
 from scouting_sr.core.interfaces.results import Assessment
-from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, concatenate
-from scouting_sr.core.nn.loss import Whitening
-from scouting_sr.core.tasks.residuals.report.contents import all_sections
-from scouting_sr.core.tasks.residuals.report.summary import summary, verdict
+from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, concatenate
+from scouting_sr.core.tasks.residuals.declaration import ResidualsDeclaration
+from scouting_sr.core.tasks.residuals.fitted import Fitted
 from scouting_sr.core.tasks.residuals.monitoring import monitored_values
+from scouting_sr.core.tasks.residuals.report.contents import all_sections
+from scouting_sr.core.tasks.residuals.report.inputs import ReportInputs
+from scouting_sr.core.tasks.residuals.report.summary import summary, verdict
+from scouting_sr.core.tasks.residuals.spectrum import fit_flattening
 from scouting_sr.core.tasks.residuals.targets import Targets
 from scouting_sr.core.tasks.residuals.views import BEFORE_AND_AFTER, Views
 
@@ -31,7 +30,8 @@ def assess(task: ResidualsDeclaration, setup: Setup, state: Mapping[str, Any], e
     names = [name for name in task.targets if name in test.offline]
     residuals = _residuals(task, names, test)
     metrics["targets"] = {
-        name: {view: residual_summary(residuals[view][:, column]) for view in BEFORE_AND_AFTER} for column, name in enumerate(names)
+        name: {view: residual_summary(residuals[view][:, column]) for view in BEFORE_AND_AFTER}
+        for column, name in enumerate(names)
     }
     metrics["passed_through"] = dict(fitted.passed)
     metrics["monitored"] = monitored_values(test, setup, task.scale)
@@ -114,5 +114,3 @@ def _predictions(
         f"region_{name}": ("object", inside, {"long_name": setup.regions[name]}) for name, inside in regions.items()
     }
     return xr.Dataset(variables, coords={"target": names})
-
-

@@ -138,7 +138,8 @@ class SpectrumFit:
         columns = offline_cells - online_cells - self._diagonal + _HALF_BAND
         in_band = (rows >= 0) & (rows < self._n_rows) & (columns >= 0) & (columns < _BAND_WIDTH)
         bins = rows * _BAND_WIDTH + columns
-        return np.bincount(bins[in_band], weights[in_band], self._n_rows * _BAND_WIDTH)[self._is_observed]
+        counts = np.bincount(bins[in_band], weights[in_band], self._n_rows * _BAND_WIDTH)
+        return np.asarray(counts[self._is_observed])
 
     def _spectrum_and_response_design(self) -> Any:
         """Return the sparse matrix from the parameters of the first two terms to their sum in each bin of the band."""

@@ -7,14 +7,12 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from scouting_sr.core.tasks.residuals.report.inputs import MIN_PAIRS, ReportInputs
-from scouting_sr.core.evaluation.binning import Grid, ResponseProfile, equal_bins, response_profile
 from scouting_sr.core.evaluation import plotting
-from scouting_sr.core.interfaces.evidence import Setup
+from scouting_sr.core.evaluation.binning import equal_bins, response_profile
 from scouting_sr.core.interfaces.results import Assessment, Section
 from scouting_sr.core.interfaces.tables import OBJECTS
-from scouting_sr.core.tasks.residuals.spectrum import Flattening
-from scouting_sr.core.tasks.residuals.views import BEFORE_AND_AFTER, Views
+from scouting_sr.core.tasks.residuals.report.inputs import MIN_PAIRS, ReportInputs
+from scouting_sr.core.tasks.residuals.views import BEFORE_AND_AFTER
 from scouting_sr.schemas.fields import Schema
 
 _SERIES = {"online": "online", "corrected": "corrected", "flattened": "corrected, flat spectrum"}
@@ -35,9 +33,15 @@ def closure(report: ReportInputs) -> Assessment:
     axes = {name: values[name] for name in [scale, *shown[:2]]} | {f"offline_{scale}": views.offline[scale]}
     series = {view: (views.response(scale, view), views.weight) for view in BEFORE_AND_AFTER}
     if flattening:
-        series["flattened"] = (series["corrected"][0], flattening.reweight(views.weight, views.online[scale], views.offline[scale]))
+        series["flattened"] = (
+            series["corrected"][0],
+            flattening.reweight(views.weight, views.online[scale], views.offline[scale]),
+        )
     profiles = {
-        axis: {name: response_profile(x, ratio, equal_bins(x), weights).as_json() for name, (ratio, weights) in series.items()}
+        axis: {
+            name: response_profile(x, ratio, equal_bins(x), weights).as_json()
+            for name, (ratio, weights) in series.items()
+        }
         for axis, x in axes.items()
     }
     # A small sample has no flattening, whatever the configuration asks for.

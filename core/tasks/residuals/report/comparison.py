@@ -2,15 +2,14 @@
 
 import functools
 import json
-import math
 from collections.abc import Mapping
 
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
-from scouting_sr.core.evaluation.binning import Grid, ResponseProfile, equal_bins, response_profile
 from scouting_sr.core.evaluation import correctionlib, plotting
+from scouting_sr.core.evaluation.binning import Grid, equal_bins, response_profile
 from scouting_sr.core.evaluation.statistics import for_json, response_of
 from scouting_sr.core.interfaces.evidence import Setup
 from scouting_sr.core.interfaces.results import Assessment, Section

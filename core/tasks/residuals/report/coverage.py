@@ -7,14 +7,12 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from scouting_sr.core.tasks.residuals.report.inputs import MIN_PAIRS, ReportInputs
 from scouting_sr.core.evaluation import plotting
 from scouting_sr.core.evaluation.statistics import ONE_SIGMA, residual_summary
-from scouting_sr.core.interfaces.evidence import Setup
 from scouting_sr.core.interfaces.predictor import ERROR
 from scouting_sr.core.interfaces.results import Assessment, Section
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Columns
-from scouting_sr.core.tasks.residuals.views import Views
+from scouting_sr.core.tasks.residuals.report.inputs import MIN_PAIRS, ReportInputs
 
 _UNCERTAINTY_AXIS = "uncertainty"
 
@@ -29,10 +27,22 @@ def coverage(report: ReportInputs) -> Assessment:
         f"|{n}|" if setup.schemas[OBJECTS][n].odd else n: np.abs(x) if setup.schemas[OBJECTS][n].odd else x
         for n, x in axes.items()
     }
-    by_output = {name: _of_output(pull, axes | {_UNCERTAINTY_AXIS: views.corrected[name + ERROR]}) for name, pull in pulls.items()}
+    by_output = {
+        name: _of_output(pull, axes | {_UNCERTAINTY_AXIS: views.corrected[name + ERROR]})
+        for name, pull in pulls.items()
+    }
     if not by_output:
         return Assessment({"uncertainties": by_output})
-    rows = [["Output", "Within 1σ", "Within 2σ", "Median pull", "Pull width", *(f"By {axis}" for axis in [*axes, _UNCERTAINTY_AXIS])]]
+    rows = [
+        [
+            "Output",
+            "Within 1σ",
+            "Within 2σ",
+            "Median pull",
+            "Pull width",
+            *(f"By {axis}" for axis in [*axes, _UNCERTAINTY_AXIS]),
+        ]
+    ]
     for name, f in by_output.items():
         ranges = [f"{min(q['coverage']):.0%} to {max(q['coverage']):.0%}" for q in f["quartiles"].values()]
         figures = [

@@ -1,27 +1,17 @@
 """The distribution of each output and of its residual, and the correlations between the residuals."""
 
 import functools
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
-import xarray as xr
 from matplotlib.figure import Figure
 
-from scouting_sr.core.tasks.residuals.report.inputs import MIN_PAIRS, ReportInputs
-from scouting_sr.core.tasks.residuals.views import BEFORE_AND_AFTER, Views
-from scouting_sr.core.interfaces.results import Assessment
-from scouting_sr.core.interfaces.tables import Array
-from scouting_sr.core.evaluation.binning import PROFILE_KEYS, equal_bins, response_profile
-from scouting_sr.core.tasks.residuals.targets import error
 from scouting_sr.core.evaluation import plotting
-from scouting_sr.core.interfaces.evidence import Setup
-from scouting_sr.core.interfaces.results import Section
+from scouting_sr.core.interfaces.results import Assessment, Section
 from scouting_sr.core.interfaces.tables import OBJECTS
 from scouting_sr.core.nn.loss import correlation
-from scouting_sr.core.tasks.residuals.targets import Targets
-from scouting_sr.core.transforms.residuals import Difference, Wrapped
-from scouting_sr.schemas.fields import Schema
+from scouting_sr.core.tasks.residuals.report.inputs import ReportInputs
+from scouting_sr.core.tasks.residuals.targets import error
+from scouting_sr.core.tasks.residuals.views import BEFORE_AND_AFTER
 
 
 def distributions(report: ReportInputs) -> Assessment:
@@ -48,14 +38,20 @@ def _draw_output(report: ReportInputs, name: str) -> Figure:
     schema = report.setup.schemas[OBJECTS]
     offline = pairs.offline[name]
     figure, ((left, right),) = plotting.panels(1, 2)
-    plotting.histograms(left, {view: pairs.view(view)[name][np.isfinite(offline)] for view in ("offline", *BEFORE_AND_AFTER)})
+    plotting.histograms(
+        left, {view: pairs.view(view)[name][np.isfinite(offline)] for view in ("offline", *BEFORE_AND_AFTER)}
+    )
     left.set_xlabel(plotting.label(name, schema))
     if name in report.task.targets:
         transform = report.task.targets[name]
-        plotting.histograms(right, {view: transform.residual(pairs.view(view)[name], offline, np) for view in BEFORE_AND_AFTER})
+        plotting.histograms(
+            right, {view: transform.residual(pairs.view(view)[name], offline, np) for view in BEFORE_AND_AFTER}
+        )
         right.set_xlabel(f"Residual of {name}")
     else:
-        plotting.histograms(right, {view: error(schema[name], pairs.view(view)[name], offline) for view in BEFORE_AND_AFTER})
+        plotting.histograms(
+            right, {view: error(schema[name], pairs.view(view)[name], offline) for view in BEFORE_AND_AFTER}
+        )
         right.set_xlabel(plotting.label(name, schema, "Difference from offline, derived"))
     return figure
 

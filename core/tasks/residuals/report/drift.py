@@ -7,16 +7,12 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from scouting_sr.core.tasks.residuals.report.inputs import MIN_PAIRS, ReportInputs
-from scouting_sr.core.evaluation.binning import Grid, ResponseProfile, equal_bins, response_profile
-from scouting_sr.core.tasks.residuals.views import ALL_OBJECTS
 from scouting_sr.core.evaluation import plotting
+from scouting_sr.core.evaluation.binning import ResponseProfile, equal_bins, response_profile
 from scouting_sr.core.interfaces.event import TIME
-from scouting_sr.core.interfaces.evidence import Setup
 from scouting_sr.core.interfaces.results import Assessment, Section
-from scouting_sr.core.interfaces.tables import Array
-from scouting_sr.core.tasks.residuals.views import BEFORE_AND_AFTER, Views
-
+from scouting_sr.core.tasks.residuals.report.inputs import ReportInputs
+from scouting_sr.core.tasks.residuals.views import ALL_OBJECTS, BEFORE_AND_AFTER
 
 
 def drift(report: ReportInputs) -> Assessment:
@@ -33,7 +29,10 @@ def drift(report: ReportInputs) -> Assessment:
     by_region: dict[str, Any] = {}
     for name, rows in [(ALL_OBJECTS, np.ones(len(views), bool)), *list(regions.items())[:3]]:
         region_edges = edges if name == ALL_OBJECTS else equal_bins(time[rows], 24)
-        profiles = {v: response_profile(time[rows], views.response(scale, v)[rows], region_edges, views.weight[rows]) for v in BEFORE_AND_AFTER}
+        profiles = {
+            v: response_profile(time[rows], views.response(scale, v)[rows], region_edges, views.weight[rows])
+            for v in BEFORE_AND_AFTER
+        }
         by_region[name] = {view: bins.as_json() | {"variation": _variation(bins)} for view, bins in profiles.items()}
     table = [["Objects", "Variation in time, online", "Corrected", "Removed"]]
     for name, entry in by_region.items():
@@ -58,7 +57,9 @@ def _variation(bins: ResponseProfile) -> float:
 
 
 def _figure(by_region: Mapping[str, Any], scale: str, start: float) -> Figure:
-    figure, panels = plotting.panels(len(by_region), 1, width=11, height=2.2 if len(by_region) > 1 else 3.2, sharex=True)
+    figure, panels = plotting.panels(
+        len(by_region), 1, width=11, height=2.2 if len(by_region) > 1 else 3.2, sharex=True
+    )
     # A clock this far on counts seconds since 1970. Any other is shown as it is.
     origin, unit, label = (start, 3600, "Hours since the first event") if start > 1e8 else (0, 1, "Time")
     for (panel,), (name, entry) in zip(panels, by_region.items(), strict=True):

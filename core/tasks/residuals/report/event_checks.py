@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from scouting_sr.core.tasks.residuals.report.inputs import MIN_PAIRS, ReportInputs
 from scouting_sr.core.evaluation import plotting
 from scouting_sr.core.evaluation.peaks import MIN_ENTRIES, Peak, cruijff, fit_peak
-from scouting_sr.core.interfaces.parts import EventCheck
 from scouting_sr.core.interfaces.results import Assessment, Section
 from scouting_sr.core.interfaces.tables import Array, Columns, Table
-from scouting_sr.core.tasks.residuals.views import BEFORE_AND_AFTER, Views
+from scouting_sr.core.tasks.residuals.report.inputs import MIN_PAIRS, ReportInputs
+from scouting_sr.core.tasks.residuals.views import BEFORE_AND_AFTER
 
 
 def event_checks(report: ReportInputs) -> Assessment:
@@ -83,7 +82,9 @@ def _figure(
     for view, peak in ((view, peak) for view, peak in peaks.items() if peak):
         colour = "black" if view == "offline" else plotting.VIEW_COLOURS[view]
         step, x = peak.edges[1] - peak.edges[0], np.linspace(peak.edges[0], peak.edges[-1], 300)
-        right.stairs(np.histogram(fitted[view], peak.edges, weights=weights)[0] / step, peak.edges, alpha=0.45, color=colour)
+        right.stairs(
+            np.histogram(fitted[view], peak.edges, weights=weights)[0] / step, peak.edges, alpha=0.45, color=colour
+        )
         right.plot(x, cruijff(x, *peak.parameters) / step, label=view, color=colour)
     right.set(xlabel=f"{title} {'[GeV]' if absolute else 'over its offline value'}", ylabel="Events per unit")
     if any(peaks.values()):

@@ -1,27 +1,19 @@
 """The loss in each region, and the response and the resolution in bins."""
 
 import functools
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
-from scouting_sr.core.tasks.residuals.report.inputs import MIN_PAIRS, ReportInputs
-from scouting_sr.core.tasks.residuals.views import BEFORE_AND_AFTER, Views
-from scouting_sr.core.interfaces.results import Assessment
-from scouting_sr.core.interfaces.tables import Array
-from scouting_sr.core.evaluation.binning import PROFILE_KEYS, equal_bins, response_profile
-from scouting_sr.core.tasks.residuals.report.summary import format_number
-from scouting_sr.core.nn.loss import Whitening
 from scouting_sr.core.evaluation import plotting
-from scouting_sr.core.interfaces.evidence import Setup
-from scouting_sr.core.interfaces.results import Section
-from scouting_sr.core.interfaces.tables import OBJECTS
-from scouting_sr.core.nn.loss import correlation
-from scouting_sr.core.tasks.residuals.targets import Targets
-from scouting_sr.core.transforms.residuals import Difference, Wrapped
+from scouting_sr.core.evaluation.binning import PROFILE_KEYS, equal_bins, response_profile
+from scouting_sr.core.interfaces.results import Assessment, Section
+from scouting_sr.core.interfaces.tables import OBJECTS, Array
+from scouting_sr.core.nn.loss import Whitening
+from scouting_sr.core.tasks.residuals.report.inputs import MIN_PAIRS, ReportInputs
+from scouting_sr.core.tasks.residuals.report.summary import format_number
+from scouting_sr.core.tasks.residuals.views import BEFORE_AND_AFTER
 from scouting_sr.schemas.fields import Schema
 
 _MAX_ONLINE_AXES = 3
@@ -90,5 +82,3 @@ def _draw_response(binned: xr.Dataset, schema: Schema) -> Figure:
     axes[1, 0].set(ylabel="Relative resolution", ylim=(0, None))
     plotting.top_legend(figure, axes[0, 0])
     return figure
-
-

@@ -2,12 +2,11 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
-from scouting_sr.core.tasks.residuals.report.inputs import MIN_PAIRS, ReportInputs
 from scouting_sr.core.interfaces.results import Assessment, Section
+from scouting_sr.core.tasks.residuals.report.inputs import ReportInputs
 from scouting_sr.core.tasks.residuals.systematics import N_REPLICAS
 
 
@@ -38,4 +37,6 @@ def scale_uncertainty(report: ReportInputs) -> Assessment:
         "correctionlib."
     )
     section = Section("Uncertainty of the scale", text, grid_table(stored.axes, cells))
-    return Assessment({"scale_uncertainty": {**stored.model_dump(), "total": parts["total"].tolist()}}, sections=[section])
+    return Assessment(
+        {"scale_uncertainty": {**stored.model_dump(), "total": parts["total"].tolist()}}, sections=[section]
+    )

@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from scouting_sr.core.tasks.residuals.report.inputs import MIN_PAIRS, ReportInputs
 from scouting_sr.core.evaluation import plotting
 from scouting_sr.core.evaluation.statistics import effective_size, weighted_quantile, wilson
-from scouting_sr.core.interfaces.evidence import Setup
 from scouting_sr.core.interfaces.results import Assessment, Section
 from scouting_sr.core.interfaces.tables import OBJECTS, Array
+from scouting_sr.core.tasks.residuals.report.inputs import MIN_PAIRS, ReportInputs
 from scouting_sr.core.tasks.residuals.views import BEFORE_AND_AFTER, Views
 from scouting_sr.schemas.fields import Schema
 
@@ -104,7 +103,9 @@ def _draw_spectra(panel: Any, pairs: Views, unmatched: Views, scale: str, edges:
         values, weights = _column(objects, view, scale)
         return np.histogram(values, edges, weights=weights)[0]
 
-    panel.stairs(spectrum(pairs, "offline"), edges, fill=True, label="offline, matched", color=plotting.VIEW_COLOURS["offline"])
+    panel.stairs(
+        spectrum(pairs, "offline"), edges, fill=True, label="offline, matched", color=plotting.VIEW_COLOURS["offline"]
+    )
     for view in BEFORE_AND_AFTER:
         matched = spectrum(pairs, view)
         colour = plotting.VIEW_COLOURS[view]

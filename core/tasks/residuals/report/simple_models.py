@@ -1,12 +1,11 @@
 """Simpler ways to predict the residuals from an object's own fields."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from scouting_sr.core.evaluation.binning import Grid, ResponseProfile, equal_bins, response_profile
+from scouting_sr.core.evaluation.binning import Grid
 from scouting_sr.core.evaluation.statistics import quantile_with_error
 from scouting_sr.core.evaluation.trees import Rows, best_trees
 from scouting_sr.core.interfaces.evidence import Setup

@@ -5,11 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from scouting_sr.core.evaluation.statistics import ONE_SIGMA, quantile_with_error
-from scouting_sr.core.interfaces.evidence import Setup
 from scouting_sr.core.interfaces.results import Assessment, Section
-from scouting_sr.core.interfaces.tables import OBJECTS
-from scouting_sr.core.tasks.residuals.views import Views
 
 WIDER_PULLS = 0.25
 """By how much the errors may outgrow their uncertainties."""

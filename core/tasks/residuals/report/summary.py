@@ -1,26 +1,12 @@
 """The verdict and the table of residuals that open the report."""
 
-import functools
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-import xarray as xr
-from matplotlib.figure import Figure
-
-from scouting_sr.core.tasks.residuals.report.inputs import MIN_PAIRS, ReportInputs
-from scouting_sr.core.tasks.residuals.views import BEFORE_AND_AFTER, Views
-from scouting_sr.core.interfaces.results import Assessment
-from scouting_sr.core.interfaces.tables import Array
-from scouting_sr.core.evaluation.binning import PROFILE_KEYS, equal_bins, response_profile
-from scouting_sr.core.evaluation import plotting
-from scouting_sr.core.interfaces.evidence import Setup
 from scouting_sr.core.interfaces.results import Section
-from scouting_sr.core.interfaces.tables import OBJECTS
-from scouting_sr.core.nn.loss import correlation
 from scouting_sr.core.tasks.residuals.targets import Targets
-from scouting_sr.core.transforms.residuals import Difference, Wrapped
-from scouting_sr.schemas.fields import Schema
+from scouting_sr.core.tasks.residuals.views import BEFORE_AND_AFTER
+
 
 def verdict(metrics: Mapping[str, Any]) -> str:
     """Return a few sentences on how much the correction gains, and which targets it does not improve."""
@@ -61,5 +47,3 @@ def summary(metrics: Mapping[str, Any], targets: Targets) -> Section:
 
 def format_number(value: float | None) -> str:
     return "none" if value is None else f"{value:.3g}"
-
-
