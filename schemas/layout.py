@@ -1,9 +1,9 @@
 """Layouts: which branches of a family of files hold which fields, and how a TOML document is parsed into one."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-from pydantic import Field, ValidationError
+from pydantic import BeforeValidator, Field, ValidationError
 
 from scouting_sr.schemas.errors import UsageError, suggest
 from scouting_sr.schemas.values import Value, explain
@@ -65,6 +65,10 @@ class Geometry(Value):
     """Online objects that are closer than this are duplicates of the one with the highest pt."""
 
 
+_Names = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+"""A list of names, or a single one."""
+
+
 class Header(Value):
     """The top-level keys of a layout file. docs/layouts.md describes each."""
 
@@ -73,9 +77,9 @@ class Header(Value):
     simulation: bool | None = None
     priority: int = 0
     cloud_advice: str = ""
-    offline_branches: tuple[str, ...] = ()
-    online_branches: tuple[str, ...] = ()
-    trusted_units: tuple[str, ...] = ()
+    offline_branches: _Names = ()
+    online_branches: _Names = ()
+    trusted_units: _Names = ()
     constants: dict[str, float] = Field(default_factory=dict)
 
 

@@ -1,9 +1,11 @@
 """What validation found in each field."""
 
+from typing import Any
+
 from pydantic import BaseModel, Field
 
 from scouting_sr.schemas.fields import FieldSpec
-from scouting_sr.schemas.units import Magnitudes, WrongUnit, added, usual_mistake
+from scouting_sr.schemas.units import Magnitudes, WrongUnit, added, is_length, magnitudes_of, magnitudes_of_parts, mean_magnitude, usual_mistake
 
 EXAMPLES = 5
 """How many entries with a fault a message names."""
@@ -23,6 +25,8 @@ class FieldTally(BaseModel):
         unusual: those that are finite, and larger than the field usually is.
         first_entries: the first few entries of the file that hold a wrong value.
         magnitudes: a histogram of their sizes, against which another file's unit can be checked.
+        extreme_parts: for a length, the histograms of the parts of the file with the smallest and the largest values.
+            They show a file that was merged from two productions with different units.
     """
 
     values: int = 0
@@ -33,6 +37,7 @@ class FieldTally(BaseModel):
     unusual: int = 0
     first_entries: list[int] = Field(default_factory=list)
     magnitudes: Magnitudes = Field(default_factory=dict)
+    extreme_parts: list[Magnitudes] = Field(default_factory=list, exclude=True)
 
     @property
     def invalid(self) -> int:
@@ -45,6 +50,13 @@ class FieldTally(BaseModel):
         self.first_entries = (self.first_entries + other.first_entries)[:EXAMPLES]
         if other.magnitudes:
             self.magnitudes = added(self.magnitudes, other.magnitudes)
+
+    def measure(self, values: Any, spec: FieldSpec, n_events: int) -> None:
+        """Add the values of a chunk of events to the histograms."""
+        self.magnitudes = added(self.magnitudes, magnitudes_of(values))
+        if is_length(spec) and (parts := magnitudes_of_parts(values, n_events)):
+            by_size = sorted([*self.extreme_parts, *parts], key=mean_magnitude)
+            self.extreme_parts = [by_size[0], by_size[-1]]
 
     def suspect_unit(self, spec: FieldSpec) -> WrongUnit | None:
         """Return the likely unit, if over a tenth of the values are larger than the field usually is."""

@@ -16,11 +16,15 @@ Magnitudes = dict[int, int]
 """A histogram of log10|value| without the zeros. Bin n starts at n / BINS_PER_DECADE."""
 
 BINS_PER_DECADE = 10
-LEAST_EVENTS = 10
-"""The particles of one event share a few vertices, so fewer events than this say nothing about a unit."""
+LEAST_EVENTS = 2
+"""A single event is not judged, since that would add a third to the time that correcting it takes."""
 
 _LEAST_VALUES = 20
 _VALUES_PER_CHUNK = 4096
+_PARTS_PER_CHUNK = 8
+_EVENTS_PER_PART = 40
+_VALUES_PER_PART = 1024
+_LEAST_VALUES_PER_PART = 100
 _CLEAR_MISMATCH = 0.3
 """The Kolmogorov distance from which two histograms count as different."""
 _DECADES_BEYOND_ANY_SPECTRUM = 2.4
@@ -57,9 +61,9 @@ def usual_mistake(spec: FieldSpec) -> WrongUnit | None:
     return next((unit for unit in _other_units(spec) if unit.name == _USUAL_MISTAKES.get(spec.unit)), None)
 
 
-def magnitudes_of(values: Any) -> Magnitudes:
+def magnitudes_of(values: Any, most: int = _VALUES_PER_CHUNK) -> Magnitudes:
     """Histogram an evenly spaced sample of a column."""
-    sample = np.abs(values[:: len(values) // _VALUES_PER_CHUNK + 1])
+    sample = np.abs(values[:: len(values) // most + 1])
     sample = sample[(sample > 0) & (sample < LARGEST)]
     bins, counts = np.unique(np.floor(BINS_PER_DECADE * np.log10(sample)).astype(int), return_counts=True)
     return dict(zip(bins.tolist(), counts.tolist(), strict=True))
@@ -67,6 +71,18 @@ def magnitudes_of(values: Any) -> Magnitudes:
 
 def added(first: Magnitudes, second: Magnitudes) -> Magnitudes:
     return dict(sorted((Counter(first) + Counter(second)).items()))
+
+
+def magnitudes_of_parts(values: Any, n_events: int) -> list[Magnitudes]:
+    """Histogram consecutive parts of a chunk's column, each of enough events and values to be judged by itself."""
+    n_parts = min(_PARTS_PER_CHUNK, n_events // _EVENTS_PER_PART)
+    parts = [magnitudes_of(part, _VALUES_PER_PART) for part in np.array_split(values, n_parts)] if n_parts else []
+    return [part for part in parts if sum(part.values()) >= _LEAST_VALUES_PER_PART]
+
+
+def mean_magnitude(histogram: Magnitudes) -> float:
+    """Return the mean of log10|value|."""
+    return sum(number * count for number, count in histogram.items()) / sum(histogram.values()) / BINS_PER_DECADE
 
 
 def share_above(histogram: Magnitudes, size: float) -> float:

@@ -273,7 +273,7 @@ def describe(binder: LayoutBinder, online: Binding, truth_binder: LayoutBinder, 
         raise DataError(
             f"{binder.file} supports no target of {declaration.name}. {' '.join(notes)}", "Add one to the layout."
         )
-    return notes + _missing_input_notes(binder, online, targets)
+    return notes + _missing_input_notes(binder, online, targets) + _unread_line_notes(binder, online, truth)
 
 
 def _missing_target_note(name: str, table: str, binder: LayoutBinder, binding: Binding) -> str:
@@ -295,6 +295,24 @@ def _missing_input_notes(binder: LayoutBinder, online: Binding, targets: Mapping
         notes.append(f"The files give no particle cloud, so the model uses high-level fields alone. {advice}")
     if "number" not in online.tables["event"].read:
         notes.append("The layout gives no event number, so duplicate events cannot be found, only copies of a file.")
+    return notes
+
+
+def _unread_line_notes(binder: LayoutBinder, online: Binding, truth: Binding) -> list[str]:
+    """Return a sentence about each extra input or offline field that the layout gives and that will not be read."""
+    declaration = binder.declaration
+    notes = []
+    for section in binder.layout.find(declaration.name, "extra"):
+        for name, entry in section.entries.items():
+            if entry.alternatives and name not in online.extras:
+                notes.append(f"The files lack the extra input {name} ({binder.absence('extra', name, None)}).")
+    for table, schema in declaration.truth_tables().items():
+        bound = truth.tables[table]
+        entries = {name: binder.entry(table, name, bound.collection) for name in schema if name not in bound.read}
+        # The entries of built-in layouts are all optional, so these are the user's own.
+        unread = [name for name, entry in entries.items() if entry and not entry.optional]
+        if unread:
+            notes.append(f"The {table} fields {', '.join(unread)} are not read: nothing is learned from them.")
     return notes
 
 

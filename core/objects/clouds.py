@@ -149,7 +149,8 @@ class LinksPointAtTheirObjects(Part):
         return "constituents.object", (
             f"link an object of radius {self.radius:g} to particles that lie elsewhere. Either the objects or the "
             "candidates were cut or re-sorted after the links were made, or the objects are wider than that. Make the "
-            "links again, use a cone with `constituents = false` under [NAME], or set `cloud_radius` there"
+            "links again. Or train a model with `constituents = false`, or with a `cloud_radius`, in the layout's "
+            "section that is named after the object type"
         )
 
     def broken(self, events: Events) -> Array:

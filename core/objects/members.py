@@ -126,8 +126,13 @@ def collect(
                 # The event's other links cannot be trusted either. The cone is the nearest thing to them.
                 by_links = False
                 faults |= _BAD_INPUT
+            # A skim may keep the links of the leading objects alone. The others take their cones too.
+            lacks_links = by_links and not _has_link(links, event, axes.row[index])
+            by_links = by_links and not lacks_links
             eta, phi = axes.eta[index], axes.phi[index]
             _mark_cone(values, first, last, eta, phi, cone, by_links, distance2, is_member, in_margin)
+            if lacks_links and is_member[first:last].any():
+                faults |= _BAD_INPUT
             if by_links:
                 faults |= _mark_linked(links, event, axes.row[index], first, is_member)
             count, picked_flags = _pick(first, last, is_member, in_margin, is_available, particle_flags, picked)
@@ -152,6 +157,15 @@ def _has_misdirected_link(links: Links, event: int) -> bool:
     for link in range(links.offsets[event], links.offsets[event + 1]):
         flags |= links.flags[link]
     return flags & _BAD_INPUT != 0
+
+
+@compiled()
+def _has_link(links: Links, event: int, object_row: int) -> bool:
+    """Return whether any link of this event names the object."""
+    for link in range(links.offsets[event], links.offsets[event + 1]):  # noqa: SIM110 (numba has no generators)
+        if links.objects[link] == object_row:
+            return True
+    return False
 
 
 @compiled()

@@ -10,6 +10,7 @@ from scouting_sr.core.interfaces.event import Event
 from scouting_sr.core.interfaces.object_type import ObjectType
 from scouting_sr.core.interfaces.simulator import Generated, OwnDetector, Simulator
 from scouting_sr.core.interfaces.tables import Array, Columns, Table
+from scouting_sr.core.io.layouts.inheritance import one_type_per_collection
 from scouting_sr.core.io.layouts.catalogue import LayoutCatalogue
 from scouting_sr.core.io.output.writers import TreeWriter
 from scouting_sr.core.simulation.branches import SimulatedType, to_branches
@@ -42,6 +43,7 @@ def write_sample(path: Path, declarations: Sequence[ObjectType], catalogue: Layo
     _check_one_detector(declarations)
     n_events = config.simulation.events
     layout = catalogue.get(layout_of(declarations[0]))
+    declarations = one_type_per_collection(declarations, layout)
     with TreeWriter(path) as writer, progress("Simulating", n_events) as advance:
         for first in range(0, n_events, _EVENTS_PER_CHUNK):
             entries = np.arange(first, min(first + _EVENTS_PER_CHUNK, n_events), dtype=np.uint64)

@@ -138,6 +138,6 @@ def _check_trusted_units(layout: Layout, declarations: Sequence[ObjectType]) -> 
     fields = {field for names in _fields_by_table(declarations).values() for field in names}
     fields |= {field for section in _all_sections(layout) for field in section.entries}
     for name in layout.header.trusted_units:
-        if name.lower() not in map(str.lower, fields):
+        if name.rpartition(".")[2].lower() not in map(str.lower, fields):
             cause = f"Layout {layout.name}: trusted_units names '{name}', which is no field.{suggest(name, fields)}"
             raise UsageError(cause, 'Give the names of fields, not of branches: trusted_units = ["dxy"].')

@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+from scouting_sr.core._util.progress import log
+from scouting_sr.core.expressions import parse
 from scouting_sr.core.interfaces.event import IDENTIFIERS, TIME, TRIGGER
 from scouting_sr.core.interfaces.object_type import ObjectType
 from scouting_sr.core.io.layouts.binder import LayoutBinder, MissingBranchError
@@ -114,6 +116,10 @@ def _restricted_to(
     """Return `available` with just the tables and fields of `trained`. Raise if it lacks any of them."""
     _check_same_collection(binder.file, trained, available, main_table)
     _check_same_radii(trained, available)
+    _check_same_constants(trained, available)
+    for name in available.extras:
+        if name not in trained.extras:
+            log.warning("%s: the model was trained without the extra input %s, and does not read it.", binder.file, name)
     schemas = binder.declaration.file_tables()
     tables = {}
     missing = []
@@ -150,8 +156,8 @@ def _check_same_collection(file: str, trained: Binding, available: Binding, tabl
     if in_file != in_training:
         raise DataError(
             f"{file} has the {table} collection {in_file}, and the model was trained on {in_training}.",
-            f"Train a model on {in_file}. If they are one collection under two names, say so in the layout: "
-            f'collection = "{in_training}".',
+            f"Train a model on {in_file}. If they are one collection under two names, give a layout whose section "
+            f'has collection = "{in_training}" and spells out each branch of {in_file}, without $.',
         )
 
 
@@ -163,4 +169,17 @@ def _check_same_radii(trained: Binding, available: Binding) -> None:
                 f"The layout {available.layout} sets {setting} = {radius:g}, and the model was trained with "
                 f"{trained_radius or 'the radius of its plugin'}.",
                 "A model keeps its radii. Remove the setting, or train a model with this layout.",
+            )
+
+
+def _check_same_constants(trained: Binding, available: Binding) -> None:
+    """Refuse another value for a constant that only the network reads, since the model keeps its own."""
+    expressions = [text for table in available.tables.values() for text in (table.where, *table.read.values()) if text]
+    in_expressions = {name for text in expressions for name in parse(text).names}
+    for name, value in available.constants.items():
+        if name not in in_expressions and trained.constants.get(name, value) != value:
+            raise UsageError(
+                f"The layout {available.layout} sets {name} = {value:g}, and the model was trained with "
+                f"{trained.constants[name]:g}.",
+                "A model keeps its constants. Remove the setting, or train a model with this layout.",
             )

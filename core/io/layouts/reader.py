@@ -124,7 +124,7 @@ class EventReader:
                 continue
             values = as_float_column(values, spec)
             if self._measure_units and spec.dtype != "int32":
-                tally.magnitudes = added(tally.magnitudes, magnitudes_of(validator.selected(values)))
+                tally.measure(validator.selected(values), spec, chunk.size)
             columns[field] = validator.validated(values, spec, expression, tally)
         return Table(columns | {"flags": validator.flags}, rows.offsets)
 

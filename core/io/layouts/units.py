@@ -18,6 +18,9 @@ ExpectedSizes = Mapping[str, Magnitudes]
 _STRAY_COUNT = 2
 _STRAY_SHARE = 1e-3
 
+_LEAST_UNUSUAL = 30
+"""Fewer unusually large values than this could be the particles of one distant vertex."""
+
 _TRAINING_TAIL = 0.05
 """If the training sample had more than this share of unusually large values, they are normal for the model."""
 
@@ -46,7 +49,7 @@ def unit_problems(
     for key, tally in tallies.items():
         table, _, field = key.partition(".")
         spec = EXTRA if field in binding.extras else schemas[table].get(field)
-        if spec is None or field.lower() in trusted or key == "event.weight":
+        if spec is None or trusted.intersection([field.lower(), key.lower()]) or key == "event.weight":
             continue
         diagnosis = _compare_with_usual_size(spec, tally, expected.get(key, {}))
         if diagnosis is None and key in expected:
@@ -54,11 +57,16 @@ def unit_problems(
         online_tally = tallies.get(f"online.{field}")
         if diagnosis is None and table == "offline" and spec.scales_with_momentum and online_tally:
             diagnosis = _compare_with_histogram(spec, tally, online_tally.magnitudes, "online")
-        if diagnosis is not None:
-            expression = binding.tables[table].read[field]
-            cause = f"{file}: {key} ({expression}) is in the wrong unit: {diagnosis.evidence}."
-            override = f'If they are right as they are, add trusted_units = ["{field}"] at the top of the layout.'
-            yield key, DataError(cause, f"{diagnosis.unit.advice(spec)} {override}")
+        name = f"{file}: {key} ({binding.tables[table].read[field]})"
+        override = f'If they are right as they are, add trusted_units = ["{field}"] at the top of the layout.'
+        if _mixes_units(spec, tally):
+            cause = f"{name} is in the wrong unit in a part of the file, as after merging two productions."
+            yield key, DataError(cause, f"Give the files that it was merged from, each with its layout. {override}")
+        elif diagnosis is not None:
+            remedy = diagnosis.unit.advice(spec)
+            if not tally.out_of_range:  # Values outside the valid range cannot be right.
+                remedy += f" {override}"
+            yield key, DataError(f"{name} is in the wrong unit: {diagnosis.evidence}.", remedy)
 
 
 def refuse_other_units(dataset: DatasetManifest, expected: ExpectedSizes) -> None:
@@ -74,6 +82,14 @@ def refuse_other_units(dataset: DatasetManifest, expected: ExpectedSizes) -> Non
         raise errors[0]
 
 
+def _mixes_units(spec: FieldSpec, tally: FieldTally) -> bool:
+    """Return whether the parts of a file with the smallest and the largest values differ by a change of unit."""
+    if not tally.extreme_parts:
+        return False
+    smallest, largest = tally.extreme_parts
+    return wrong_unit(largest, smallest, spec) is not None
+
+
 def _compare_with_usual_size(spec: FieldSpec, tally: FieldTally, in_training: Magnitudes) -> _Diagnosis | None:
     """Diagnose a wrong unit from many values that are larger than the field's declaration calls usual."""
     unit = tally.suspect_unit(spec)
@@ -82,7 +98,7 @@ def _compare_with_usual_size(spec: FieldSpec, tally: FieldTally, in_training: Ma
     if tally.out_of_range > max(_STRAY_COUNT, _STRAY_SHARE * tally.values):
         return _Diagnosis(unit, f"{tally.out_of_range:,} of {tally.values:,} values are outside {spec.range}")
     usual = spec.usual or spec.le
-    if not usual or not tally.magnitudes:  # Without a histogram there were too few events to judge by.
+    if not usual or not tally.magnitudes or tally.unusual < _LEAST_UNUSUAL:
         return None
     if share_above(in_training, usual) > _TRAINING_TAIL:
         return None

@@ -47,6 +47,14 @@ def test_the_jets_of_a_single_bad_event_are_flagged_and_get_their_cones(jet_run,
     np.testing.assert_allclose(flat(found.pt[~bad]), flat(right.pt[~bad]), rtol=1e-5)
 
 
+def test_jets_whose_links_were_dropped_are_flagged_and_get_their_cones(jet_run, events):
+    leading_only = with_rows(events, "HLTJetCand", events["HLTJetCand_jetIdx"] == 0)
+    model = sr.load(jet_run)
+    right, found = (model.correct(ak.Array(branches)) for branches in (events, leading_only))
+    assert ak.all(((found.flags & BAD) != 0) == (ak.local_index(found.pt) > 0))
+    assert np.mean(np.abs(flat(found.pt) / flat(right.pt) - 1) > 0.05) < 0.01
+
+
 def test_the_advised_cone_works(events):
     path = write("skim.root", SKIMS["jets re-sorted"](events))
     run = sr.prepare("jet", path, layout=text("l.toml", 'extends = "replay"\n[jet]\nconstituents = false'))

@@ -66,6 +66,18 @@ def test_a_model_refuses_a_layout_with_other_radii(jet_run, data):
         sr.apply(data, jet_run, "out", layout=text("l.toml", EXTENDS + "[jet]\ncloud_radius = 0.8"))
 
 
+def test_a_model_refuses_a_layout_with_another_magnetic_field(jet_run, data):
+    with pytest.raises(sr.SRError, match=r"sets field = 1, and the model was trained with 3\.8"):
+        sr.apply(data, jet_run, "out", layout=text("l.toml", EXTENDS + "[constants]\nfield = 1.0"))
+
+
+def test_optional_lines_that_are_not_read_are_named(data):
+    lines = '[jet.extra]\nmine = ["HLTJet_typo"]\n[jet.offline]\nnCharged = "Jet_nCharged"'
+    (report,) = sr.validate(data, "jet", layout=text("l.toml", EXTENDS + lines)).files
+    assert "The files lack the extra input mine (no branch HLTJet_typo)." in report.notes
+    assert "The offline fields nCharged are not read: nothing is learned from them." in report.notes
+
+
 def with_extra(**spec):
     return {"cloud": sr.Cone(radius=0.4, extra={"mine": sr.FieldSpec(**spec)})}
 

@@ -65,6 +65,20 @@ def test_training_refuses_a_wrong_unit(events, branch, factor):
         sr.prepare("jet", path)
 
 
+def test_a_file_merged_from_two_units_is_refused(jet_run, events):
+    factor = np.where(np.arange(400) < 280, 1, 10).astype("f4")
+    path = write("merged.root", events | {"HLTCand_dxy": events["HLTCand_dxy"] * factor})
+    with pytest.raises(sr.DataError, match="wrong unit in a part of the file"):
+        sr.apply(path, jet_run, "out")
+    assert not sr.validate(path, "jet").ok
+
+
+def test_a_file_of_a_few_events_in_millimetres_is_refused(jet_run, events):
+    few = scaled(take(events, slice(4)), 10, "HLTCand_dz", "HLTCand_dxy")
+    with pytest.raises(sr.DataError, match="look like mm"):
+        sr.apply(write("few.root", few), jet_run, "out")
+
+
 def test_training_files_must_share_their_units(events):
     first = write("a.root", take(events, slice(200)))
     second = write("b.root", scaled(take(events, slice(200, None)), 10, "HLTCand_dxy"))
@@ -99,7 +113,7 @@ def test_the_unit_is_judged_against_the_training_sample(events):
 def test_a_user_can_vouch_for_a_field(jet_run, events):
     displaced = scaled(events, 10, "HLTCand_dxy")
     assert ak.all(sr.load(jet_run).correct(ak.Array(displaced), trusted_units=["dxy"]).corrected)
-    layout = text("l.toml", 'extends = "replay"\ntrusted_units = ["DXY"]')
+    layout = text("l.toml", 'extends = "replay"\ntrusted_units = "candidates.DXY"')
     assert sr.apply(write("displaced.root", displaced), jet_run, "out", layout=layout)[0].status == "written"
 
 
@@ -119,7 +133,7 @@ def test_other_conditions_are_not_taken_for_another_unit(jet_run, electron_run, 
     assert outcome.status == "written"
 
 
-@pytest.mark.parametrize("size", [1, 10, 25])
+@pytest.mark.parametrize("size", [2, 10, 25])
 def test_a_few_events_are_not_taken_for_another_unit(jet_run, electron_run, events, size):
     for model in map(sr.load, (jet_run, electron_run)):
         for start in range(0, 16 * size, size):
