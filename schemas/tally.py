@@ -5,7 +5,16 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from scouting_sr.schemas.fields import FieldSpec
-from scouting_sr.schemas.units import Magnitudes, WrongUnit, added, is_length, magnitudes_of, magnitudes_of_parts, mean_magnitude, usual_mistake
+from scouting_sr.schemas.units import (
+    Magnitudes,
+    WrongUnit,
+    added,
+    is_length,
+    magnitudes_of,
+    magnitudes_of_parts,
+    mean_magnitude,
+    usual_mistake,
+)
 
 EXAMPLES = 5
 """How many entries with a fault a message names."""

@@ -10,8 +10,8 @@ from scouting_sr.core.interfaces.event import Event
 from scouting_sr.core.interfaces.object_type import ObjectType
 from scouting_sr.core.interfaces.simulator import Generated, OwnDetector, Simulator
 from scouting_sr.core.interfaces.tables import Array, Columns, Table
-from scouting_sr.core.io.layouts.inheritance import one_type_per_collection
 from scouting_sr.core.io.layouts.catalogue import LayoutCatalogue
+from scouting_sr.core.io.layouts.inheritance import one_type_per_collection
 from scouting_sr.core.io.output.writers import TreeWriter
 from scouting_sr.core.simulation.branches import SimulatedType, to_branches
 from scouting_sr.core.simulation.detector import collide

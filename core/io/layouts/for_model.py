@@ -119,7 +119,9 @@ def _restricted_to(
     _check_same_constants(trained, available)
     for name in available.extras:
         if name not in trained.extras:
-            log.warning("%s: the model was trained without the extra input %s, and does not read it.", binder.file, name)
+            log.warning(
+                "%s: the model was trained without the extra input %s, and does not read it.", binder.file, name
+            )
     schemas = binder.declaration.file_tables()
     tables = {}
     missing = []

@@ -19,7 +19,6 @@ from scouting_sr.schemas.binding import Binding
 from scouting_sr.schemas.errors import DataError
 from scouting_sr.schemas.fields import FieldSpec, Schema
 from scouting_sr.schemas.tally import FieldTally, Tallies
-from scouting_sr.schemas.units import added, magnitudes_of
 
 _TRIGGER_PATH = FieldSpec(description="Whether the trigger path fired")
 
