@@ -1,4 +1,4 @@
-"""Is the model better than simpler ones, and which inputs does it lean on?"""
+"""Compare the model with simpler ones, and rank its inputs by how much the loss depends on them."""
 
 import functools
 from collections.abc import Mapping
@@ -21,16 +21,20 @@ from scouting_sr.core.tasks.residuals.report import simple_models
 from scouting_sr.core.tasks.residuals.views import Views
 
 MODEL = "this model"
-_RESAMPLES, _SHUFFLED, _SHOWN = 200, 20_000, 30
+_RESAMPLES = 200
+_MAX_OBJECTS_SHUFFLED = 20_000
+_MAX_INPUTS_SHOWN = 30
 
 
 def baselines(setup: Setup, model: Predictor, evidence: Evidence) -> Assessment:
+    """Fit the simpler models, and return their test losses beside this model's, and the importance of its inputs."""
     assert evidence.retrain is not None
     assert isinstance(model, Corrector)
-    names, scales = model.fitted.learned, np.array(model.fitted.whitening.scales)
+    names = model.fitted.learned
+    scales = np.array(model.fitted.whitening.scales)
     if not names:
         return Assessment(
-            {"baselines": {}}, sections=[Section("Baselines", "No target differs between the two views.")]
+            {"baselines": {}}, sections=[Section("Baselines", "No target differs between online and offline.")]
         )
     test = Views.uncorrected(evidence.test())
 
@@ -54,7 +58,8 @@ def baselines(setup: Setup, model: Predictor, evidence: Evidence) -> Assessment:
         corrected[name] = outputs(evidence.retrain(ablation))
     corrected[MODEL] = outputs(evidence.predict)
     residuals = {name: model.targets.residuals(names, values, test.offline) for name, values in corrected.items()}
-    found, importance = _scores(residuals, test, model), _importance(model, next(evidence.test()))
+    scores = _scores(residuals, test, model)
+    importance = _importance(model, next(evidence.test()))
     text = (
         f"The test loss, and its excess over this model's on the same pairs, with 68% intervals from {_RESAMPLES} "
         "bootstrap samples of the test events. They leave out the scatter between training seeds. All were fitted on "
@@ -68,28 +73,33 @@ def baselines(setup: Setup, model: Predictor, evidence: Evidence) -> Assessment:
         "the mirrors hide."
     )
     sections = [
-        Section("Baselines", text, _table(found, names[0])),
-        Section("Importance of the inputs", meaning, figures={"importance": functools.partial(_figure, importance)}),
+        Section("Baselines", text, _table(scores, names[0])),
+        Section(
+            "Importance of the inputs", meaning, figures={"importance": functools.partial(_draw_importance, importance)}
+        ),
     ]
-    return Assessment({"baselines": found, "importance": importance}, sections=sections)
+    return Assessment({"baselines": scores, "importance": importance}, sections=sections)
 
 
 def _sample(model: Corrector, blocks: Blocks) -> simple_models.Sample:
-    """With the event weights alone. The score is on the sample's own spectrum, where flattening could only cost."""
-    views, fitted = Views.uncorrected(blocks()), model.fitted
+    """Return a split with its event weights alone. On the unflattened test sample, flattening could only cost."""
+    views = Views.uncorrected(blocks())
+    fitted = model.fitted
     residuals = model.targets.residuals(fitted.learned, views.online, views.offline) / np.array(fitted.whitening.scales)
     return simple_models.Sample(views.online, residuals, views.weight)
 
 
 def _scores(residuals: Mapping[str, Array], test: Views, model: Corrector) -> dict[str, dict[str, Any]]:
-    whitening, events = model.fitted.whitening, np.unique(test.meta["digest"], return_inverse=True)[1]
+    """Return each method's test loss, with intervals from a bootstrap over events. This model must come last."""
+    whitening = model.fitted.whitening
+    events = np.unique(test.meta["digest"], return_inverse=True)[1]
     parts = [whitened_huber(r, whitening.matrices(), np) for r in residuals.values()]
     sums = np.array([np.bincount(events, test.weight * column) for column in (*(p[0] for p in parts), parts[0][1])])
     rng = np.random.default_rng(0)
     totals = np.array([sums @ rng.poisson(1, sums.shape[1]) for _ in range(_RESAMPLES)]).T
     losses = totals[:-1] / np.maximum(totals[-1], 1e-30) / whitening.norm
     regions = {name: rows for name, rows in test.regions(model.setup.regions).items() if rows.sum() >= 20}
-    own = {name: Whitening.fit(residuals["no correction"][rows]) for name, rows in regions.items()}
+    region_whitening = {name: Whitening.fit(residuals["no correction"][rows]) for name, rows in regions.items()}
     return {
         name: {
             "loss": whitening.loss(r, test.weight),
@@ -99,25 +109,31 @@ def _scores(residuals: Mapping[str, Array], test: Views, model: Corrector) -> di
                 n: float(np.abs(c[np.isfinite(c)]).sum() / max(np.isfinite(c).sum(), 1))
                 for n, c in zip(model.fitted.learned, r.T, strict=True)
             },
-            "regions": {region: own[region].loss(r[rows]) for region, rows in regions.items()},
+            "regions": {region: region_whitening[region].loss(r[rows]) for region, rows in regions.items()},
         }
         for (name, r), resampled in zip(residuals.items(), losses, strict=True)
     }
 
 
-def _table(found: Mapping[str, Any], first: str) -> list[list[str]]:
-    regions = list(found[MODEL]["regions"])
+def _table(scores: Mapping[str, Any], first: str) -> list[list[str]]:
+    regions = list(scores[MODEL]["regions"])
     rows = [["Method", "Loss", "Interval", "Excess", f"Mean absolute, {first}", *regions]]
-    for name, f in found.items():
-        excess = "" if name == MODEL else "{:+.3f} to {:+.3f}".format(*f["excess_interval"])
-        figures = [f"{f['loss']:.3f}", "{:.3f} to {:.3f}".format(*f["interval"]), excess, f"{f['mae'][first]:.3g}"]
-        rows.append([name, *figures, *(f"{loss:.3f}" for loss in f["regions"].values())])
+    for name, score in scores.items():
+        excess = "" if name == MODEL else "{:+.3f} to {:+.3f}".format(*score["excess_interval"])
+        figures = [
+            f"{score['loss']:.3f}",
+            "{:.3f} to {:.3f}".format(*score["interval"]),
+            excess,
+            f"{score['mae'][first]:.3g}",
+        ]
+        rows.append([name, *figures, *(f"{loss:.3f}" for loss in score["regions"].values())])
     return rows
 
 
 @torch.no_grad()
 def _importance(model: Corrector, block: Batch) -> dict[str, float]:
-    batch = to_tensors(next(block.pieces(_SHUFFLED)), model.device)
+    """Return how much the loss rises when each input is shuffled, largest first."""
+    batch = to_tensors(next(block.pieces(_MAX_OBJECTS_SHUFFLED)), model.device)
     encoded, names = model.encoder(batch.inputs)[0], model.fitted.learned
     generator = torch.Generator().manual_seed(0)
 
@@ -129,18 +145,20 @@ def _importance(model: Corrector, block: Batch) -> dict[str, float]:
         ]
         return model.fitted.whitening.loss(torch.cat(residuals).cpu().numpy(), batch.meta["weight"].cpu().numpy())
 
-    whole, found = loss(encoded), {}
+    unshuffled_loss = loss(encoded)
+    rises = {}
     for label, (table, column, positions) in model.encoder.columns().items():
         values = encoded[table][column]
-        order, shuffled = torch.randperm(len(values), generator=generator).to(values.device), values.clone()
+        order = torch.randperm(len(values), generator=generator).to(values.device)
+        shuffled = values.clone()
         where = (..., positions) if positions else ...
         shuffled[where] = values[order][where]
-        found[label] = loss(encoded | {table: encoded[table].with_columns(**{column: shuffled})}) - whole
-    return dict(sorted(found.items(), key=lambda item: -item[1]))
+        rises[label] = loss(encoded | {table: encoded[table].with_columns(**{column: shuffled})}) - unshuffled_loss
+    return dict(sorted(rises.items(), key=lambda item: -item[1]))
 
 
-def _figure(importance: Mapping[str, float]) -> Figure:
-    shown = list(importance.items())[:_SHOWN][::-1]
+def _draw_importance(importance: Mapping[str, float]) -> Figure:
+    shown = list(importance.items())[:_MAX_INPUTS_SHOWN][::-1]
     figure, ((panel,),) = plotting.panels(1, 1, width=8, height=1.2 + 0.22 * len(shown))
     panel.barh(*zip(*shown, strict=True), color=plotting.VIEW_COLOURS["corrected"])
     panel.set(xlabel="Rise of the test loss", ylim=(-0.7, len(shown) - 0.3))

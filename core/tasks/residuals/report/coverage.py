@@ -1,4 +1,4 @@
-"""Do the uncertainties cover the errors?"""
+"""Coverage: whether 68% of the errors lie within the predicted uncertainties."""
 
 import functools
 from collections.abc import Mapping
@@ -15,57 +15,66 @@ from scouting_sr.core.interfaces.tables import OBJECTS, Array, Columns
 from scouting_sr.core.tasks.residuals.report.inputs import MIN_PAIRS, ReportInputs
 
 _UNCERTAINTY_AXIS = "uncertainty"
+"""The coverage is also shown in quartiles of the predicted uncertainty itself."""
+
+_MAX_FIELD_AXES = 2
 
 
 def coverage(report: ReportInputs) -> Assessment:
     """Return how often each output's error lies within its uncertainty, overall and in quartiles."""
-    views = report.pairs
-    setup = report.setup
-    pulls = {name: p for name, p in views.pulls(setup.schemas[OBJECTS]).items() if np.isfinite(p).sum() >= MIN_PAIRS}
-    axes = {name: views.online[name] for name in setup.axes[:2] if name in views.online}
-    axes = {
-        f"|{n}|" if setup.schemas[OBJECTS][n].odd else n: np.abs(x) if setup.schemas[OBJECTS][n].odd else x
-        for n, x in axes.items()
-    }
+    all_pulls = report.pairs.pulls(report.setup.schemas[OBJECTS])
+    pulls = {name: values for name, values in all_pulls.items() if np.isfinite(values).sum() >= MIN_PAIRS}
+    if not pulls:
+        return Assessment({"uncertainties": {}})
+    axes = _field_axes(report)
     by_output = {
-        name: _of_output(pull, axes | {_UNCERTAINTY_AXIS: views.corrected[name + ERROR]})
-        for name, pull in pulls.items()
+        name: _coverage_metrics(values, axes | {_UNCERTAINTY_AXIS: report.pairs.corrected[name + ERROR]})
+        for name, values in pulls.items()
     }
-    if not by_output:
-        return Assessment({"uncertainties": by_output})
-    rows = [
-        [
-            "Output",
-            "Within 1σ",
-            "Within 2σ",
-            "Median pull",
-            "Pull width",
-            *(f"By {axis}" for axis in [*axes, _UNCERTAINTY_AXIS]),
-        ]
-    ]
-    for name, f in by_output.items():
-        ranges = [f"{min(q['coverage']):.0%} to {max(q['coverage']):.0%}" for q in f["quartiles"].values()]
-        figures = [
-            f"{f['coverage']:.1%}",
-            f"{f['coverage_two_sigma']:.1%}",
-            f"{f['pull']['bias']:+.2f}",
-            f"{f['pull']['q68']:.2f}",
-        ]
-        rows.append([name + ERROR, *figures, *ranges])
+    headings = ["Output", "Within 1σ", "Within 2σ", "Median pull", "Pull width"]
+    headings += [f"By {axis}" for axis in [*axes, _UNCERTAINTY_AXIS]]
+    table = [headings, *(_table_row(name, metrics) for name, metrics in by_output.items())]
     text = (
         "A pull is the corrected minus the offline value, over its uncertainty; test sample, unweighted. One σ is "
         "calibrated to hold 68.3%. The tails are wider than a Gaussian's, so two σ hold less than 95%. The last "
         "columns give the range over the quartiles of each quantity."
     )
-    figure = functools.partial(_figure, by_output, pulls)
-    return Assessment(
-        {"uncertainties": by_output}, sections=[Section("Uncertainty of each object", text, rows, {"coverage": figure})]
-    )
+    figures = {"coverage": functools.partial(_draw_coverage, by_output, pulls)}
+    section = Section("Uncertainty of each object", text, table, figures)
+    return Assessment({"uncertainties": by_output}, sections=[section])
 
 
-def _of_output(pull: Array, axes: Columns) -> dict[str, Any]:
+def _field_axes(report: ReportInputs) -> Columns:
+    """Return the online fields to take quartiles of, by label. One that a mirror flips is taken without its sign."""
+    online = report.pairs.online
+    axes = {}
+    for name in report.setup.axes[:_MAX_FIELD_AXES]:
+        if name not in online:
+            continue
+        if report.setup.schemas[OBJECTS][name].odd:
+            axes[f"|{name}|"] = np.abs(online[name])
+        else:
+            axes[name] = online[name]
+    return axes
+
+
+def _table_row(name: str, metrics: Mapping[str, Any]) -> list[str]:
+    by_quartile = [quartiles["coverage"] for quartiles in metrics["quartiles"].values()]
+    return [
+        name + ERROR,
+        f"{metrics['coverage']:.1%}",
+        f"{metrics['coverage_two_sigma']:.1%}",
+        f"{metrics['pull']['bias']:+.2f}",
+        f"{metrics['pull']['q68']:.2f}",
+        *(f"{min(shares):.0%} to {max(shares):.0%}" for shares in by_quartile),
+    ]
+
+
+def _coverage_metrics(pull: Array, axes: Columns) -> dict[str, Any]:
+    """Return the coverage and the pulls of one output, overall and in quartiles of each axis."""
     known = np.isfinite(pull)
-    pull, quartiles = pull[known], {}
+    pull = pull[known]
+    quartiles = {}
     for axis, x in axes.items():
         groups = [pull[rows] for rows in np.array_split(np.argsort(x[known], kind="stable"), 4)]
         quartiles[axis] = {
@@ -76,19 +85,21 @@ def _of_output(pull: Array, axes: Columns) -> dict[str, Any]:
     return within | {"count": len(pull), "pull": residual_summary(pull), "quartiles": quartiles}
 
 
-def _figure(by_output: Mapping[str, Any], pulls: Columns) -> Figure:
+def _draw_coverage(by_output: Mapping[str, Any], pulls: Columns) -> Figure:
     axes = list(next(iter(by_output.values()))["quartiles"])
     figure, panels = plotting.panels(2, len(axes) + 1, width=3.3, height=2.8)
     edges = np.linspace(-5, 5, 41)
-    for number, (name, f) in enumerate(by_output.items()):
-        colour, x = f"C{number % 10}", np.arange(1, 5) + 0.5 * ((number + 0.5) / len(by_output) - 0.5)
+    for number, (name, metrics) in enumerate(by_output.items()):
+        colour = f"C{number % 10}"
+        # The outputs are set side by side within each quartile.
+        x = np.arange(1, 5) + 0.5 * ((number + 0.5) / len(by_output) - 0.5)
         known = pulls[name][np.isfinite(pulls[name])]
         panels[0, 0].stairs(np.histogram(known, edges)[0] / len(known) / 0.25, edges, color=colour, label=name)
         panels[1, 0].plot(edges[21:], [np.mean(np.abs(known) > size) for size in edges[21:]], color=colour)
         for (top, bottom), axis in zip(panels.T[1:], axes, strict=True):
-            error = np.sqrt(ONE_SIGMA * (1 - ONE_SIGMA) / (f["count"] / 4))
-            top.errorbar(x, f["quartiles"][axis]["coverage"], error, fmt="o", markersize=3, color=colour)
-            bottom.plot(x, f["quartiles"][axis]["median_pull"], "o", markersize=3, color=colour)
+            error = np.sqrt(ONE_SIGMA * (1 - ONE_SIGMA) / (metrics["count"] / 4))
+            top.errorbar(x, metrics["quartiles"][axis]["coverage"], error, fmt="o", markersize=3, color=colour)
+            bottom.plot(x, metrics["quartiles"][axis]["median_pull"], "o", markersize=3, color=colour)
     panels[0, 0].plot(edges, np.exp(-(edges**2) / 2) / np.sqrt(2 * np.pi), "k:", label="Gaussian")
     panels[0, 0].set(xlabel="Pull", ylabel="Density", yscale="log", ylim=(1e-3, 2))
     panels[1, 0].set(xlabel="Size of the pull", ylabel="Share beyond", yscale="log", ylim=(1e-3, 1))

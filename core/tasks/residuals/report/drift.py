@@ -1,4 +1,4 @@
-"""Does the response hold still in time?"""
+"""Drift: whether the response is stable in time."""
 
 import functools
 from collections.abc import Mapping
@@ -11,64 +11,87 @@ from scouting_sr.core.evaluation import plotting
 from scouting_sr.core.evaluation.binning import ResponseProfile, equal_bins, response_profile
 from scouting_sr.core.interfaces.event import TIME
 from scouting_sr.core.interfaces.results import Assessment, Section
+from scouting_sr.core.interfaces.tables import Array
 from scouting_sr.core.tasks.residuals.report.inputs import ReportInputs
-from scouting_sr.core.tasks.residuals.views import ALL_OBJECTS, BEFORE_AND_AFTER
+from scouting_sr.core.tasks.residuals.views import ALL_OBJECTS, BEFORE_AND_AFTER, Views
+
+_MIN_BINS = 3
+_MAX_BINS = 40
+_MAX_BINS_IN_REGION = 24
+_MAX_REGIONS = 3
+_MIN_PAIRS_IN_REGION = 200
+
+_UNIX_TIME = 1e8
+"""A clock that is this far on is taken to count seconds since 1970."""
 
 
 def drift(report: ReportInputs) -> Assessment:
     """Return the response against time, and how much of its variation the correction removes."""
-    views = report.pairs
-    setup = report.setup
+    pairs = report.pairs
     scale = report.scale
-    if scale is None:
+    edges = equal_bins(pairs.online.get(TIME, np.zeros(0)), _MAX_BINS)
+    if scale is None or len(edges) <= _MIN_BINS:
         return Assessment({})
-    time = views.online.get(TIME, np.zeros(0))
-    if len(edges := equal_bins(time, 40)) < 4:
-        return Assessment({})
-    regions = {name: rows for name, rows in views.regions(setup.regions).items() if 200 <= rows.sum() < len(views)}
-    by_region: dict[str, Any] = {}
-    for name, rows in [(ALL_OBJECTS, np.ones(len(views), bool)), *list(regions.items())[:3]]:
-        region_edges = edges if name == ALL_OBJECTS else equal_bins(time[rows], 24)
-        profiles = {
-            v: response_profile(time[rows], views.response(scale, v)[rows], region_edges, views.weight[rows])
-            for v in BEFORE_AND_AFTER
-        }
-        by_region[name] = {view: bins.as_json() | {"variation": _variation(bins)} for view, bins in profiles.items()}
+    by_region = {ALL_OBJECTS: _profiles(pairs, scale, edges)}
+    masks = pairs.regions(report.setup.regions)
+    names = [name for name, inside in masks.items() if _MIN_PAIRS_IN_REGION <= inside.sum() < len(pairs)]
+    for name in names[:_MAX_REGIONS]:
+        region = pairs.take(masks[name])
+        by_region[name] = _profiles(region, scale, equal_bins(region.online[TIME], _MAX_BINS_IN_REGION))
+
+    metrics = {}
     table = [["Objects", "Variation in time, online", "Corrected", "Removed"]]
-    for name, entry in by_region.items():
-        before, after = (entry[view]["variation"] for view in BEFORE_AND_AFTER)
-        noise = np.nanmedian(np.array(entry["online"]["response_error"], float))
-        entry["removed"] = 1 - after / before if before > noise else None
-        change = "too little to tell" if entry["removed"] is None else f"{entry['removed']:.0%}"
-        table.append(
-            [name, f"{before:.2%}", f"{after:.2%}", "none: it has grown" if after > max(before, noise) else change]
-        )
+    for name, profiles in by_region.items():
+        metrics[name], cells = _summarise(profiles)
+        table.append([name, *cells])
     text = "The variation is the standard deviation of the bins' median responses, less their statistical errors."
-    figure = functools.partial(_figure, by_region, scale, float(edges[0]))
-    return Assessment({"drift": by_region}, sections=[Section("Response against time", text, table, {"time": figure})])
+    figure = functools.partial(_draw_drift, by_region, scale, float(edges[0]))
+    return Assessment({"drift": metrics}, sections=[Section("Response against time", text, table, {"time": figure})])
+
+
+def _profiles(pairs: Views, scale: str, edges: Array) -> dict[str, ResponseProfile]:
+    time = pairs.online[TIME]
+    return {view: response_profile(time, pairs.response(scale, view), edges, pairs.weight) for view in BEFORE_AND_AFTER}
+
+
+def _summarise(profiles: Mapping[str, ResponseProfile]) -> tuple[dict[str, Any], list[str]]:
+    """Return the metrics of one region, and its cells in the table."""
+    metrics: dict[str, Any] = {
+        view: bins.as_json() | {"variation": _variation(bins)} for view, bins in profiles.items()
+    }
+    before = metrics["online"]["variation"]
+    after = metrics["corrected"]["variation"]
+    noise = np.nanmedian(profiles["online"].response_error)
+    metrics["removed"] = 1 - after / before if before > noise else None
+    if after > max(before, noise):
+        removed = "none: it has grown"
+    elif metrics["removed"] is None:
+        removed = "too little to tell"
+    else:
+        removed = f"{metrics['removed']:.0%}"
+    return metrics, [f"{before:.2%}", f"{after:.2%}", removed]
 
 
 def _variation(bins: ResponseProfile) -> float:
     """Return the standard deviation of the bins' responses, less their statistical errors."""
     is_filled = np.isfinite(bins.response)
-    response = bins.response[is_filled]
-    error = bins.response_error[is_filled]
-    return float(np.sqrt(max(response.var(ddof=1) - np.mean(error**2), 0))) if len(response) > 1 else 0.0
+    if is_filled.sum() < 2:
+        return 0.0
+    excess_variance = bins.response[is_filled].var(ddof=1) - np.mean(bins.response_error[is_filled] ** 2)
+    return float(np.sqrt(max(excess_variance, 0)))
 
 
-def _figure(by_region: Mapping[str, Any], scale: str, start: float) -> Figure:
-    figure, panels = plotting.panels(
-        len(by_region), 1, width=11, height=2.2 if len(by_region) > 1 else 3.2, sharex=True
-    )
-    # A clock this far on counts seconds since 1970. Any other is shown as it is.
-    origin, unit, label = (start, 3600, "Hours since the first event") if start > 1e8 else (0, 1, "Time")
-    for (panel,), (name, entry) in zip(panels, by_region.items(), strict=True):
-        for view in BEFORE_AND_AFTER:
-            x, y, error = (np.array(entry[view][key], float) for key in ("centre", "response", "response_error"))
-            plotting.points(panel, (x - origin) / unit, y, error, view)
+def _draw_drift(by_region: Mapping[str, Mapping[str, ResponseProfile]], scale: str, start: float) -> Figure:
+    height = 2.2 if len(by_region) > 1 else 3.2
+    figure, panels = plotting.panels(len(by_region), 1, width=11, height=height, sharex=True)
+    in_hours = start > _UNIX_TIME
+    for (panel,), (name, profiles) in zip(panels, by_region.items(), strict=True):
+        for view, bins in profiles.items():
+            time = (bins.centre - start) / 3600 if in_hours else bins.centre
+            plotting.points(panel, time, bins.response, bins.response_error, view)
         plotting.guide(panel, 1)
         panel.set_ylabel(f"Response of {scale}")
         panel.set_title(name, loc="left", fontsize=10, parse_math=False)
-    panels[-1, 0].set_xlabel(label)
+    panels[-1, 0].set_xlabel("Hours since the first event" if in_hours else "Time")
     plotting.top_legend(figure, panels[0, 0])
     return figure

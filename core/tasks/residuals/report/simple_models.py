@@ -20,14 +20,16 @@ _LEAVES = (7, 31)
 
 
 class Sample(NamedTuple):
+    """One split of the pairs, as the simple models take it."""
+
     online: Columns
     residuals: Array
-    """In units of s_q."""
+    """(objects, targets), uncorrected, in units of their standard deviations."""
     weights: Array
 
 
 def binned(train: Sample, axes: Sequence[str]) -> SimpleModel:
-    """The median residual in each cell. For a momentum that is a scale factor."""
+    """Return a model that predicts the median residual of each cell. For a momentum that is a scale factor."""
     grid = Grid.for_sample({name: train.online[name] for name in axes})
     cells = grid.cells(train.online)
     medians = [
@@ -41,7 +43,7 @@ def binned(train: Sample, axes: Sequence[str]) -> SimpleModel:
 
 
 def trees(train: Sample, validation: Sample, inputs: Sequence[str], setup: Setup, whitening: Whitening) -> SimpleModel:
-    """Boosted trees for each target, with the size and the objective that do best on the validation split."""
+    """Return boosted trees for each target, with the size and the objective that do best in validation."""
     schema = setup.schemas[OBJECTS]
     # The network sees mirror images as one object. Without the absolute values, the trees would learn each side anew.
     mirrored = [name for name in inputs if schema[name].odd and not schema[name].is_azimuth]

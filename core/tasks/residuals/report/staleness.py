@@ -1,44 +1,96 @@
 """Whether a model still does on new data what it did on its validation split."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from scouting_sr.core.interfaces.results import Assessment, Section
 
-WIDER_PULLS = 0.25
+_PULL_TOLERANCE = 0.25
 """By how much the errors may outgrow their uncertainties."""
+
 _SIGNIFICANCE = 3.0
 
 
-def staleness(state: Mapping[str, Any], now: Mapping[str, Any], outside: float, tolerance: float) -> Assessment:
-    """`outside` is the share of the new objects that lie outside the training period."""
-    rows, reasons = [["Figure", "Expected", "Found", "Change", "Allowed", ""]], []
-    for kind, allowed, label in (
-        ("response", tolerance, "Median response"),
-        ("pulls", WIDER_PULLS, "Size of the pull"),
-    ):
-        ends = [(state[name] or {}).get(kind, {}) for name in ("reference", "forecast")]
-        for name in (name for name in now[kind] if all(name in end for end in ends)):
-            expected, spread = (1 - outside) * np.array(ends[0][name]) + outside * np.array(ends[1][name])
-            found, error = now[kind][name]
-            if expected <= 0:
-                continue
-            change, noise = found / expected - 1, np.hypot(spread, error) / expected
-            stale = (abs(change) if kind == "response" else change) > max(allowed, _SIGNIFICANCE * noise)
-            figures = [f"{expected:.4f}", f"{found:.4f}", f"{change:+.2%} ± {noise:.2%}", f"{allowed:.2%}"]
-            rows.append([f"{label}: {name}", *figures, "stale" if stale else ""])
-            if stale:
-                reasons.append(f"the {label.lower()} ({name}) has moved by {change:+.1%}")
-    text = (
-        "Against the model's validation split. A figure is stale if it has moved by more than is allowed and by more "
-        f"than {_SIGNIFICANCE:g} standard errors. {outside:.0%} of these objects lie outside the training period, "
-        "where the model gives its average over time."
-    )
-    if len(rows) == 1:
+class _Comparison(NamedTuple):
+    """One monitored value on the new files, beside what the validation split predicts. The last three are relative."""
+
+    label: str
+    name: str
+    expected: float
+    measured: float
+    change: float
+    change_error: float
+    tolerance: float
+
+    def is_stale(self) -> bool:
+        """Return whether it has changed too much. Pulls may shrink, but the response may move in neither direction."""
+        size = abs(self.change) if self.label == _LABELS["response"] else self.change
+        return bool(size > max(self.tolerance, _SIGNIFICANCE * self.change_error))
+
+    def row(self) -> list[str]:
+        """Return its row of the report's table."""
+        return [
+            f"{self.label}: {self.name}",
+            f"{self.expected:.4f}",
+            f"{self.measured:.4f}",
+            f"{self.change:+.2%} ± {self.change_error:.2%}",
+            f"{self.tolerance:.2%}",
+            "stale" if self.is_stale() else "",
+        ]
+
+
+_LABELS = {"response": "Median response", "pulls": "Size of the pull"}
+
+
+def staleness(
+    state: Mapping[str, Any], monitored: Mapping[str, Any], share_outside: float, tolerance: float
+) -> Assessment:
+    """Return whether the model does worse on new files than it did on its validation split.
+
+    Args:
+        state: what the model stored.
+        monitored: the result of `monitoring.monitored_values` on the new files.
+        share_outside: the share of the new objects that lie outside the training period.
+        tolerance: the relative shift of the response that is allowed.
+    """
+    comparisons = [
+        *_compare("response", state, monitored, share_outside, tolerance),
+        *_compare("pulls", state, monitored, share_outside, _PULL_TOLERANCE),
+    ]
+    if not comparisons:
         return Assessment({"stale": None}, verdict="There are too few pairs to say whether the model is stale.")
+    reasons = [
+        f"the {item.label.lower()} ({item.name}) has moved by {item.change:+.1%}"
+        for item in comparisons
+        if item.is_stale()
+    ]
     verdict = "The model is not stale."
     if reasons:
         verdict = f"The model is stale: {'; '.join(reasons)}. Fine-tune it with sr train --from."
-    return Assessment({"stale": bool(reasons)}, verdict=verdict, sections=[Section("Staleness", text, rows)])
+    text = (
+        "The new files are compared with the model's validation split. A value is stale if it has moved by more than "
+        f"is allowed and by more than {_SIGNIFICANCE:g} standard errors. {share_outside:.0%} of these objects lie "
+        "outside the training period, where the model gives its average over time."
+    )
+    table = [["Quantity", "Expected", "Found", "Change", "Allowed", ""], *(item.row() for item in comparisons)]
+    return Assessment({"stale": bool(reasons)}, verdict=verdict, sections=[Section("Staleness", text, table)])
+
+
+def _compare(
+    kind: str, state: Mapping[str, Any], monitored: Mapping[str, Any], share_outside: float, tolerance: float
+) -> Iterator[_Comparison]:
+    """Yield a comparison for each value of one kind, "response" or "pulls", that both samples have."""
+    inside = (state["reference"] or {}).get(kind, {})
+    outside = (state["forecast"] or {}).get(kind, {})
+    for name, (measured, measured_error) in monitored[kind].items():
+        if name not in inside or name not in outside:
+            continue
+        mixture = (1 - share_outside) * np.array(inside[name]) + share_outside * np.array(outside[name])
+        expected, expected_error = mixture
+        if expected <= 0:
+            continue
+        change = measured / expected - 1
+        change_error = np.hypot(expected_error, measured_error) / expected
+        yield _Comparison(_LABELS[kind], name, expected, measured, change, change_error, tolerance)
