@@ -85,32 +85,42 @@ def _residuals(targets: Targets, names: list[str], pairs: Views) -> dict[str, Ar
 
 def _count_special_cases(batch: Batch, setup: Setup, counts: Counter[str]) -> None:
     """Add the batch's unusual cases to `counts`, whose keys are part of the format of `metrics.json`."""
-    k = setup.config.network.neighbours
-    for table in (table for name, table in batch.inputs.items() if name not in (OBJECTS, OUTPUTS)):
-        counts[f"clouds of fewer than {k} particles"] += int(np.count_nonzero(np.diff(table.offsets) < k))
+    n_neighbours = setup.config.network.neighbours
+    for name, table in batch.inputs.items():
+        if name in (OBJECTS, OUTPUTS):
+            continue
+        is_small = np.diff(table.offsets) < n_neighbours
+        counts[f"clouds of fewer than {n_neighbours} particles"] += int(is_small.sum())
+
     for name, offline in batch.labels[OBJECTS].items():
+        online = batch.objects[name]
         if setup.schemas[OBJECTS][name].is_azimuth:
-            counts[f"pairs across the seam in {name}"] += int(
-                np.count_nonzero(np.abs(batch.objects[name] - offline) > np.pi)
-            )
-        if masked := int(np.count_nonzero(np.isnan(offline + batch.objects[name]))):
-            counts[f"pairs with {name} masked"] += masked
+            crosses_seam = np.abs(online - offline) > np.pi  # The seam is where the angle jumps from pi to -pi.
+            counts[f"pairs across the seam in {name}"] += int(crosses_seam.sum())
+        is_masked = np.isnan(online + offline)
+        if is_masked.any():
+            counts[f"pairs with {name} masked"] += int(is_masked.sum())
 
 
 def _predictions(
     setup: Setup, test: Views, names: list[str], residuals: Mapping[str, Array], regions: Mapping[str, Array]
 ) -> xr.Dataset:
     """Return the content of `predictions.nc`: each view of each field, the residuals, and the regions' masks."""
-    schema, variables = setup.schemas[OBJECTS], dict[str, Any]()
-    for name, values in test.online.items():
-        described = {"units": schema[name].unit or "1", "long_name": schema[name].description}
-        views = {"online": values, "corrected": test.corrected.get(name), "offline": test.offline.get(name)}
-        views["uncertainty"] = test.corrected.get(name + ERROR)
-        for view in (view for view, found in views.items() if found is not None):
-            variables[f"{name}_{view}"] = ("object", views[view], described)
+    schema = setup.schemas[OBJECTS]
+    variables: dict[str, Any] = {}
+    for name, online in test.online.items():
+        attributes = {"units": schema[name].unit or "1", "long_name": schema[name].description}
+        values_by_suffix = {
+            "online": online,
+            "corrected": test.corrected.get(name),
+            "offline": test.offline.get(name),
+            "uncertainty": test.corrected.get(name + ERROR),
+        }
+        for suffix, values in values_by_suffix.items():
+            if values is not None:
+                variables[f"{name}_{suffix}"] = ("object", values, attributes)
     for view in BEFORE_AND_AFTER:
         variables[f"residual_{view}"] = (("object", "target"), residuals[view], {"long_name": "f(value) - f(offline)"})
-    variables |= {
-        f"region_{name}": ("object", inside, {"long_name": setup.regions[name]}) for name, inside in regions.items()
-    }
+    for name, inside in regions.items():
+        variables[f"region_{name}"] = ("object", inside, {"long_name": setup.regions[name]})
     return xr.Dataset(variables, coords={"target": names})

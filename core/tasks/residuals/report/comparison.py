@@ -1,8 +1,9 @@
-"""Runs side by side, and the ratios of a data model to its simulation twin."""
+"""Show runs side by side, and measure the ratios of a run on data to its twin on simulation."""
 
 import functools
 import json
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -18,80 +19,161 @@ from scouting_sr.core.tasks.residuals.report.scale_uncertainty import grid_table
 from scouting_sr.schemas.errors import DataError
 from scouting_sr.schemas.fields import Schema
 
-_MIN_PAIRS = 30
+_MIN_PAIRS_PER_CELL = 30
+
+_STATISTIC_OF = {"scale": "median", "resolution": "relative width"}
+"""The two quantities whose ratios are measured, and which statistic of the response each is."""
+
+
+class _Measurement(NamedTuple):
+    """A quantity and its statistical error in each cell of a grid. Both are NaN in a cell with too few pairs."""
+
+    value: Array
+    error: Array
+
+    @property
+    def is_known(self) -> Array:
+        """Whether each cell has a value and an error."""
+        return np.asarray(np.isfinite(self.value) & np.isfinite(self.error))
 
 
 def compare(setup: Setup, scale: str, runs: Mapping[str, xr.Dataset], twins: tuple[str, str] | None) -> Assessment:
-    """Return the response of each run in one figure, after the data-over-simulation ratios if the runs are twins."""
+    """Return the response of each run in one figure, after the data-over-simulation ratios if the runs are twins.
+
+    Args:
+        setup: the object's fields and the configuration.
+        scale: the momentum whose response is compared.
+        runs: the content of each run's `predictions.nc`, by its label.
+        twins: the labels of the run on data and of the run on simulation, or None if the runs are no such pair.
+    """
     figure = functools.partial(_draw_comparison, runs, setup.schemas[OBJECTS], scale)
-    together = Section("Response and resolution", "Each on its own test pairs.", figures={"comparison": figure})
+    side_by_side = Section("Response and resolution", "Each on its own test pairs.", figures={"comparison": figure})
     if twins is None:
-        return Assessment({}, sections=[together])
-    ratios = _ratios([runs[name] for name in twins], scale)
-    return Assessment(ratios.metrics, sections=[*ratios.sections, together], files=ratios.files)
+        return Assessment({}, sections=[side_by_side])
+    data_label, simulation_label = twins
+    ratios = _data_over_simulation(runs[data_label], runs[simulation_label], scale)
+    return Assessment(ratios.metrics, sections=[*ratios.sections, side_by_side], files=ratios.files)
+
+
+def _corrected(run: xr.Dataset, name: str) -> Array:
+    return np.asarray(run[f"{name}_corrected"].values)
 
 
 def _response(run: xr.Dataset, scale: str) -> Array:
-    return np.asarray(run[f"{scale}_corrected"].values / run[f"{scale}_offline"].values)
+    return np.asarray(_corrected(run, scale) / run[f"{scale}_offline"].values)
 
 
-def _ratios(runs: list[xr.Dataset], scale: str) -> Assessment:
-    """Return the response and the resolution of the first run over the second's, in the range that both cover."""
-    names = [name for name in (scale, "eta") if all(f"{name}_corrected" in run for run in runs)]
-    values = [{name: run[f"{name}_corrected"].values for name in names} for run in runs]
-    low, high = max(side[scale].min() for side in values), min(side[scale].max() for side in values)
-    common = [(side[scale] >= low) & (side[scale] <= high) for side in values]
-    smaller = int(np.argmin([rows.sum() for rows in common]))
-    if common[smaller].sum() < _MIN_PAIRS:
-        raise DataError(
-            f"A sample has fewer than {_MIN_PAIRS} test pairs in the range of {scale} that both cover.",
-            "Give more events, and simulate the range of the data.",
-        )
-    grid = Grid.for_sample({name: column[common[smaller]] for name, column in values[smaller].items()})
-    size = grid.n_cells
-    figures = np.full((2, size, 4), np.nan)
-    for side, run in enumerate(runs):
-        cells, response = np.where(common[side], grid.cells(values[side]), -1), _response(run, scale)
-        for cell in (cell for cell in range(size) if np.count_nonzero(cells == cell) >= _MIN_PAIRS):
-            figures[side, cell] = response_of(response[cells == cell], run.weight.values[cells == cell])
+def _data_over_simulation(data: xr.Dataset, simulation: xr.Dataset, scale: str) -> Assessment:
+    """Return the ratios of the response and of the resolution, as metrics, tables and a correctionlib file."""
+    data, simulation = _cut_to_common_range(data, simulation, scale)
+    grid = _common_grid(data, simulation, scale)
     edges = grid.edge_lists()
-    sections, corrections = [], []
+    in_data = _measure_in_cells(data, scale, grid)
+    in_simulation = _measure_in_cells(simulation, scale, grid)
+
     metrics: dict[str, object] = {"axes": edges}
-    for name, (value, error) in {"scale": figures.T[:2], "resolution": figures.T[2:]}.items():
-        with np.errstate(divide="ignore", invalid="ignore"):
-            ratio = value[:, 0] / value[:, 1]
-            spread = ratio * np.hypot(*(error / value).T)
-        known = np.isfinite(ratio + spread)
-        metrics |= {name: for_json(ratio), f"{name}_error": for_json(spread)}
-        table_cells = [f"{r:.4f} ± {e:.4f}" if k else "too few" for r, e, k in zip(ratio, spread, known, strict=True)]
-        text = f"The {'median' if name == 'scale' else 'relative width'} of corrected over offline {scale}."
-        sections.append(Section(f"Ratio of the {name}, data over simulation", text, grid_table(edges, table_cells)))
-        # A bin with too few pairs changes nothing, with an error that covers all the others.
-        ratio, spread = (
-            np.where(known, ratio, 1),
-            np.where(known, spread, (spread + np.abs(ratio - 1))[known].max(initial=0)),
-        )
-        variations = {"nominal": ratio, "up": ratio + spread, "down": ratio - spread}
+    sections = []
+    corrections = []
+    for name, statistic in _STATISTIC_OF.items():
+        ratio = _divide(in_data[name], in_simulation[name])
+        metrics[name] = for_json(ratio.value)
+        metrics[f"{name}_error"] = for_json(ratio.error)
+        text = f"The {statistic} of corrected over offline {scale}."
+        table = grid_table(edges, _table_cells(ratio))
+        sections.append(Section(f"Ratio of the {name}, data over simulation", text, table))
+        variations = _variations(ratio)
         corrections.append(correctionlib.binned_correction(f"{name}_ratio", text, "variation", edges, variations))
+
     document = correctionlib.correction_set("Data over simulation. The inputs are corrected values.", *corrections)
-    return Assessment(
-        {"data_over_simulation": metrics},
-        sections=sections,
-        files={"ratios.json": json.dumps(document, indent=1).encode()},
-    )
+    files = {"ratios.json": json.dumps(document, indent=1).encode()}
+    return Assessment({"data_over_simulation": metrics}, sections=sections, files=files)
+
+
+def _cut_to_common_range(data: xr.Dataset, simulation: xr.Dataset, scale: str) -> tuple[xr.Dataset, xr.Dataset]:
+    """Return both runs with only those pairs whose corrected scale lies in the range that both cover."""
+    low = max(_corrected(data, scale).min(), _corrected(simulation, scale).min())
+    high = min(_corrected(data, scale).max(), _corrected(simulation, scale).max())
+
+    def cut(run: xr.Dataset) -> xr.Dataset:
+        values = _corrected(run, scale)
+        in_range = (values >= low) & (values <= high)
+        if in_range.sum() < _MIN_PAIRS_PER_CELL:
+            raise DataError(
+                f"A sample has fewer than {_MIN_PAIRS_PER_CELL} test pairs in the range of {scale} that both cover.",
+                "Give more events, and simulate the range of the data.",
+            )
+        return run.isel(object=in_range)
+
+    return cut(data), cut(simulation)
+
+
+def _common_grid(data: xr.Dataset, simulation: xr.Dataset, scale: str) -> Grid:
+    """Return bins in the scale and, if both runs have it, in eta. They are sized for the run with fewer pairs."""
+    axes = [scale]
+    if "eta_corrected" in data and "eta_corrected" in simulation:
+        axes.append("eta")
+    smaller_run = min(data, simulation, key=lambda run: run.sizes["object"])
+    return Grid.for_sample({name: _corrected(smaller_run, name) for name in axes})
+
+
+def _measure_in_cells(run: xr.Dataset, scale: str, grid: Grid) -> dict[str, _Measurement]:
+    """Return the median response, as "scale", and the resolution of one run in each cell."""
+    coordinates = {name: _corrected(run, name) for name in grid.edges}
+    cell_of_pair = grid.cells(coordinates)
+    response = _response(run, scale)
+    weights = run.weight.values
+    by_cell = np.full((grid.n_cells, 4), np.nan)
+    for cell in range(grid.n_cells):
+        inside = cell_of_pair == cell
+        if inside.sum() >= _MIN_PAIRS_PER_CELL:
+            by_cell[cell] = response_of(response[inside], weights[inside])
+    median, median_error, resolution, resolution_error = by_cell.T
+    return {"scale": _Measurement(median, median_error), "resolution": _Measurement(resolution, resolution_error)}
+
+
+def _divide(numerator: _Measurement, denominator: _Measurement) -> _Measurement:
+    """Return the ratio of two independent measurements, whose relative errors add in quadrature."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratio = numerator.value / denominator.value
+        relative_error = np.hypot(numerator.error / numerator.value, denominator.error / denominator.value)
+        return _Measurement(ratio, ratio * relative_error)
+
+
+def _table_cells(ratio: _Measurement) -> list[str]:
+    cells = zip(ratio.value, ratio.error, ratio.is_known, strict=True)
+    return [f"{value:.4f} ± {error:.4f}" if is_known else "too few" for value, error, is_known in cells]
+
+
+def _variations(ratio: _Measurement) -> dict[str, Array]:
+    """Return the nominal, up and down values. A cell with too few pairs gets 1, with an error that covers the rest."""
+    reach_from_one = ratio.error + np.abs(ratio.value - 1)
+    covering_error = reach_from_one[ratio.is_known].max(initial=0)
+    nominal = np.where(ratio.is_known, ratio.value, 1)
+    error = np.where(ratio.is_known, ratio.error, covering_error)
+    return {"nominal": nominal, "up": nominal + error, "down": nominal - error}
 
 
 def _draw_comparison(runs: Mapping[str, xr.Dataset], schema: Schema, scale: str) -> Figure:
-    figure, (panels,) = plotting.panels(1, 2, width=5.5)
+    """Draw each run's response on the left and its resolution on the right, against the corrected scale."""
+    figure, ((left, right),) = plotting.panels(1, 2, width=5.5)
     for label, run in runs.items():
-        x = run[f"{scale}_corrected"].values
-        bins = response_profile(x, _response(run, scale), equal_bins(x), run.weight.values)
-        for panel, column in zip(panels, (2, 4), strict=True):
-            shown = label.encode(errors="backslashreplace").decode().replace("$", r"\$")
-            panel.errorbar(bins.centre, bins[column], bins[column + 1], fmt="o", markersize=4, label=f" {shown}")
-    for panel, name in zip(panels, (f"Response of {scale}", "Relative resolution"), strict=True):
-        panel.set_ylabel(name)
-        plotting.x_axis(panel, scale, schema, "Corrected", bins.centre)
-    plotting.guide(panels[0], 1)
-    panels[1].legend()
+        corrected = _corrected(run, scale)
+        profile = response_profile(corrected, _response(run, scale), equal_bins(corrected), run.weight.values)
+        style = {"fmt": "o", "markersize": 4, "label": _legend_label(label)}
+        left.errorbar(profile.centre, profile.response, profile.response_error, **style)
+        right.errorbar(profile.centre, profile.resolution, profile.resolution_error, **style)
+    left.set_ylabel(f"Response of {scale}")
+    right.set_ylabel("Relative resolution")
+    for panel in (left, right):
+        plotting.x_axis(panel, scale, schema, "Corrected", profile.centre)
+    plotting.guide(left, 1)
+    right.legend()
     return figure
+
+
+def _legend_label(folder_name: str) -> str:
+    """Return a label that matplotlib shows as it is, whatever characters the folder's name has."""
+    printable = folder_name.encode(errors="backslashreplace").decode()
+    without_formulas = printable.replace("$", r"\$")
+    # A label that starts with an underscore would be left out of the legend.
+    return f" {without_formulas}"

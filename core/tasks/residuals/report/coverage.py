@@ -19,6 +19,9 @@ _UNCERTAINTY_AXIS = "uncertainty"
 
 _MAX_FIELD_AXES = 2
 
+_QUARTILES = (1, 2, 3, 4)
+_PULL_EDGES = np.linspace(-5, 5, 41)
+
 
 def coverage(report: ReportInputs) -> Assessment:
     """Return how often each output's error lies within its uncertainty, overall and in quartiles."""
@@ -86,30 +89,50 @@ def _coverage_metrics(pull: Array, axes: Columns) -> dict[str, Any]:
 
 
 def _draw_coverage(by_output: Mapping[str, Any], pulls: Columns) -> Figure:
-    axes = list(next(iter(by_output.values()))["quartiles"])
-    figure, panels = plotting.panels(2, len(axes) + 1, width=3.3, height=2.8)
-    edges = np.linspace(-5, 5, 41)
-    for number, (name, metrics) in enumerate(by_output.items()):
-        colour = f"C{number % 10}"
-        # The outputs are set side by side within each quartile.
-        x = np.arange(1, 5) + 0.5 * ((number + 0.5) / len(by_output) - 0.5)
-        known = pulls[name][np.isfinite(pulls[name])]
-        panels[0, 0].stairs(np.histogram(known, edges)[0] / len(known) / 0.25, edges, color=colour, label=name)
-        panels[1, 0].plot(edges[21:], [np.mean(np.abs(known) > size) for size in edges[21:]], color=colour)
-        for (top, bottom), axis in zip(panels.T[1:], axes, strict=True):
-            error = np.sqrt(ONE_SIGMA * (1 - ONE_SIGMA) / (metrics["count"] / 4))
-            top.errorbar(x, metrics["quartiles"][axis]["coverage"], error, fmt="o", markersize=3, color=colour)
-            bottom.plot(x, metrics["quartiles"][axis]["median_pull"], "o", markersize=3, color=colour)
-    panels[0, 0].plot(edges, np.exp(-(edges**2) / 2) / np.sqrt(2 * np.pi), "k:", label="Gaussian")
-    panels[0, 0].set(xlabel="Pull", ylabel="Density", yscale="log", ylim=(1e-3, 2))
-    panels[1, 0].set(xlabel="Size of the pull", ylabel="Share beyond", yscale="log", ylim=(1e-3, 1))
-    for (top, bottom), axis in zip(panels.T[1:], axes, strict=True):
-        top.update_datalim([(1, 0.55), (1, 0.8)])
-        bottom.update_datalim([(1, -0.5), (1, 0.5)])
-        plotting.guide(top, ONE_SIGMA)
-        plotting.guide(bottom, 0)
-        top.set(ylabel="Within 1σ", xticks=range(1, 5))
-        bottom.set(ylabel="Median pull", xticks=range(1, 5), xlabel=f"Quartile of {axis}")
-    handles, labels = panels[0, 0].get_legend_handles_labels()
+    """Draw the pulls in the first column of panels, and the quartiles of one axis in each further column."""
+    first_output = next(iter(by_output.values()))
+    axes = list(first_output["quartiles"])
+    colours = {name: f"C{number % 10}" for number, name in enumerate(by_output)}  # matplotlib's ten default colours
+    figure, (top_row, bottom_row) = plotting.panels(2, len(axes) + 1, width=3.3, height=2.8)
+    _draw_pulls(top_row[0], bottom_row[0], pulls, colours)
+    for column, axis in enumerate(axes, start=1):
+        _draw_quartiles(top_row[column], bottom_row[column], axis, by_output, colours)
+    handles, labels = top_row[0].get_legend_handles_labels()
     figure.legend(handles, labels, loc="outside right center")
     return figure
+
+
+def _draw_pulls(top: Any, bottom: Any, pulls: Columns, colours: Mapping[str, str]) -> None:
+    """Draw the density of each output's pulls beside a Gaussian, and below it the share beyond each size."""
+    bin_width = _PULL_EDGES[1] - _PULL_EDGES[0]
+    sizes = _PULL_EDGES[_PULL_EDGES > 0]
+    for name, values in pulls.items():
+        finite_pulls = values[np.isfinite(values)]
+        counts, _ = np.histogram(finite_pulls, _PULL_EDGES)
+        top.stairs(counts / len(finite_pulls) / bin_width, _PULL_EDGES, color=colours[name], label=name)
+        shares_beyond = [np.mean(np.abs(finite_pulls) > size) for size in sizes]
+        bottom.plot(sizes, shares_beyond, color=colours[name])
+    gaussian = np.exp(-(_PULL_EDGES**2) / 2) / np.sqrt(2 * np.pi)
+    top.plot(_PULL_EDGES, gaussian, "k:", label="Gaussian")
+    top.set(xlabel="Pull", ylabel="Density", yscale="log", ylim=(1e-3, 2))
+    bottom.set(xlabel="Size of the pull", ylabel="Share beyond", yscale="log", ylim=(1e-3, 1))
+
+
+def _draw_quartiles(top: Any, bottom: Any, axis: str, by_output: Mapping[str, Any], colours: Mapping[str, str]) -> None:
+    """Draw each output's coverage in the quartiles of one axis, and below it the median pull."""
+    for number, (name, metrics) in enumerate(by_output.items()):
+        # The outputs are set side by side within each quartile, over half of its width.
+        place = (number + 0.5) / len(by_output)
+        x = np.array(_QUARTILES) + 0.5 * (place - 0.5)
+        pairs_per_quartile = metrics["count"] / len(_QUARTILES)
+        binomial_error = np.sqrt(ONE_SIGMA * (1 - ONE_SIGMA) / pairs_per_quartile)
+        quartiles = metrics["quartiles"][axis]
+        top.errorbar(x, quartiles["coverage"], binomial_error, fmt="o", markersize=3, color=colours[name])
+        bottom.plot(x, quartiles["median_pull"], "o", markersize=3, color=colours[name])
+    # The y axes span at least these ranges, so that small fluctuations look small.
+    top.update_datalim([(1, 0.55), (1, 0.8)])
+    bottom.update_datalim([(1, -0.5), (1, 0.5)])
+    plotting.guide(top, ONE_SIGMA)
+    plotting.guide(bottom, 0)
+    top.set(ylabel="Within 1σ", xticks=_QUARTILES)
+    bottom.set(ylabel="Median pull", xticks=_QUARTILES, xlabel=f"Quartile of {axis}")

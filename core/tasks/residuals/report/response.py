@@ -7,7 +7,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from scouting_sr.core.evaluation import plotting
-from scouting_sr.core.evaluation.binning import PROFILE_KEYS, equal_bins, response_profile
+from scouting_sr.core.evaluation.binning import PROFILE_KEYS, ResponseProfile, equal_bins, response_profile
 from scouting_sr.core.interfaces.results import Assessment, Section
 from scouting_sr.core.interfaces.tables import OBJECTS, Array
 from scouting_sr.core.nn.loss import Whitening
@@ -69,16 +69,18 @@ def response(report: ReportInputs) -> Assessment:
 
 
 def _draw_response(binned: xr.Dataset, schema: Schema) -> Figure:
-    figure, axes = plotting.panels(2, len(binned), width=3.3, height=2.9, sharex="col", sharey="row")
-    for (top, bottom), (name, table) in zip(axes.T, binned.items(), strict=True):
+    """Draw a column of panels for each axis, with the response above and the resolution below."""
+    figure, (top_row, bottom_row) = plotting.panels(2, len(binned), width=3.3, height=2.9, sharex="col", sharey="row")
+    for top, bottom, (axis, profiles) in zip(top_row, bottom_row, binned.items(), strict=True):
         for view in BEFORE_AND_AFTER:
-            bins = dict(zip(table["quantity"].values, table.sel(view=view).values.T, strict=True))
-            for panel, key in ((top, "response"), (bottom, "resolution")):
-                plotting.points(panel, bins["centre"], bins[key], bins[f"{key}_error"], view)
+            profile = ResponseProfile(*profiles.sel(view=view).values.T)
+            plotting.points(top, profile.centre, profile.response, profile.response_error, view)
+            plotting.points(bottom, profile.centre, profile.resolution, profile.resolution_error, view)
         plotting.guide(top, 1)
-        field = str(name).removeprefix("offline_")
-        plotting.x_axis(bottom, field, schema, "Online" if field == name else "Offline", bins["centre"])
-    axes[0, 0].set_ylabel(f"Response of {binned.attrs['response_of']}")
-    axes[1, 0].set(ylabel="Relative resolution", ylim=(0, None))
-    plotting.top_legend(figure, axes[0, 0])
+        field = str(axis).removeprefix("offline_")
+        prefix = "Online" if field == axis else "Offline"
+        plotting.x_axis(bottom, field, schema, prefix, profile.centre)
+    top_row[0].set_ylabel(f"Response of {binned.attrs['response_of']}")
+    bottom_row[0].set(ylabel="Relative resolution", ylim=(0, None))
+    plotting.top_legend(figure, top_row[0])
     return figure

@@ -18,6 +18,17 @@ from scouting_sr.core.tasks.residuals.report.inputs import MIN_PAIRS, ReportInpu
 from scouting_sr.core.tasks.residuals.views import BEFORE_AND_AFTER, Views
 from scouting_sr.schemas.fields import Schema
 
+_CUT_QUANTILES = (0.2, 0.5, 0.9)
+"""The cuts lie at these quantiles of the offline scale, rounded to two digits."""
+
+_SPECTRUM_QUANTILES = (0.001, 0.995)
+"""The spectra are drawn between these quantiles of the offline scale."""
+
+_TURN_ON_START = 0.75
+"""The turn-on curve starts at this multiple of the cut, and ends as far above it on a logarithmic axis."""
+
+_PAIRS_PER_TURN_ON_BIN = 150
+
 
 def selections(report: ReportInputs) -> Assessment:
     """Return the efficiency and the purity of three cuts, before and after the correction, and the spectra."""
@@ -27,51 +38,64 @@ def selections(report: ReportInputs) -> Assessment:
     if scale is None or len(pairs) < MIN_PAIRS:
         return Assessment({})
     schema = report.setup.schemas[OBJECTS]
-    quantiles = weighted_quantile(pairs.offline[scale], [0.2, 0.5, 0.9], pairs.weight)
+    quantiles = weighted_quantile(pairs.offline[scale], list(_CUT_QUANTILES), pairs.weight)
     cuts = sorted({float(f"{quantile:.2g}") for quantile in quantiles})
-    rates_by_cut: list[dict[str, Any]] = [
-        {"cut": cut} | {view: _rates(pairs, unmatched, scale, view, cut) for view in BEFORE_AND_AFTER} for cut in cuts
-    ]
-    headings = {
-        "purity": "Purity",
-        "matched_purity": "Purity of the matched alone",
-        "efficiency": "Efficiency for the matched",
-        "unmatched_pass_rate": f"Pass rate of the {len(unmatched):,} unmatched",
-    }
-    rows = [["Cut", *headings.values()]]
-    for entry in rates_by_cut:
-        cells = [" → ".join(_percent(entry[view][key]) for view in BEFORE_AND_AFTER) for key in headings]
-        rows.append([f"{scale} > {entry['cut']:g} {schema[scale].unit}", *cells])
+    rates_by_cut: list[dict[str, Any]] = []
+    for cut in cuts:
+        rates_by_view = {view: _rates(pairs, unmatched, scale, view, cut) for view in BEFORE_AND_AFTER}
+        rates_by_cut.append({"cut": cut, **rates_by_view})
+
+    table = _table(rates_by_cut, scale, schema[scale].unit, len(unmatched))
     text = (
         "Online → corrected, with event weights. The purity is the share of all objects passing the cut that have an "
         "offline match which passes it too. The efficiency is the share of the matched offline objects above the cut "
         "that are selected; those that the trigger did not reconstruct are not counted. Unmatched objects are "
         "corrected like any other, although the model has never seen one."
     )
-    figure = functools.partial(_figure, pairs, unmatched, schema, scale, cuts[len(cuts) // 2])
+    middle_cut = cuts[len(cuts) // 2]
+    figure = functools.partial(_draw_selections, pairs, unmatched, schema, scale, middle_cut)
     metrics = {"selections": rates_by_cut, "unmatched": len(unmatched)}
-    return Assessment(metrics, sections=[Section("Spectrum and selections", text, rows, {"spectrum": figure})])
+    return Assessment(metrics, sections=[Section("Spectrum and selections", text, table, {"spectrum": figure})])
+
+
+def _table(rates_by_cut: list[dict[str, Any]], scale: str, unit: str, n_unmatched: int) -> list[list[str]]:
+    """Return the headings and a row for each cut, whose cells give a rate before and after the correction."""
+    headings = {
+        "purity": "Purity",
+        "matched_purity": "Purity of the matched alone",
+        "efficiency": "Efficiency for the matched",
+        "unmatched_pass_rate": f"Pass rate of the {n_unmatched:,} unmatched",
+    }
+    rows = [["Cut", *headings.values()]]
+    for rates in rates_by_cut:
+        row = [f"{scale} > {rates['cut']:g} {unit}"]
+        for rate_name in headings:
+            percentages = [_percent(rates[view][rate_name]) for view in BEFORE_AND_AFTER]
+            row.append(" → ".join(percentages))
+        rows.append(row)
+    return rows
 
 
 def _rates(pairs: Views, unmatched: Views, scale: str, view: str, cut: float) -> dict[str, float | None]:
-    """A rate is None if there is nothing in its denominator."""
-    values, weights = _column(pairs, view, scale)
-    unmatched_values, unmatched_weights = _column(unmatched, view, scale)
-    selected, wanted = values > cut, pairs.offline[scale] > cut
-    rightly_selected = weights[selected & wanted].sum()
-    matched_selected = weights[selected].sum()
+    """Return the efficiency and the purities of a cut on one view. A rate is None if its denominator is empty."""
+    values, weights = _values_and_weights(pairs, view, scale)
+    unmatched_values, unmatched_weights = _values_and_weights(unmatched, view, scale)
+    passes = values > cut
+    passes_offline = pairs.offline[scale] > cut
+    rightly_selected = weights[passes & passes_offline].sum()
+    matched_selected = weights[passes].sum()
     unmatched_selected = unmatched_weights[unmatched_values > cut].sum()
     return {
-        "efficiency": _ratio(rightly_selected, weights[wanted].sum()),
+        "efficiency": _ratio(rightly_selected, weights[passes_offline].sum()),
         "purity": _ratio(rightly_selected, matched_selected + unmatched_selected),
         "matched_purity": _ratio(rightly_selected, matched_selected),
         "unmatched_pass_rate": _ratio(unmatched_selected, unmatched_weights.sum()),
     }
 
 
-def _column(objects: Views, view: str, scale: str) -> tuple[Array, Array]:
-    """The scale in one view, and the event weights. Views of no objects have no columns, and give empty arrays."""
-    if not len(objects):
+def _values_and_weights(objects: Views, view: str, scale: str) -> tuple[Array, Array]:
+    """Return the scale in one view, and the event weights."""
+    if not len(objects):  # Views of no objects have no columns.
         return np.zeros(0), np.zeros(0)
     return objects.view(view)[scale].astype(float), objects.weight.astype(float)
 
@@ -84,10 +108,10 @@ def _percent(share: float | None) -> str:
     return "no objects" if share is None else f"{share:.1%}"
 
 
-def _figure(pairs: Views, unmatched: Views, schema: Schema, scale: str, cut: float) -> Figure:
+def _draw_selections(pairs: Views, unmatched: Views, schema: Schema, scale: str, cut: float) -> Figure:
+    """Draw the spectra, their ratios to the offline one, and the turn-on curve of one cut."""
     figure, ((left, middle, right),) = plotting.panels(1, 3, width=4.3)
-    low, high = np.maximum(np.quantile(pairs.offline[scale], [0.001, 0.995]), 1e-3)
-    edges = np.geomspace(low, max(high, 1.01 * low), int(np.clip(np.sqrt(len(pairs)) / 2, 5, 40)))
+    edges = _spectrum_edges(pairs.offline[scale])
     _draw_spectra(left, pairs, unmatched, scale, edges)
     _draw_ratios(middle, pairs, scale, edges)
     for panel in (left, middle):
@@ -98,36 +122,60 @@ def _figure(pairs: Views, unmatched: Views, schema: Schema, scale: str, cut: flo
     return figure
 
 
-def _draw_spectra(panel: Any, pairs: Views, unmatched: Views, scale: str, edges: Array) -> None:
-    def spectrum(objects: Views, view: str) -> Array:
-        values, weights = _column(objects, view, scale)
-        return np.histogram(values, edges, weights=weights)[0]
+def _spectrum_edges(offline: Array) -> Array:
+    """Return logarithmic bin edges over the bulk of the values, with more bins for a larger sample."""
+    # Logarithmic bins need a range that is positive and not empty.
+    low, high = np.maximum(np.quantile(offline, _SPECTRUM_QUANTILES), 1e-3)
+    high = max(high, 1.01 * low)
+    n_edges = int(np.clip(np.sqrt(len(offline)) / 2, 5, 40))
+    return np.asarray(np.geomspace(low, high, n_edges))
 
-    panel.stairs(
-        spectrum(pairs, "offline"), edges, fill=True, label="offline, matched", color=plotting.VIEW_COLOURS["offline"]
-    )
+
+def _logarithmic_centres(edges: Array) -> Array:
+    return np.asarray(np.sqrt(edges[1:] * edges[:-1]))
+
+
+def _histogram(values: Array, edges: Array, weights: Array) -> Array:
+    return np.histogram(values, edges, weights=weights)[0]
+
+
+def _draw_spectra(panel: Any, pairs: Views, unmatched: Views, scale: str, edges: Array) -> None:
+    """Draw each view's spectrum of the matched objects, and dashed that of all objects."""
+
+    def spectrum(objects: Views, view: str) -> Array:
+        values, weights = _values_and_weights(objects, view, scale)
+        return _histogram(values, edges, weights)
+
+    offline = spectrum(pairs, "offline")
+    panel.stairs(offline, edges, fill=True, label="offline, matched", color=plotting.VIEW_COLOURS["offline"])
     for view in BEFORE_AND_AFTER:
         matched = spectrum(pairs, view)
         colour = plotting.VIEW_COLOURS[view]
         panel.stairs(matched, edges, label=f"{view}, matched", linewidth=1.5, color=colour)
         if len(unmatched):
-            panel.stairs(matched + spectrum(unmatched, view), edges, label=f"{view}, all", linestyle="--", color=colour)
+            with_unmatched = matched + spectrum(unmatched, view)
+            panel.stairs(with_unmatched, edges, label=f"{view}, all", linestyle="--", color=colour)
     panel.set(yscale="log", ylabel="Objects per bin")
 
 
 def _draw_ratios(panel: Any, pairs: Views, scale: str, edges: Array) -> None:
-    offline, weights = _column(pairs, "offline", scale)
-    expected = np.histogram(offline, edges, weights=weights)[0]
-    filled = expected > 0
-    centres = np.sqrt(edges[1:] * edges[:-1])
+    """Draw the online and the corrected spectrum of the matched objects, over their offline spectrum."""
+    offline, weights = _values_and_weights(pairs, "offline", scale)
+    offline_counts = _histogram(offline, edges, weights)
+    filled = offline_counts > 0
+    centres = _logarithmic_centres(edges)[filled]
     for view in BEFORE_AND_AFTER:
         values = pairs.view(view)[scale]
-        counts = np.histogram(values, edges, weights=weights)[0]
+        counts = _histogram(values, edges, weights)
         # The views share their objects, so only those that change bin make the ratio fluctuate.
-        moved = np.digitize(values, edges) != np.digitize(offline, edges)
-        variance = sum(np.histogram(side[moved], edges, weights=weights[moved] ** 2)[0] for side in (values, offline))
-        ratio = counts[filled] / expected[filled]
-        plotting.points(panel, centres[filled], ratio, np.sqrt(variance)[filled] / expected[filled], view)
+        migrates = np.digitize(values, edges) != np.digitize(offline, edges)
+        squared_weights = weights[migrates] ** 2
+        variance_of_arrivals = _histogram(values[migrates], edges, squared_weights)
+        variance_of_departures = _histogram(offline[migrates], edges, squared_weights)
+        count_errors = np.sqrt(variance_of_arrivals + variance_of_departures)
+        ratios = counts[filled] / offline_counts[filled]
+        ratio_errors = count_errors[filled] / offline_counts[filled]
+        plotting.points(panel, centres, ratios, ratio_errors, view)
     # The axis widens for an uncalibrated trigger, but not for the huge ratio of a nearly empty bin.
     bottom, top = panel.get_ylim()
     panel.set(ylabel="Matched, over offline", ylim=(np.clip(bottom, 0, 0.5), np.clip(top, 1.5, 3)))
@@ -135,16 +183,19 @@ def _draw_ratios(panel: Any, pairs: Views, scale: str, edges: Array) -> None:
 
 
 def _draw_turn_on(panel: Any, pairs: Views, scale: str, cut: float) -> None:
-    offline, weights = _column(pairs, "offline", scale)
-    edges = cut * np.geomspace(0.75, 1 / 0.75, int(np.clip(len(pairs) // 150, 6, 30)))
-    bins = np.digitize(offline, edges) - 1
-    filled = [number for number in range(len(edges) - 1) if (bins == number).any()]
-    centres = np.sqrt(edges[1:] * edges[:-1])[filled]
-    sizes = np.array([effective_size(weights[bins == number]) for number in filled])
+    """Draw the share of the matched objects that pass the cut, against their offline value."""
+    offline, weights = _values_and_weights(pairs, "offline", scale)
+    n_edges = int(np.clip(len(pairs) // _PAIRS_PER_TURN_ON_BIN, 6, 30))
+    edges = cut * np.geomspace(_TURN_ON_START, 1 / _TURN_ON_START, n_edges)
+    bin_of_pair = np.digitize(offline, edges) - 1
+    filled_bins = [number for number in range(n_edges - 1) if number in bin_of_pair]
+    bin_masks = [bin_of_pair == number for number in filled_bins]
+    centres = _logarithmic_centres(edges)[filled_bins]
+    sizes = np.array([effective_size(weights[inside]) for inside in bin_masks])
     for view in BEFORE_AND_AFTER:
-        selected = pairs.view(view)[scale] > cut
-        shares = np.array([np.average(selected[bins == number], weights=weights[bins == number]) for number in filled])
-        errors = np.abs(np.array(wilson(shares * sizes, sizes)) - shares)
-        plotting.points(panel, centres, shares, errors, view)
+        passes = pairs.view(view)[scale] > cut
+        shares = np.array([np.average(passes[inside], weights=weights[inside]) for inside in bin_masks])
+        interval = np.array(wilson(shares * sizes, sizes))
+        plotting.points(panel, centres, shares, np.abs(interval - shares), view)
     panel.axvline(cut, color="grey", linewidth=0.8)
     panel.set(ylabel=f"Share of matched with {scale} > {cut:g}", ylim=(-0.03, 1.03))

@@ -1,4 +1,4 @@
-"""Simpler ways to predict the residuals from an object's own fields."""
+"""Predict the residuals from an object's own fields without a network: by binned medians, or by boosted trees."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -15,62 +15,91 @@ from scouting_sr.core.nn.loss import Whitening, huber
 SimpleModel = Callable[[Columns], Array]
 """From online fields to the expected residuals, as (objects, targets)."""
 
-_LEAVES = (7, 31)
+_LEAF_COUNTS = (7, 31)
 """Small trees do better on a few thousand pairs, and large ones on more."""
 
 
 class Sample(NamedTuple):
-    """One split of the pairs, as the simple models take it."""
+    """One split of the pairs, as the simple models take it.
+
+    Attributes:
+        online: the online fields, each (objects,).
+        residuals: (objects, targets), uncorrected, in units of their standard deviations.
+        weights: (objects,), the event weights.
+    """
 
     online: Columns
     residuals: Array
-    """(objects, targets), uncorrected, in units of their standard deviations."""
     weights: Array
 
 
-def binned(train: Sample, axes: Sequence[str]) -> SimpleModel:
+def fit_binned_medians(train: Sample, axes: Sequence[str]) -> SimpleModel:
     """Return a model that predicts the median residual of each cell. For a momentum that is a scale factor."""
     grid = Grid.for_sample({name: train.online[name] for name in axes})
-    cells = grid.cells(train.online)
-    medians = [
-        [
-            quantile_with_error(column, 0.5, train.weights[cells == cell])[0]
-            for column in train.residuals[cells == cell].T
-        ]
-        for cell in range(grid.n_cells)
-    ]
-    return lambda online: np.nan_to_num(medians)[grid.cells(online)]
+    cell_of_object = grid.cells(train.online)
+    n_targets = train.residuals.shape[1]
+    medians = np.zeros((grid.n_cells, n_targets))
+    for cell in range(grid.n_cells):
+        inside = cell_of_object == cell
+        for target in range(n_targets):
+            median, _ = quantile_with_error(train.residuals[inside, target], 0.5, train.weights[inside])
+            medians[cell, target] = np.nan_to_num(median)  # An empty cell corrects nothing.
+
+    def predict(online: Columns) -> Array:
+        return np.asarray(medians[grid.cells(online)])
+
+    return predict
 
 
-def trees(train: Sample, validation: Sample, inputs: Sequence[str], setup: Setup, whitening: Whitening) -> SimpleModel:
+def fit_trees(
+    train: Sample, validation: Sample, inputs: Sequence[str], setup: Setup, whitening: Whitening
+) -> SimpleModel:
     """Return boosted trees for each target, with the size and the objective that do best in validation."""
-    schema = setup.schemas[OBJECTS]
-    # The network sees mirror images as one object. Without the absolute values, the trees would learn each side anew.
-    mirrored = [name for name in inputs if schema[name].odd and not schema[name].is_azimuth]
+    # scikit-learn's histogram boosting has no Huber loss, whose best value lies between the mean and the median.
+    predict_mean = _fit_trees_with("squared_error", train, validation, inputs, setup)
+    predict_median = _fit_trees_with("absolute_error", train, validation, inputs, setup)
 
-    def matrix(online: Columns) -> Array:
-        return np.column_stack([*(online[name] for name in inputs), *(np.abs(online[name]) for name in mirrored)])
-
-    def rows_of(sample: Sample, target: int) -> Rows:
-        rows = np.isfinite(sample.residuals[:, target])
-        return Rows(matrix(sample.online)[rows], sample.residuals[rows, target], sample.weights[rows])
-
-    def fitted(loss: str) -> SimpleModel:
-        settings = [{"loss": loss, "max_leaf_nodes": leaves} for leaves in _LEAVES]
-        forests = [
-            best_trees(rows_of(train, target), rows_of(validation, target), settings, _huber_loss, setup.config.seed)
-            for target in range(train.residuals.shape[1])
-        ]
-        return lambda online: np.column_stack([predict(matrix(online)) for predict in forests])
+    def predict_halfway(online: Columns) -> Array:
+        return np.asarray((predict_mean(online) + predict_median(online)) / 2)
 
     def validation_loss(model: SimpleModel) -> float:
         remaining = validation.residuals - model(validation.online)
         return whitening.loss(remaining * np.array(whitening.scales), validation.weights)
 
-    # scikit-learn's histogram boosting has no Huber loss, whose best value lies between the mean and the median.
     # All targets take the same choice, since the loss expects correlated targets to move together.
-    means, medians = fitted("squared_error"), fitted("absolute_error")
-    return min([means, medians, lambda online: (means(online) + medians(online)) / 2], key=validation_loss)
+    candidates: list[SimpleModel] = [predict_mean, predict_median, predict_halfway]
+    return min(candidates, key=validation_loss)
+
+
+def _fit_trees_with(
+    objective: str, train: Sample, validation: Sample, inputs: Sequence[str], setup: Setup
+) -> SimpleModel:
+    """Return boosted trees for each target that minimise `objective`, which is scikit-learn's name of a loss."""
+    schema = setup.schemas[OBJECTS]
+    # The network sees mirror images as one object. Without the absolute values, the trees would learn each side anew.
+    mirrored = [name for name in inputs if schema[name].odd and not schema[name].is_azimuth]
+
+    def features(online: Columns) -> Array:
+        columns = [online[name] for name in inputs]
+        columns += [np.abs(online[name]) for name in mirrored]
+        return np.column_stack(columns)
+
+    def unmasked_rows(sample: Sample, target: int) -> Rows:
+        unmasked = np.isfinite(sample.residuals[:, target])
+        return Rows(features(sample.online)[unmasked], sample.residuals[unmasked, target], sample.weights[unmasked])
+
+    settings = [{"loss": objective, "max_leaf_nodes": n_leaves} for n_leaves in _LEAF_COUNTS]
+    forests = []
+    for target in range(train.residuals.shape[1]):
+        train_rows = unmasked_rows(train, target)
+        validation_rows = unmasked_rows(validation, target)
+        forests.append(best_trees(train_rows, validation_rows, settings, _huber_loss, setup.config.seed))
+
+    def predict(online: Columns) -> Array:
+        matrix = features(online)
+        return np.column_stack([forest(matrix) for forest in forests])
+
+    return predict
 
 
 def _huber_loss(predicted: Array, residuals: Array) -> Array:

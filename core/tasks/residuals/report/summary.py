@@ -7,37 +7,58 @@ from scouting_sr.core.interfaces.results import Section
 from scouting_sr.core.tasks.residuals.targets import Targets
 from scouting_sr.core.tasks.residuals.views import BEFORE_AND_AFTER
 
+_STATISTIC_HEADINGS = {"bias": "Bias", "mae": "Mean absolute", "rms": "RMS", "q68": "68% half-width"}
+"""The columns of the table, by their keys in `metrics.json`."""
+
 
 def verdict(metrics: Mapping[str, Any]) -> str:
     """Return a few sentences on how much the correction gains, and which targets it does not improve."""
-    corrected = [name for name in metrics["targets"] if name not in metrics["passed_through"]]
+    passed_through = metrics["passed_through"]
+    corrected = [name for name in metrics["targets"] if name not in passed_through]
     if not corrected:
         return "No correction beat the online values, so this model leaves them as they are."
-    after, before = metrics["loss"]["test"], metrics["loss_uncorrected"]["test"]
-    change = (
-        f"removes {1 - after / before:.0%} of" if after < before else f"adds {after / max(before, 1e-12) - 1:.0%} to"
-    )
-    text = (
+    sentences = [_describe_gain(before=metrics["loss_uncorrected"]["test"], after=metrics["loss"]["test"])]
+    if passed_through:
+        sentences.append(f"It leaves {', '.join(passed_through)} uncorrected.")
+    worsened = [name for name in corrected if _got_worse(metrics["targets"][name])]
+    if worsened:
+        sentences.append(f"On the test sample it makes {', '.join(worsened)} worse.")
+    return " ".join(sentences)
+
+
+def _describe_gain(before: float, after: float) -> str:
+    """Return the sentence that compares the test loss before and after the correction."""
+    if after < before:
+        change = f"removes {1 - after / before:.0%} of"
+    else:
+        growth = after / max(before, 1e-12) - 1  # The loss is 0 where online and offline agree.
+        change = f"adds {growth:.0%} to"
+    return (
         f"The correction {change} the online-offline difference: the test loss is {after:.3f}, against "
         f"{before:.3f} without it."
     )
-    if metrics["passed_through"]:
-        text += f" It leaves {', '.join(metrics['passed_through'])} uncorrected."
-    mae = {name: [metrics["targets"][name][view]["mae"] or 0 for view in BEFORE_AND_AFTER] for name in corrected}
-    if worse := [name for name, (online, ours) in mae.items() if ours > online]:
-        text += f" On the test sample it makes {', '.join(worse)} worse."
-    return text
+
+
+def _got_worse(statistics_by_view: Mapping[str, Any]) -> bool:
+    """Return whether the correction raised a target's mean absolute residual. That is None if no pair has one."""
+    before = statistics_by_view["online"]["mae"] or 0
+    after = statistics_by_view["corrected"]["mae"] or 0
+    return bool(after > before)
 
 
 def summary(metrics: Mapping[str, Any], targets: Targets) -> Section:
     """Return the table of each target's residuals before and after the correction."""
-    rows = [["Target", "Residual", "Bias", "Mean absolute", "RMS", "68% half-width"]]
-    for name, views in metrics["targets"].items():
+    rows = [["Target", "Residual", *_STATISTIC_HEADINGS.values()]]
+    for name, statistics_by_view in metrics["targets"].items():
         is_passed_through = name in metrics["passed_through"]
-        shown = ("online",) if is_passed_through else BEFORE_AND_AFTER
+        shown_views = ("online",) if is_passed_through else BEFORE_AND_AFTER
         label = f"{name} (passed through)" if is_passed_through else name
-        cells = [" → ".join(format_number(views[view][key]) for view in shown) for key in ("bias", "mae", "rms", "q68")]
-        rows.append([label, type(targets.targets[name]).__name__, *cells])
+        transform_name = type(targets.targets[name]).__name__
+        row = [label, transform_name]
+        for statistic in _STATISTIC_HEADINGS:
+            numbers = [format_number(statistics_by_view[view][statistic]) for view in shown_views]
+            row.append(" → ".join(numbers))
+        rows.append(row)
     text = (
         "Online → corrected, on the test pairs, unweighted. The bias is the median. A SignedLog residual is close "
         "to a relative one."
@@ -46,4 +67,5 @@ def summary(metrics: Mapping[str, Any], targets: Targets) -> Section:
 
 
 def format_number(value: float | None) -> str:
+    """Return three significant digits, or "none" for a number that could not be measured."""
     return "none" if value is None else f"{value:.3g}"
