@@ -1,11 +1,11 @@
-"""`sr apply`: a friend for each file."""
+"""`sr apply`: correct the objects of each file, and write them to a friend file."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from scouting_sr.core._util.progress import log
-from scouting_sr.core.commands.load import link_stages, load_all
+from scouting_sr.core.commands.model_loading import attach_stages, load_models_in
 from scouting_sr.core.interfaces.object_type import COLLECTION
 from scouting_sr.core.interfaces.registry import Registry
 from scouting_sr.core.io.layouts.catalogue import LayoutCatalogue
@@ -20,15 +20,21 @@ from scouting_sr.core.model.friends.places import Places, places_of_all
 from scouting_sr.core.model.friends.provenance import provenance_of
 from scouting_sr.core.model.friends.writer import FriendWriter, Outcome, record_of
 from scouting_sr.core.model.model import Model
+from scouting_sr.core.model.storage import ModelReference
 from scouting_sr.core.nn.tensors import choose_device
 from scouting_sr.schemas.errors import DataError, UsageError, unknown
 from scouting_sr.schemas.locations import is_url, local_path
 
-_FAILURES_SHOWN = 100
+_MAX_ERRORS_SHOWN = 100
+"""Further files that failed are listed by name alone."""
 
 
 class ApplyError(DataError):
-    """Some files failed. `outcomes` covers all of them, those that were written too."""
+    """Some of the files that were given to `apply` failed. The friends of the others were written.
+
+    Attributes:
+        outcomes: the `Outcome` of every file, whether it failed or not.
+    """
 
     outcomes: Sequence[Outcome] = ()
 
@@ -48,116 +54,160 @@ def apply(
     plugins: Sequence[str | Path] = (),
     overwrite: bool = False,
 ) -> list[Outcome]:
-    """Write the corrected objects of each file to a friend in `out`, skipping friends that are up to date.
+    """Correct the objects of each file, and write them to a friend: a file with the same events in the same order.
 
-    A friend keeps the collections that other models gave it. Any number of commands may write to one folder at once.
+    Friends that are up to date are skipped, and a friend keeps the collections that other models gave it. Any number
+    of commands may write to one folder at once.
 
     Args:
-        models: run folders, or the names of fixed algorithms. "NAME=FOLDER" names the collection.
-            Models of one collection share out the runs.
-        out: a folder, or the root:// URL of one.
+        files: ROOT or Parquet files with the online objects: names, patterns, folders, URLs or "@list.txt".
+        models: run folders, or the names of fixed algorithms. "NAME=FOLDER" names the collection. If several models
+            write one collection, each event goes to the one that was trained on its run.
+        out: the folder for the friends, or the root:// URL of one.
+        format: "root" or "parquet".
+        layout: the name of a layout or a TOML file, to use in place of the one that each model was trained with.
+        allow_other_kind: use a model that was trained on data on simulation, or the reverse.
+        chunk_events: the most events to correct at a time. It bounds the memory, and does not change the result.
+        device: where the network runs: "auto", "cpu", "cuda" or "cuda:N".
+        workers: share the files among this many local processes.
+        scheduler: share the files out on the Dask cluster at this address.
+        plugins: Python files with plugins that are not installed.
         overwrite: drop the collections that the friends have from other models.
+
+    Returns:
+        What was done with each file, in the order in which they were given.
 
     Raises:
         ApplyError: if any file failed, once all the others are done.
+        UsageError: if the options or the models do not fit together.
     """
-    format, registry = format.lower(), Registry(plugins)
+    format = format.lower()
+    registry = Registry(plugins)
     if format not in WRITERS:
         raise unknown("format", format, WRITERS)
     if chunk_events < 1:
         raise UsageError(f"--chunk-events is {chunk_events}.", "Give 1 or more.")
     if scheduler is None:
-        choose_device(device)
+        choose_device(device)  # Raises early if it is absent. A cluster may have devices that this machine lacks.
     system, folder = locate(out, "--out")
     require_folder(folder, system)
-    groups = _collections(as_list(models), registry, layout)
-    declarations = [model.declaration for group in groups.values() for model in group]
+
+    # Workers load the models for themselves. This process then needs them only to check them.
+    uses_workers = workers is not None or scheduler is not None
+    collections = _load_collections(as_list(models), registry, layout, "cpu" if uses_workers else device)
+    declarations = [model.declaration for group in collections.values() for model in group]
     chosen_layout = LayoutCatalogue(registry, declarations).get(layout) if layout else None
     writer = FriendWriter(
-        models={name: [model.pointer() for model in group] for name, group in groups.items()},
+        models=_as_references(collections) if uses_workers else collections,
         layout=chosen_layout,
         format=format,
         chunk_events=chunk_events,
         device=device,
         allow_other_kind=allow_other_kind,
     )
-    wanted = {name: record_of(name, group, chosen_layout) for name, group in groups.items()}
-    job = FriendJob(writer, wanted, system, overwrite)
-    sources = [name for name in expand(files) if not _is_friend(name)]
-    if not sources:
-        raise UsageError("There is no file to correct.", "Name the files that hold the online objects.")
-    items = places_of_all(sources, folder, WRITERS[format].suffix)
+    records = {name: record_of(name, group, chosen_layout) for name, group in collections.items()}
+    job = FriendJob(writer, records, system, overwrite)
+
+    all_places = places_of_all(_files_to_correct(files), folder, WRITERS[format].suffix)
     if system is MOUNTED:
-        _refuse_overwriting_inputs(items)
+        _refuse_overwriting_inputs(all_places)
+
+    def on_crash(places: Places) -> Outcome:
+        return job.failure(places, f"{places.source} stopped every worker that tried it.")
+
     with Workers(workers, scheduler, plugins) as pool:
-        outcomes = pool.map(
-            "Correcting files",
-            job,
-            items,
-            on_crash=lambda places: job.failure(places, f"{places.source} stopped every worker that tried it."),
-        )
+        outcomes = pool.map("Correcting files", job, all_places, on_crash=on_crash)
     for outcome in outcomes:
         for note in outcome.notes:
             log.warning("%s: %s", outcome.source, note)
-    if failed := [outcome for outcome in outcomes if outcome.status == "failed"]:
-        lines = [
-            f"- {o.error if o.source in o.error else f'{o.source}: {o.error}'}".replace("\n", "\n  ")
-            for o in failed[:_FAILURES_SHOWN]
-        ]
-        lines += [f"- {outcome.source}" for outcome in failed[_FAILURES_SHOWN:]]
-        error = ApplyError(
-            "\n".join([f"{len(failed)} of {len(outcomes)} files failed:", *lines]),
-            "The same command redoes only these.",
-        )
-        error.outcomes = outcomes
-        raise error
+    _raise_if_any_failed(outcomes)
     return outcomes
 
 
-def _collections(specs: Sequence[str], registry: Registry, layout: str | Path | None) -> dict[str, list[Model]]:
-    if not specs:
+def _load_collections(
+    arguments: Sequence[str], registry: Registry, layout: str | Path | None, device: str
+) -> dict[str, list[Model]]:
+    """Load the models that the arguments of --model name, and return them by the collection that they write."""
+    if not arguments:
         raise UsageError("No model was given.", "Give a run folder with --model.")
-    groups: dict[str, list[Model]] = {}
-    for spec in specs:
-        is_named = "=" in spec and not is_url(spec) and not Path(spec).exists()
-        name, _, folder = spec.partition("=") if is_named else ("", "", spec)
-        path = local_path(folder, "--model")
-        if name and not COLLECTION.fullmatch(name):
-            raise UsageError(
-                f"'{name}' cannot name a collection.", "Use letters and digits: analysis tools split names at '_'."
-            )
-        found = load_all(path.expanduser(), registry, layout)
-        if name and len(found) > 1:
-            raise UsageError(
-                f"{folder} holds several models, which cannot all be called {name}.", "Name its folders one by one."
-            )
-        for model in found:
-            group = groups.setdefault(name or model.declaration.output_name, [])
+    collections: dict[str, list[Model]] = {}
+    for argument in arguments:
+        name, folder = split_model_argument(argument)
+        models = load_models_in(local_path(folder, "--model").expanduser(), registry, layout, device)
+        if name and len(models) > 1:
+            cause = f"{folder} holds several models, which cannot all be called {name}."
+            raise UsageError(cause, "Name its folders one by one.")
+        for model in models:
+            group = collections.setdefault(name or model.declaration.output_name, [])
             if all(other.hash != model.hash for other in group):
                 group.append(model)
-    given = [model for group in groups.values() for model in group]
-    for model in given:
-        link_stages(model, given)
+
+    all_models = [model for group in collections.values() for model in group]
+    for model in all_models:
+        attach_stages(model, all_models)
         for note in model.predictor.notes():
             log.warning("%s: %s", model.folder, note)
-    for name, group in groups.items():
+    for name, group in collections.items():
         check_compatible(name, group)
-    check_distinct({name: group[0] for name, group in groups.items()})
-    return groups
+    check_distinct({name: group[0] for name, group in collections.items()})
+    return collections
 
 
-def _is_friend(name: str) -> bool:
-    """A pattern such as *.root also matches the friends of an earlier command."""
+def split_model_argument(argument: str) -> tuple[str, str]:
+    """Split "NAME=FOLDER" into its two parts. The name is empty if there is none, or if "=" is part of a path."""
+    if "=" not in argument or is_url(argument) or Path(argument).exists():
+        return "", argument
+    name, _, folder = argument.partition("=")
+    if name and not COLLECTION.fullmatch(name):
+        remedy = "Use letters and digits: analysis tools split names at '_'."
+        raise UsageError(f"'{name}' cannot name a collection.", remedy)
+    return name, folder
+
+
+def _as_references(collections: Mapping[str, Sequence[Model]]) -> dict[str, list[ModelReference]]:
+    return {name: [model.to_reference() for model in group] for name, group in collections.items()}
+
+
+def _files_to_correct(files: Files) -> list[str]:
+    """Expand the patterns, leaving out friends: a pattern such as *.root also matches those of an earlier command."""
+    sources = []
+    for name in expand(files):
+        its_source = _source_if_friend(name)
+        if its_source is None:
+            sources.append(name)
+        else:
+            log.warning("%s is a friend of %s, and is left out.", name, its_source)
+    if not sources:
+        raise UsageError("There is no file to correct.", "Name the files that hold the online objects.")
+    return sources
+
+
+def _source_if_friend(name: str) -> str | None:
+    """Return the name of the file that this one is a friend of, or None if it is no friend."""
     if Path(name).stem.endswith(FRIEND):
         with suppress(DataError):
-            log.warning("%s is a friend of %s, and is left out.", name, provenance_of(name).source)
-            return True
-    return False
+            return provenance_of(name).source
+    return None
 
 
-def _refuse_overwriting_inputs(items: Sequence[Places]) -> None:
-    inputs = {Path(places.source).resolve() for places in items if not is_url(places.source)}
-    for places in items:
+def _refuse_overwriting_inputs(all_places: Sequence[Places]) -> None:
+    inputs = {Path(places.source).resolve() for places in all_places if not is_url(places.source)}
+    for places in all_places:
         if places.preferred.resolve() in inputs:
             cause = f"The friend of {places.source} would overwrite the input {places.preferred}."
             raise UsageError(cause, "Choose another folder with --out.")
+
+
+def _raise_if_any_failed(outcomes: Sequence[Outcome]) -> None:
+    failed = [outcome for outcome in outcomes if outcome.status == "failed"]
+    if not failed:
+        return
+    lines = [f"{len(failed)} of {len(outcomes)} files failed:"]
+    for outcome in failed[:_MAX_ERRORS_SHOWN]:
+        names_its_file = outcome.source in outcome.error
+        message = outcome.error if names_its_file else f"{outcome.source}: {outcome.error}"
+        lines.append("- " + message.replace("\n", "\n  "))
+    lines += [f"- {outcome.source}" for outcome in failed[_MAX_ERRORS_SHOWN:]]
+    error = ApplyError("\n".join(lines), "The same command redoes only these.")
+    error.outcomes = outcomes
+    raise error

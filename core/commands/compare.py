@@ -10,10 +10,12 @@ import numpy as np
 import xarray as xr
 
 from scouting_sr.core.commands import run_folder
+from scouting_sr.core.commands.folder_claim import claim_folder
 from scouting_sr.core.evaluation.page import REPORT, write_report
 from scouting_sr.core.interfaces.object_type import ObjectType
 from scouting_sr.core.interfaces.registry import Registry
 from scouting_sr.core.interfaces.results import Section
+from scouting_sr.core.interfaces.tables import Array
 from scouting_sr.core.io.output.atomic import write_json
 from scouting_sr.core.io.paths import RUN_RECORD, Files, as_list
 from scouting_sr.schemas.errors import DataError, UsageError
@@ -23,109 +25,186 @@ from scouting_sr.schemas.manifest import ModelManifest
 
 @dataclass(frozen=True)
 class Comparison:
+    """What `compare` returns.
+
+    Attributes:
+        metrics: the content of `metrics.json`. "runs" has the main figures of each run, and "same_test_objects" says
+            whether all were tested on the same objects.
+        sections: the sections of the report. The first has the table of those figures.
+        report: the path of the HTML report, if one was written.
+    """
+
     metrics: dict[str, Any]
     sections: Sequence[Section]
     report: Path | None = None
 
 
 @dataclass(frozen=True)
-class _Run:
+class _EvaluatedRun:
     metrics: dict[str, Any]
     model: ModelManifest
     predictions: xr.Dataset
+
+    @property
+    def is_simulation(self) -> bool:
+        return bool(self.metrics["simulation"])
 
 
 def compare(
     runs: Files, *, out: str | Path | None = None, plugins: Sequence[str | Path] = (), overwrite: bool = False
 ) -> Comparison:
-    """The results of run or evaluation folders of one object type. With `out`, also a report there.
+    """Put the results of several runs of one object type side by side.
 
-    One run on data and one on simulation are twins, and get their ratios of scale and resolution.
+    For one run on data and one on simulation, it also gives the ratios of their scales and of their resolutions.
+
+    Args:
+        runs: two or more folders that `run` or `evaluate` wrote.
+        out: a folder for a report and its metrics. By default nothing is written.
+        plugins: Python files with plugins that are not installed.
+        overwrite: replace the comparison that `out` already has.
+
+    Returns:
+        The figures of each run, and the tables made of them.
+
+    Raises:
+        DataError: if a folder has no results, or damaged ones.
+        UsageError: if there are fewer than two runs, they are of different types, or `out` holds other work.
     """
-    Registry(plugins)
-    out = None if out is None else local_path(out, "--out")
-    found = {name: _open(local_path(name, "A run folder")) for name in as_list(runs)}
-    if len(found) < 2:
-        raise UsageError("There is nothing to compare.", "Give two or more different run folders.")
-    if len(types := {run.model.object: name for name, run in found.items()}) > 1:
-        listed = ", ".join(f"{name} has {kind}" for kind, name in types.items())
-        raise UsageError(f"The runs are of different object types: {listed}.", "Compare one type at a time.")
-    kinds = {run.metrics["simulation"]: name for name, run in found.items()}
-    twins = (kinds[False], kinds[True]) if len(found) == len(kinds) == 2 else None
-    model = next(iter(found.values())).model
+    Registry(plugins)  # Loading the plugins makes their parts known, which the stored declarations name.
+    folder = None if out is None else local_path(out, "--out")
+    evaluated = {name: _read_results(local_path(name, "A run folder")) for name in as_list(runs)}
+    _check_comparable(evaluated)
+    twins = _data_and_simulation(evaluated)
+
+    model = next(iter(evaluated.values())).model
     declaration = ObjectType(**model.declaration)
-    predictions = {name: run.predictions for name, run in found.items()}
-    own = declaration.task.compare(declaration.setup(model.origin.online, model.config), predictions, twins)
-    first, *others = (
-        np.unique(np.column_stack([r.predictions[c].astype("u8") for c in ("run", "event", "row")]), axis=0)
-        for r in found.values()
-    )
-    same = all(np.array_equal(first, other) for other in others)
-    verdict = "The runs were tested on the same objects." if same else "The runs were tested on different objects."
-    verdict += " For the ratios of data to simulation, give one run of each." * (len(kinds) == 2 and not twins)
-    figures = {name: _figures(run) for name, run in found.items()}
-    metrics = {"format_version": 1, "object": model.object, "same_test_objects": same, "runs": figures} | own.metrics
-    verdicts = Section(
-        "Verdicts", table=[["Run", "Verdict"], *([n, run.metrics["verdict"]] for n, run in found.items())]
-    )
-    result = Comparison(metrics, [Section("Runs", verdict, _table(figures)), verdicts, *own.sections])
-    if out is None:
-        return result
-    if (Path(out) / run_folder.MODEL).exists() or "model_hash" in run_folder.read_record(Path(out)):
-        raise UsageError(f"{out} holds a model's own results.", "Give another folder with --out.")
-    with run_folder.claim(Path(out), (RUN_RECORD, *run_folder.RESULTS), [REPORT], overwrite=overwrite) as work:
-        run_folder.update_record(work, compared=list(found))
-        run_folder.write_exports(work, own.files)
-        write_json(work / "metrics.json", metrics)
-        sample = model.object + ", simulation" * (False not in kinds)
-        write_report(work, f"Comparison of {model.object} models", sample, verdict, [], result.sections)
-    return replace(result, report=Path(out, REPORT))
+    predictions = {name: run.predictions for name, run in evaluated.items()}
+    by_task = declaration.task.compare(declaration.setup(model.origin.online, model.config), predictions, twins)
+
+    same_objects = _have_same_test_objects(list(evaluated.values()))
+    verdict = f"The runs were tested on {'the same' if same_objects else 'different'} objects."
+    has_both_kinds = len({run.is_simulation for run in evaluated.values()}) == 2
+    if has_both_kinds and twins is None:
+        verdict += " For the ratios of data to simulation, give one run of each."
+    figures = {name: _main_figures(run) for name, run in evaluated.items()}
+    metrics = {"format_version": 1, "object": model.object, "same_test_objects": same_objects, "runs": figures}
+    verdict_rows = [[name, run.metrics["verdict"]] for name, run in evaluated.items()]
+    sections = [
+        Section("Runs", verdict, side_by_side(figures)),
+        Section("Verdicts", table=[["Run", "Verdict"], *verdict_rows]),
+        *by_task.sections,
+    ]
+    comparison = Comparison(metrics | by_task.metrics, sections)
+    if folder is None:
+        return comparison
+    _write(folder, comparison, evaluated, verdict, by_task.files, overwrite)
+    return replace(comparison, report=folder / REPORT)
 
 
-def _open(folder: Path) -> _Run:
-    record = run_folder.read_record(folder)
-    if types := record.get("objects"):
-        raise UsageError(f"{folder} holds several models.", f"Give one of its folders, such as {folder / types[0]}.")
-    if not (folder / "predictions.nc").exists():
-        raise DataError(
-            f"{folder} holds no results.", "Give a folder that sr run wrote, or run sr evaluate on this one first."
-        )
-    model, _ = ModelManifest.load(folder / record.get("model", run_folder.MODEL) / "model.json")
+def _read_results(folder: Path) -> _EvaluatedRun:
+    run_folder.refuse_several_types(folder)
+    if not (folder / run_folder.PREDICTIONS).exists():
+        remedy = "Give a folder that sr run wrote, or run sr evaluate on this one first."
+        raise DataError(f"{folder} holds no results.", remedy)
+    # The record of an evaluation on new files has the path of the model's folder.
+    model_folder = folder / run_folder.read_record(folder).get("model", run_folder.MODEL)
+    model, _ = ModelManifest.load(model_folder / "model.json")
     try:
-        return _Run(
-            json.loads((folder / "metrics.json").read_bytes()),
-            model,
-            xr.load_dataset(folder / "predictions.nc", engine="h5netcdf"),
-        )
+        metrics = json.loads((folder / run_folder.METRICS).read_bytes())
+        predictions = xr.load_dataset(folder / run_folder.PREDICTIONS, engine="h5netcdf")
     except (OSError, ValueError) as error:
-        raise DataError(
-            f"The results in {folder} are damaged ({error}).", "Evaluate it again, with --overwrite."
-        ) from None
+        cause = f"The results in {folder} are damaged ({error})."
+        raise DataError(cause, "Evaluate it again, with --overwrite.") from None
+    return _EvaluatedRun(metrics, model, predictions)
 
 
-def _figures(run: _Run) -> dict[str, Any]:
-    metrics, config, task = run.metrics, run.model.config, ObjectType(**run.model.declaration).task
-    return {
-        "sample": "simulation" if metrics["simulation"] else "data",
+def _check_comparable(runs: Mapping[str, _EvaluatedRun]) -> None:
+    if len(runs) < 2:
+        raise UsageError("There is nothing to compare.", "Give two or more different run folders.")
+    run_of_type = {run.model.object: name for name, run in runs.items()}
+    if len(run_of_type) > 1:
+        examples = ", ".join(f"{name} has {type_name}" for type_name, name in run_of_type.items())
+        raise UsageError(f"The runs are of different object types: {examples}.", "Compare one type at a time.")
+
+
+def _data_and_simulation(runs: Mapping[str, _EvaluatedRun]) -> tuple[str, str] | None:
+    """Return the names of the run on data and the run on simulation, if there is exactly one of each."""
+    on_data = [name for name, run in runs.items() if not run.is_simulation]
+    on_simulation = [name for name, run in runs.items() if run.is_simulation]
+    if len(on_data) == len(on_simulation) == 1:
+        return on_data[0], on_simulation[0]
+    return None
+
+
+def _have_same_test_objects(runs: Sequence[_EvaluatedRun]) -> bool:
+    first, *others = (_test_object_ids(run) for run in runs)
+    return all(np.array_equal(first, other) for other in others)
+
+
+def _test_object_ids(run: _EvaluatedRun) -> Array:
+    """Return the sorted run numbers, event numbers and rows of the test objects, with shape (objects, 3)."""
+    columns = [run.predictions[name].astype(np.uint64) for name in ("run", "event", "row")]
+    return np.unique(np.column_stack(columns), axis=0)
+
+
+def _main_figures(run: _EvaluatedRun) -> dict[str, Any]:
+    """Return the settings and results of one run that the table shows, by the heading of their row."""
+    metrics = run.metrics
+    config = run.model.config
+    task = ObjectType(**run.model.declaration).task
+    has_cloud = len(run.model.parents) > 1
+    figures: dict[str, Any] = {
+        "sample": "simulation" if run.is_simulation else "data",
         "configuration": config.base,
-        "backbone": task.backbone(config) if len(run.model.parents) > 1 else None,
+        "backbone": task.backbone(config) if has_cloud else None,
         "seed": config.seed,
         "fine-tuned": run.model.start is not None,
-        **({"stale": metrics["stale"]} if "stale" in metrics else {}),
-        **{f"{split} pairs": count for split, count in metrics["counts"].items()},
-        "test loss": metrics["loss"]["test"],
-        **{f"loss in {name}": region["loss"] for name, region in metrics.get("regions", {}).items()},
-        **{
-            f"{name} {key}": views["corrected"][key]
-            for name, views in metrics.get("targets", {}).items()
-            for key in ("bias", "mae")
-        },
     }
+    if "stale" in metrics:
+        figures["stale"] = metrics["stale"]
+    for split, count in metrics["counts"].items():
+        figures[f"{split} pairs"] = count
+    figures["test loss"] = metrics["loss"]["test"]
+    for name, region in metrics.get("regions", {}).items():
+        figures[f"loss in {name}"] = region["loss"]
+    for name, target in metrics.get("targets", {}).items():
+        figures[f"{name} bias"] = target["corrected"]["bias"]
+        figures[f"{name} mae"] = target["corrected"]["mae"]
+    return figures
 
 
-def _table(figures: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
-    def shown(value: Any) -> str:
-        return "" if value is None else f"{value:.3g}" if isinstance(value, float) else str(value)
+def side_by_side(figures: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
+    """Return a table with a column for each run, and a row for each figure that any of them has."""
+    headings = dict.fromkeys(name for run in figures.values() for name, value in run.items() if value is not None)
+    rows = [["Figure", *figures]]
+    for heading in headings:
+        rows.append([heading, *(_as_text(run.get(heading)) for run in figures.values())])
+    return rows
 
-    keys = dict.fromkeys(key for run in figures.values() for key in run if run[key] is not None)
-    return [["Figure", *figures], *([key, *(shown(run.get(key)) for run in figures.values())] for key in keys)]
+
+def _as_text(value: Any) -> str:
+    if value is None:
+        return ""
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+def _write(
+    folder: Path,
+    comparison: Comparison,
+    runs: Mapping[str, _EvaluatedRun],
+    verdict: str,
+    exports: Mapping[str, bytes],
+    overwrite: bool,
+) -> None:
+    """Write the comparison's record, exports, metrics and report."""
+    if (folder / run_folder.MODEL).exists() or "model_hash" in run_folder.read_record(folder):
+        raise UsageError(f"{folder} holds a model's own results.", "Give another folder with --out.")
+    type_name = next(iter(runs.values())).model.object
+    only_simulation = all(run.is_simulation for run in runs.values())
+    sample = f"{type_name}, simulation" if only_simulation else type_name
+    entries = (RUN_RECORD, *run_folder.RESULTS)
+    with claim_folder(folder, entries=entries, protected=[REPORT], overwrite=overwrite) as work:
+        run_folder.update_record(work, compared=list(runs))
+        run_folder.write_exports(work, exports)
+        write_json(work / run_folder.METRICS, comparison.metrics)
+        write_report(work, f"Comparison of {type_name} models", sample, verdict, [], comparison.sections)

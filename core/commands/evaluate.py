@@ -2,64 +2,67 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from scouting_sr.core._util.progress import log
 from scouting_sr.core.commands import run_folder
-from scouting_sr.core.commands.datasets import build_one
-from scouting_sr.core.commands.inputs import SIMULATED, Inputs, open_files
-from scouting_sr.core.commands.load import load, load_model, stages_for
-from scouting_sr.core.commands.scorer import Scorer
+from scouting_sr.core.commands.ablations import baseline_evidence
+from scouting_sr.core.commands.dataset_building import build_dataset
+from scouting_sr.core.commands.folder_claim import claim_folder
+from scouting_sr.core.commands.input_files import InputOptions, open_files
+from scouting_sr.core.commands.load import load
+from scouting_sr.core.commands.model_loading import load_trained_model, stages_for
+from scouting_sr.core.commands.result_files import write_results
+from scouting_sr.core.commands.scored_pairs import ScoredPairs
 from scouting_sr.core.commands.train import open_dataset
 from scouting_sr.core.dataset.plan import plan_as_trained, require_learning
 from scouting_sr.core.dataset.store import Dataset
-from scouting_sr.core.evaluation.common_sections import data_sections, model_sections
-from scouting_sr.core.evaluation.page import REPORT, write_report
-from scouting_sr.core.interfaces.evidence import Evidence, Predict
-from scouting_sr.core.interfaces.parts import Ablatable
+from scouting_sr.core.evaluation.page import REPORT
+from scouting_sr.core.interfaces.evidence import Evidence
 from scouting_sr.core.interfaces.registry import Registry
 from scouting_sr.core.interfaces.results import Assessment, Section
-from scouting_sr.core.interfaces.tables import OBJECTS, Batch, Columns, Flag, concatenate
+from scouting_sr.core.interfaces.tables import Columns, Flag
 from scouting_sr.core.interfaces.task import Task
 from scouting_sr.core.io.layouts.catalogue import LayoutCatalogue
 from scouting_sr.core.io.layouts.for_model import check_kind
 from scouting_sr.core.io.layouts.inventory import LayoutChoice
 from scouting_sr.core.io.layouts.units import refuse_other_units
-from scouting_sr.core.io.output.atomic import atomic, remove, scratch, write_json
-from scouting_sr.core.io.paths import RUN_RECORD, Files, as_list, expand
+from scouting_sr.core.io.output.atomic import scratch
+from scouting_sr.core.io.paths import RUN_RECORD, Files, as_list
 from scouting_sr.core.io.workers import Workers
-from scouting_sr.core.model.fitting import learn, samples_of
+from scouting_sr.core.model.fitting import training_evidence
 from scouting_sr.core.model.model import Model
-from scouting_sr.core.nn.inference import predict
 from scouting_sr.schemas.errors import DataError, PluginError, UsageError
 from scouting_sr.schemas.locations import local_path
 
-_NOT_REPORTED: dict[str, Any] = {"profiles": True, "fields": {"__all__": {"magnitudes"}}}
-_COORDINATES = {
-    "run": "run",
-    "lumi": "luminosityBlock",
-    "number": "event",
-    "file": "file",
-    "entry": "entry",
-    "row": "row",
-}
+_DEFAULT_STALE_ABOVE = 0.01
+_CUT_FLOW_DETAILS: dict[str, Any] = {"profiles": True, "fields": {"__all__": {"magnitudes"}}}
+"""The histograms of a cut flow, which are left out of `metrics.json`."""
 
 
 @dataclass(frozen=True)
 class Result:
+    """What `run` and `evaluate` return.
+
+    Attributes:
+        folder: where the results were written.
+        metrics: the content of `metrics.json`. For example, `metrics["loss"]["test"]` is the loss on the test pairs.
+        verdict: the conclusion, in a sentence or two.
+        summary: the section that opens the report, with the main figures in its `table`.
+        tables: the sections on baselines and on staleness, where there are any.
+    """
+
     folder: Path
     metrics: dict[str, Any]
     verdict: str
     summary: Section
     tables: Sequence[Section] = ()
-    """The baselines and the staleness, where there are any."""
 
     @property
     def stale(self) -> bool:
@@ -68,6 +71,7 @@ class Result:
 
     @property
     def report(self) -> Path:
+        """The path of the HTML report."""
         return self.folder / REPORT
 
 
@@ -89,171 +93,227 @@ def evaluate(
     plugins: Sequence[str | Path] = (),
     overwrite: bool = False,
 ) -> Result:
-    """Judge a model on its test split, or on every pair of new `files` whose event it was not trained on.
-
-    Results go to `out`: by default the run folder, or for new files a subfolder named after the model and the files.
+    """Measure how well a model does, on its test split or on new files, and write the metrics and the report.
 
     Args:
+        run: the model's run folder.
+        files: new files with online and offline objects: names, patterns, folders, URLs or "@list.txt". Every pair
+            whose event the model was not trained or validated on is scored. By default the test split is.
+        out: the folder for the results. By default it is `run`, or for new files a subfolder of it.
+        layout: the name of a layout or a TOML file, if the new files need another than the model was trained with.
+        offline: files with the offline objects, if those are not in `files`. Events are joined on their identifiers.
+        lumi_mask: a JSON file of certified luminosity blocks. Other events are left out.
+        models: run folders with the earlier stages of a model of format version 1, as for `load`.
         baselines: also fit simpler models on the same splits, and rank the inputs. This trains the network again.
-        stale_above: on new files, the relative shift of the response beyond which the model is stale; 0.01.
+        stale_above: on new files, the relative shift of the response beyond which the model is stale, by default 0.01.
+        device: where the network runs: "auto", "cpu", "cuda" or "cuda:N".
+        allow_other_kind: use a model that was trained on data on simulation, or the reverse.
+        workers: share the files among this many local processes.
+        scheduler: share the files out on the Dask cluster at this address.
+        plugins: Python files with plugins that are not installed.
+        overwrite: replace the results that the folder already has.
+
+    Returns:
+        The metrics, the verdict and the path of the report. For new files, `stale` says whether to train again.
+
+    Raises:
+        DataError: if the model or the pairs cannot be read, or the new files do not suit the model.
+        UsageError: if the options do not fit together, or the folder already has results.
     """
     if stale_above is not None and not (stale_above > 0 and files):
         raise UsageError(f"--stale-above {stale_above} cannot be used.", "Give new files, and a shift above 0.")
-    registry, pool = Registry(plugins), Workers(workers, scheduler, plugins)
-    inputs = Inputs(files := as_list(files), as_list(offline), layout, lumi_mask, pool)
-    if not files and (as_list(models) or allow_other_kind or workers or scheduler):
+    registry = Registry(plugins)
+    pool = Workers(workers, scheduler, plugins)
+    options = InputOptions(as_list(files), as_list(offline), layout, lumi_mask, pool)
+    on_new_files = bool(options.files)
+    if on_new_files:
+        model = load(run, models=models, device=device, plugins=plugins)
+    elif as_list(models) or allow_other_kind or workers or scheduler:
         cause = "--model, --allow-other-kind, --workers and --scheduler are for new files, and none was given."
         raise UsageError(cause, "Name the files, or leave the option out.")
-    model = (
-        load(run, models=models, device=device, plugins=plugins) if files else load_model(Path(run), device, registry)
-    )
+    else:
+        model = load_trained_model(Path(run), device, registry)
     require_learning(model.declaration)
-    request = hashlib.sha256(repr((model.hash, sorted(expand(files)))).encode()).hexdigest()
-    folder = local_path(out or (Path(run, f"evaluation-{request[:8]}") if files else run), "--out")
-    own = folder.resolve() == Path(run).resolve()
-    if own and files:
-        raise UsageError(
-            f"{folder} holds the results of the model's own test split.", "Give another folder with --out."
-        )
-    if not own and (folder / run_folder.MODEL).exists():
-        raise UsageError(f"{folder} is another model's run folder.", "Give another folder with --out.")
-    entries = run_folder.RESULTS if own else (RUN_RECORD, *run_folder.RESULTS)
-    if baselines and type(model.declaration.task).baselines is Task.baselines:
-        cause = f"The task of {model.declaration.name} has no baselines beyond those in its report."
-        raise UsageError(cause, "Leave --baselines out.")
-    try:
-        training: Dataset | None = _own_dataset(model, open_dataset(Path(run)))
-    except DataError:
-        if baselines or not files:
-            raise
-        training = None
-    # Baselines only add to the results of the test split, which come out as they were.
-    overwrite |= baselines and own and not _has_baselines(folder)
-    with run_folder.claim(folder, entries, [REPORT], overwrite=overwrite) as work:
-        if not own:
-            run_folder.update_record(
-                work, object=model.declaration.name, model=str(model.folder.resolve()), model_hash=model.hash
-            )
-        with pool, scratch(work, "pairs") as temporary:
-            dataset = _new_pairs(temporary, model, inputs, registry, allow_other_kind) if files else training
-            assert dataset is not None
-            scorer = Scorer(model, dataset, new=bool(files))
-            contest = _contest(temporary, model, training, scorer) if baselines and training else None
-            result = _evaluate(work, scorer, training, (stale_above or 0.01) if files else None, contest)
+    folder = _results_folder(run, out, model, options)
+    if baselines:
+        _require_baselines(model)
+    training_dataset = _training_dataset(Path(run), model, required=baselines or not on_new_files)
+
+    claim = _claim_for_results(folder, Path(run), model, baselines=baselines, overwrite=overwrite)
+    with claim as work, pool, scratch(work, "pairs") as temporary:
+        if on_new_files:
+            dataset = _pair_new_files(temporary, model, options, registry, allow_other_kind)
+        else:
+            assert training_dataset is not None
+            dataset = training_dataset
+        pairs = ScoredPairs(model, dataset, from_new_files=on_new_files)
+        for_baselines = None
+        if baselines and training_dataset is not None:
+            for_baselines = baseline_evidence(model, training_dataset, pairs.test_blocks, temporary)
+        result = _evaluate_pairs(work, pairs, training_dataset, stale_above or _DEFAULT_STALE_ABOVE, for_baselines)
     return replace(result, folder=folder)
 
 
+def evaluate_in(work: Path, model: Model, dataset: Dataset) -> Result:
+    """Evaluate a model on the test split of its own dataset, in a run folder that is already claimed."""
+    _check_trained_on(model, dataset)
+    return _evaluate_pairs(work, ScoredPairs(model, dataset, from_new_files=False), dataset)
+
+
+def _results_folder(run: str | Path, out: str | Path | None, model: Model, options: InputOptions) -> Path:
+    """Return the folder for the results. Raise if they would be taken for those of a model's test split."""
+    default = run
+    if options.files:
+        model_and_files = repr((model.hash, sorted(options.online_paths)))
+        default = Path(run, f"evaluation-{hashlib.sha256(model_and_files.encode()).hexdigest()[:8]}")
+    folder = local_path(out or default, "--out")
+    is_run_folder = folder.resolve() == Path(run).resolve()
+    remedy = "Give another folder with --out."
+    if is_run_folder and options.files:
+        raise UsageError(f"{folder} holds the results of the model's own test split.", remedy)
+    if not is_run_folder and (folder / run_folder.MODEL).exists():
+        raise UsageError(f"{folder} is another model's run folder.", remedy)
+    return folder
+
+
+@contextmanager
+def _claim_for_results(folder: Path, run: Path, model: Model, *, baselines: bool, overwrite: bool) -> Iterator[Path]:
+    """Claim the folder for the results. If it is not the model's run folder, record which model they belong to."""
+    is_run_folder = folder.resolve() == run.resolve()
+    entries = run_folder.RESULTS if is_run_folder else (RUN_RECORD, *run_folder.RESULTS)
+    # Baselines only add to the results of the test split, which come out as they were.
+    only_adds = baselines and is_run_folder and not _has_baselines(folder)
+    with claim_folder(folder, entries=entries, protected=[REPORT], overwrite=overwrite or only_adds) as work:
+        if not is_run_folder:
+            model_folder = str(model.folder.resolve())
+            run_folder.update_record(work, object=model.declaration.name, model=model_folder, model_hash=model.hash)
+        yield work
+
+
 def _has_baselines(folder: Path) -> bool:
-    with suppress(OSError, ValueError):
-        return "baselines" in json.loads((folder / "metrics.json").read_bytes())
-    return False
+    try:
+        return "baselines" in json.loads((folder / run_folder.METRICS).read_bytes())
+    except (OSError, ValueError):
+        return False
 
 
-def _own_dataset(model: Model, dataset: Dataset) -> Dataset:
-    if dataset.checksum != model.manifest.dataset:
-        raise DataError(
-            f"{dataset.folder} is not the dataset that the model was trained on.", "Give the files to evaluate on."
-        )
+def _require_baselines(model: Model) -> None:
+    keeps_the_default = type(model.declaration.task).baselines is Task.baselines
+    if keeps_the_default:
+        cause = f"The task of {model.declaration.name} has no baselines beyond those in its report."
+        raise UsageError(cause, "Leave --baselines out.")
+
+
+def _training_dataset(run: Path, model: Model, *, required: bool) -> Dataset | None:
+    """Return the dataset that the model was trained on. If that is gone or replaced, raise or return None."""
+    try:
+        dataset = open_dataset(run)
+        _check_trained_on(model, dataset)
+    except DataError:
+        if required:
+            raise
+        return None
     return dataset
 
 
-def _contest(work: Path, model: Model, training: Dataset, scorer: Scorer) -> Evidence:
-    config, cloud = model.manifest.config, model.declaration.cloud
-    samples = samples_of(training, model.predictor, config, model.device)
-    example = next(samples.validation())
-    ablations: dict[str, Callable[[Batch], Batch]] = {}
-    if model.manifest.start:  # The ablations start from nothing, so this is what they compare with.
-        ablations["no fine-tuning"] = lambda batch: batch
-    if len(example.inputs) > 1:
-        ablations["no cloud"] = lambda batch: replace(batch, inputs={OBJECTS: batch.objects})
-        ablations |= cloud.ablations(example) if isinstance(cloud, Ablatable) else {}
-
-    def retrain(ablation: Callable[[Batch], Batch]) -> Predict:
-        predictor, _ = learn(Dataset(training.folder, ablation), config, model.device, work / run_folder.CHECKPOINT)
-        remove(work / run_folder.CHECKPOINT)
-        return lambda batch: predict(predictor, ablation(batch), model.device)
-
-    return replace(samples, test=scorer.test_blocks, ablations=ablations, retrain=retrain)
+def _check_trained_on(model: Model, dataset: Dataset) -> None:
+    if dataset.checksum != model.manifest.dataset:
+        cause = f"{dataset.folder} is not the dataset that the model was trained on."
+        raise DataError(cause, "Give the files to evaluate on.")
 
 
-def _new_pairs(work: Path, model: Model, inputs: Inputs, registry: Registry, allow_other_kind: bool) -> Dataset:
-    declaration, origin = model.declaration, model.manifest.origin
-    layout = LayoutCatalogue(registry, [declaration]).get(inputs.layout) if inputs.layout else origin.layout
-    found = open_files([LayoutChoice(declaration, [layout], chosen=True)], inputs)
-    plan = plan_as_trained(declaration, layout, origin, found.online, found.offline)
+def _pair_new_files(
+    work: Path, model: Model, options: InputOptions, registry: Registry, allow_other_kind: bool
+) -> Dataset:
+    """Make a dataset in `work` from new files, which are read just as the model's training files were."""
+    declaration = model.declaration
+    origin = model.manifest.origin
+    layout = LayoutCatalogue(registry, [declaration]).get(options.layout) if options.layout else origin.layout
+    files = open_files([LayoutChoice(declaration, [layout], chosen=True)], options)
+    plan = plan_as_trained(declaration, layout, origin, files.online, files.offline)
     if not allow_other_kind:
-        check_kind(found.online.files[0].name, plan.simulation, origin.simulation)
+        check_kind(files.online.files[0].name, plan.simulation, origin.simulation)
     plan = replace(plan, stages=stages_for(declaration, model.stages, str(model.device)), all_tested=True)
-    dataset = build_one(work, plan, found, model.manifest.config.overridden(min_pairs=1, split="event"))
+    dataset = build_dataset(work, plan, files, model.manifest.config.overridden(min_pairs=1, split="event"))
     refuse_other_units(dataset.manifest, model.expected_sizes)
     return dataset
 
 
-def evaluate_in(work: Path, model: Model, dataset: Dataset) -> Result:
-    return _evaluate(work, Scorer(model, _own_dataset(model, dataset), new=False), dataset, None, None)
-
-
-def _evaluate(
-    work: Path, scorer: Scorer, training: Dataset | None, stale_above: float | None, contest: Evidence | None
+def _evaluate_pairs(
+    work: Path,
+    pairs: ScoredPairs,
+    training_dataset: Dataset | None,
+    stale_above: float = _DEFAULT_STALE_ABOVE,
+    for_baselines: Evidence | None = None,
 ) -> Result:
-    model, manifest = scorer.model, scorer.dataset.manifest
-    task, state, name = model.declaration.task, model.manifest.state, model.declaration.name
-    samples = (
-        samples_of(training, model.predictor, model.manifest.config, model.device)
-        if training
-        else Evidence(model.predict)
-    )
-    assessment = task.assess(model.setup, state, replace(samples, scored=scorer.splits(), unpaired=scorer.unpaired()))
+    """Have the task assess the model, add the checks of staleness and baselines, and write the results."""
+    model = pairs.model
+    task = model.declaration.task
+    dataset = pairs.dataset.manifest
+    assessment = _assess(pairs, training_dataset)
     if assessment.predictions is None or assessment.summary is None:
-        raise PluginError(f"The task of {name} gives no predictions or no summary.", "Return both from its `assess`.")
-    meta, verdict, notes = (
-        concatenate(scorer.test_meta),
-        assessment.verdict,
-        [*manifest.notes, *model.predictor.notes()],
-    )
-    counts = {"test": len(meta["row"])} if scorer.new else manifest.counts
-    metrics: dict[str, Any] = {"format_version": 1, "object": name, "counts": counts}
-    if scorer.new:
-        metrics["seen_in_training"] = scorer.seen
-        notes.append(
-            f"{scorer.seen:,} pairs are of events that the model was trained or validated on, and are not scored."
-        )
-        log.warning(notes[-1])
-    flagged = {str(flag.name): int(np.count_nonzero(meta["flags"] & flag.value)) for flag in Flag}
-    metrics |= assessment.metrics | {"test_flags": {flag: count for flag, count in flagged.items() if count}}
-    tables: list[Section] = []
-    if stale_above and (staleness := task.staleness(state, metrics, stale_above)):
+        cause = f"The task of {model.declaration.name} gives no predictions or no summary."
+        raise PluginError(cause, "Return both from its `assess`.")
+    test_objects = pairs.test_objects()
+    notes = _notes(pairs)
+    metrics = _test_metrics(pairs, assessment, test_objects)
+    verdict = assessment.verdict
+
+    check_sections: list[Section] = []
+    staleness = task.staleness(model.manifest.state, metrics, stale_above) if pairs.from_new_files else None
+    if staleness is not None:
         metrics |= staleness.metrics
+        check_sections += staleness.sections
         verdict = f"{staleness.verdict} {verdict}"
-        tables += staleness.sections
-    if contest and (findings := task.baselines(model.setup, model.predictor, contest)):
-        metrics, tables = metrics | findings.metrics, [*tables, *findings.sections]
-    metrics |= {"cut_flow": manifest.cut_flow.model_dump(mode="json", exclude=_NOT_REPORTED), "notes": notes}
-    metrics |= {"simulation": manifest.origin.simulation, "model_hash": model.hash, "verdict": verdict}
+    baselines = task.baselines(model.setup, model.predictor, for_baselines) if for_baselines else None
+    if baselines is not None:
+        metrics |= baselines.metrics
+        check_sections += baselines.sections
 
-    _write_arrays(work, assessment, meta, model, [file.name for file in manifest.origin.files])
-    run_folder.write_exports(work, task.exports(model.setup, model.predictor))
-    write_json(work / "metrics.json", metrics)
-    kind = "toy " * (manifest.origin.files[0].name == SIMULATED) + "simulation" * manifest.origin.simulation
-    sample = ", ".join(filter(None, [name, kind, f"{len(meta['row']):,} test pairs"]))
-    common = [*data_sections(manifest.cut_flow, metrics, model.setup)]
-    *learning, provenance = model_sections(model.manifest, model.hash, manifest.origin, task)
-    sections = [assessment.summary, *tables, *common, *learning, *assessment.sections, provenance]
-    write_report(work, f"Scouting super resolution: {name}", sample, verdict, notes, sections)
-    return Result(work, metrics, verdict, assessment.summary, [section for section in tables if section.table])
+    metrics |= {
+        "cut_flow": dataset.cut_flow.model_dump(mode="json", exclude=_CUT_FLOW_DETAILS),
+        "notes": notes,
+        "simulation": dataset.origin.simulation,
+        "model_hash": model.hash,
+        "verdict": verdict,
+    }
+    write_results(work, model, dataset, test_objects, assessment, check_sections, metrics)
+    tables = [section for section in check_sections if section.table]
+    return Result(work, metrics, verdict, assessment.summary, tables)
 
 
-def _write_arrays(work: Path, assessment: Assessment, meta: Columns, model: Model, files: list[str]) -> None:
-    assert assessment.predictions is not None
-    predictions = assessment.predictions.assign_coords(
-        {name: ("object", meta[key]) for key, name in _COORDINATES.items()}
-    )
-    masks = {"flag_masks": [flag.value for flag in Flag], "flag_meanings": " ".join(str(flag.name) for flag in Flag)}
-    predictions = predictions.assign(weight=("object", meta["weight"]), flags=("object", meta["flags"], masks))
-    predictions["file_name"] = ("files", [name.encode(errors="backslashreplace").decode() for name in files])
-    history = xr.Dataset({name: ("step", values) for name, values in model.manifest.history.items()})
-    for name, arrays in {"predictions": predictions, "binned": assessment.binned, "history": history}.items():
-        if arrays is not None:
-            described = arrays.assign_attrs(format_version=1, object_type=model.declaration.name, model_hash=model.hash)
-            with atomic(work / f"{name}.nc") as partial:
-                described.to_netcdf(partial, engine="h5netcdf")
+def _assess(pairs: ScoredPairs, training_dataset: Dataset | None) -> Assessment:
+    """Give the task the scored pairs, and the training and validation splits if they still exist."""
+    model = pairs.model
+    if training_dataset is None:
+        evidence = Evidence(model.predict)
+    else:
+        evidence = training_evidence(training_dataset, model.predictor, model.manifest.config, model.device)
+    evidence = replace(evidence, scored=pairs.scored_splits(), unpaired=pairs.scored_unpaired())
+    return model.declaration.task.assess(model.setup, model.manifest.state, evidence)
+
+
+def _notes(pairs: ScoredPairs) -> list[str]:
+    """Return what the reader of the report should know about the pairs and the model."""
+    notes = [*pairs.dataset.manifest.notes, *pairs.model.predictor.notes()]
+    if pairs.from_new_files:
+        left_out = (
+            f"{pairs.n_left_out:,} pairs are of events that the model was trained or validated on, and are not scored."
+        )
+        log.warning(left_out)
+        notes.append(left_out)
+    return notes
+
+
+def _test_metrics(pairs: ScoredPairs, assessment: Assessment, test_objects: Columns) -> dict[str, Any]:
+    """Return the first part of `metrics.json`: the numbers of pairs, the task's metrics, and the counts of flags."""
+    metrics: dict[str, Any] = {"format_version": 1, "object": pairs.model.declaration.name}
+    if pairs.from_new_files:
+        metrics["counts"] = {"test": len(test_objects["row"])}
+        metrics["seen_in_training"] = pairs.n_left_out
+    else:
+        metrics["counts"] = pairs.dataset.manifest.counts
+    metrics |= assessment.metrics
+    flag_counts = {str(flag.name): int(np.count_nonzero(test_objects["flags"] & flag.value)) for flag in Flag}
+    metrics["test_flags"] = {name: count for name, count in flag_counts.items() if count}
+    return metrics

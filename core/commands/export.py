@@ -1,13 +1,15 @@
 """`sr export`: an ONNX graph, its description, and reference values."""
 
 import importlib.util
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from scouting_sr.core.commands.exported import DESCRIPTION, GRAPH, REFERENCE, checksum_of, earlier_export
-from scouting_sr.core.commands.load import load_model
-from scouting_sr.core.commands.run_folder import exclusively, occupied
+from scouting_sr.core.commands.earlier_export import DESCRIPTION, GRAPH, REFERENCE, checksum_of, files_of_earlier_export
+from scouting_sr.core.commands.folder_claim import lock_folder
+from scouting_sr.core.commands.model_loading import load_trained_model
+from scouting_sr.core.commands.run_folder import already_holds
 from scouting_sr.core.interfaces.registry import Registry
 from scouting_sr.core.interfaces.tables import OBJECTS, Columns, Flag
 from scouting_sr.core.io.output.atomic import json_bytes, remove, write_bytes, write_json, writing
@@ -18,85 +20,135 @@ from scouting_sr.schemas.locations import local_path
 
 
 def export(run: str | Path, out: str | Path, *, plugins: Sequence[str | Path] = (), overwrite: bool = False) -> Path:
-    """Write the model as ONNX, once it has agreed with the model in onnxruntime. Returns the graph's path.
+    """Write a model as an ONNX graph, after checking in onnxruntime that the graph gives the model's outputs.
 
-    `overwrite` replaces an earlier export, with all its files. No other file is ever replaced.
+    Beside `model.onnx` go `description.json`, with the names, types and units of the inputs and outputs,
+    `reference.json`, with values to test another runtime on, and any files of the model's task.
+
+    Args:
+        run: the model's run folder.
+        out: the folder to write to.
+        plugins: Python files with plugins that are not installed.
+        overwrite: replace an earlier export, with all its files. No other file is ever replaced.
+
+    Returns:
+        The path of `model.onnx`.
+
+    Raises:
+        DataError: if the model cannot be loaded, or the graph gives other outputs.
+        UsageError: if the extra `onnx` is not installed, or a file is in the way.
     """
     run_folder = local_path(run, "The run folder")
     folder = local_path(out, "--out")
-    if not all(map(importlib.util.find_spec, EXTRAS)):
+    if not all(importlib.util.find_spec(package) for package in EXTRAS):
         raise UsageError("Exporting needs onnx, onnxscript and onnxruntime.", "pip install 'scouting-sr[onnx]'")
-    model = load_model(run_folder, "cpu", Registry(plugins))
-    task = model.declaration.task
-    task_files = dict(task.exports(model.setup, model.predictor))
-    with exclusively(folder):
+    model = load_trained_model(run_folder, "cpu", Registry(plugins))
+    task_files = dict(model.declaration.task.exports(model.setup, model.predictor))
+    with lock_folder(folder):
         # The first check spares the user a wait, and the second sees what has appeared during it.
-        _check_folder(folder, model, task_files, overwrite)
+        _files_to_replace(folder, model, task_files, overwrite)
         graph = to_onnx(model)
-        trials = check_onnx(model, graph)
-        cases = [{"inputs": _lists(inputs), "outputs": _lists(outputs)} for inputs, outputs in trials]
-        reference = {"format_version": 1, "model_hash": model.hash, "missing": None, "cases": cases}
-        files = {REFERENCE: json_bytes(reference), **task_files, GRAPH: graph}
-        checksums = {name: checksum_of(content) for name, content in files.items()}
-        earlier = _check_folder(folder, model, task_files, overwrite)
-
-        # The graph goes first and comes last, so that it never stands beside another model's files. The description
-        # is replaced in between, so that it lists whatever a killed command leaves.
-        with writing(folder):
-            for name in sorted(earlier - {DESCRIPTION}, key=lambda name: name != GRAPH):
-                remove(folder / name)
-        write_json(folder / DESCRIPTION, _description(model, *trials[0]) | {"files": checksums})
-        for name, content in files.items():
-            write_bytes(folder / name, content)
+        test_cases = check_onnx(model, graph)
+        files = {REFERENCE: _reference_file(model, test_cases), **task_files, GRAPH: graph}
+        example_inputs, example_outputs = test_cases[0]
+        description = _description(model, example_inputs, example_outputs)
+        description["files"] = {name: checksum_of(content) for name, content in files.items()}
+        old_files = _files_to_replace(folder, model, task_files, overwrite)
+        _replace_export(folder, old_files, description, files)
     return folder / GRAPH
 
 
-def _check_folder(folder: Path, model: Model, task_files: Mapping[str, bytes], overwrite: bool) -> set[str]:
-    """Raise if anything is in the way. Return the names of the files of the earlier export."""
+def _files_to_replace(folder: Path, model: Model, task_files: Mapping[str, bytes], overwrite: bool) -> set[str]:
+    """Return the names of the files of an earlier export in the folder. Raise if anything is in the way."""
     with writing(folder):
-        earlier = earlier_export(folder, model.declaration.name, task_files)
-    if GRAPH in earlier and not overwrite:
-        raise occupied(folder, GRAPH)
-    return earlier
+        old_files = files_of_earlier_export(folder, model.declaration.name, task_files)
+    if GRAPH in old_files and not overwrite:
+        raise already_holds(folder, GRAPH)
+    return old_files
 
 
-def _lists(columns: Columns) -> dict[str, list[Any]]:
-    return {name: [None if value != value else value for value in column.tolist()] for name, column in columns.items()}
+def _replace_export(folder: Path, old_files: set[str], description: dict[str, Any], files: Mapping[str, bytes]) -> None:
+    """Remove the old files and write the new ones, of which the graph is the last.
+
+    The graph also goes first, so that it never stands beside another model's files. The description is replaced in
+    between, so that it lists whatever a killed command leaves.
+    """
+    with writing(folder):
+        if GRAPH in old_files:
+            remove(folder / GRAPH)
+        for name in old_files - {GRAPH, DESCRIPTION}:
+            remove(folder / name)
+    write_json(folder / DESCRIPTION, description)
+    for name, content in files.items():
+        write_bytes(folder / name, content)
 
 
-def _description(model: Model, example: Columns, found: Columns) -> dict[str, Any]:
-    origin, inputs = model.manifest.origin, []
-    read = origin.online.tables["event"].read | origin.online.tables[model.declaration.anchor].read
-    for table, fields in model.predictor.inputs.items():
-        for field in fields:
-            spec = model.setup.schemas[table][field]
-            entry = {"name": f"{table}_{field}", "dtype": example[f"{table}_{field}"].dtype.name, "shape": [table]}
-            source = (
-                {"from": read.get(field, spec.formula), "may_be_nan": not spec.required} if table == OBJECTS else {}
-            )
-            inputs.append(entry | {"unit": spec.unit, "description": spec.description} | source)
-        if table != OBJECTS:
-            parent = model.manifest.parents[table]
-            meaning = f"Row i of {parent} has the rows offsets[i] to offsets[i + 1] of {table}"
-            inputs.append(
-                {"name": f"{table}_offsets", "dtype": "int64", "shape": [f"{parent} + 1"], "description": meaning}
-            )
-    outputs: list[dict[str, Any]] = [
-        {"name": name, "dtype": found[name].dtype.name, "shape": [name.rpartition(".")[0] or OBJECTS], "unit": unit}
-        for name, unit in model.units.items()
-    ]
-    outputs.append(
-        {"name": "flags", "dtype": "int32", "shape": [OBJECTS], "bits": {flag.name: flag.value for flag in Flag}}
-    )
-    stored = model.declaration.stored()
+def _reference_file(model: Model, test_cases: Sequence[tuple[Columns, Columns]]) -> bytes:
+    cases = [{"inputs": _as_json(inputs), "outputs": _as_json(outputs)} for inputs, outputs in test_cases]
+    return json_bytes({"format_version": 1, "model_hash": model.hash, "missing": None, "cases": cases})
+
+
+def _as_json(columns: Columns) -> dict[str, list[Any]]:
+    """Return the columns as lists. JSON has no NaN, so that becomes None."""
+    return {
+        name: [None if math.isnan(value) else value for value in column.tolist()] for name, column in columns.items()
+    }
+
+
+def _description(model: Model, example_inputs: Columns, example_outputs: Columns) -> dict[str, Any]:
+    """Return what a programmer needs to know to feed the graph. The examples give the types of the arrays."""
+    origin = model.manifest.origin
+    declaration = model.declaration.stored()
     return {
         "format_version": 1,
         "object": model.declaration.name,
         "model_hash": model.hash,
         "opset": OPSET,
         "trained_on": "simulation" if origin.simulation else "data",
-        "inputs": inputs,
-        "outputs": outputs,
-        **{key: stored[key] for key in ("selection", "features", "cloud", "build", "finalise")},
+        "inputs": _describe_inputs(model, example_inputs),
+        "outputs": _describe_outputs(model, example_outputs),
+        **{key: declaration[key] for key in ("selection", "features", "cloud", "build", "finalise")},
         "binding": origin.online.model_dump(mode="json"),
     }
+
+
+def _describe_inputs(model: Model, example: Columns) -> list[dict[str, Any]]:
+    bound_tables = model.manifest.origin.online.tables
+    expressions = bound_tables["event"].read | bound_tables[model.declaration.anchor].read
+    inputs = []
+    for table, fields in model.predictor.inputs.items():
+        for field in fields:
+            name = f"{table}_{field}"
+            spec = model.setup.schemas[table][field]
+            entry = {
+                "name": name,
+                "dtype": example[name].dtype.name,
+                "shape": [table],
+                "unit": spec.unit,
+                "description": spec.description,
+            }
+            if table == OBJECTS:
+                entry |= {"from": expressions.get(field, spec.formula), "may_be_nan": not spec.required}
+            inputs.append(entry)
+        if table != OBJECTS:
+            inputs.append(_describe_offsets(table, model.manifest.parents[table]))
+    return inputs
+
+
+def _describe_offsets(table: str, parent: str) -> dict[str, Any]:
+    return {
+        "name": f"{table}_offsets",
+        "dtype": "int64",
+        "shape": [f"{parent} + 1"],
+        "description": f"Row i of {parent} has the rows offsets[i] to offsets[i + 1] of {table}",
+    }
+
+
+def _describe_outputs(model: Model, example: Columns) -> list[dict[str, Any]]:
+    outputs: list[dict[str, Any]] = []
+    for name, unit in model.units.items():
+        table, _, _ = name.rpartition(".")
+        outputs.append({"name": name, "dtype": example[name].dtype.name, "shape": [table or OBJECTS], "unit": unit})
+    bits = {flag.name: flag.value for flag in Flag}
+    outputs.append({"name": "flags", "dtype": "int32", "shape": [OBJECTS], "bits": bits})
+    return outputs

@@ -11,36 +11,68 @@ from scouting_sr.schemas.fields import Schema, json_schema
 
 
 def schema(object: str | ObjectType, *, plugins: Sequence[str | Path] = ()) -> dict[str, Any]:
-    """The JSON Schema of one online object, or of what objects are built from. Other tables are under "$defs"."""
+    """Return the JSON Schema of what an object type reads from the online side of a file.
+
+    Args:
+        object: the name or the declaration of an object type.
+        plugins: Python files with plugins that are not installed.
+
+    Returns:
+        The schema of one online object or, for a type that builds its objects, of one row that they are built from.
+        The other tables, such as the particles, are under "$defs".
+    """
     declaration = Registry(plugins).get(object)
-    others = {name: json_schema(name, fields) for name, fields in declaration.online_tables().items()}
-    own = others.pop(declaration.anchor) | {"title": declaration.name, "description": declaration.description}
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **own, "$defs": others}
+    tables = {name: json_schema(name, fields) for name, fields in declaration.online_tables().items()}
+    main_table = tables.pop(declaration.anchor) | {"title": declaration.name, "description": declaration.description}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **main_table, "$defs": tables}
 
 
 def field_tables(object: str | ObjectType, *, plugins: Sequence[str | Path] = ()) -> list[Section]:
-    """The fields of each table of a type, under the names of the layout sections that give them."""
+    """Describe the fields of an object type, as `sr schema` prints them.
+
+    Args:
+        object: the name or the declaration of an object type.
+        plugins: Python files with plugins that are not installed.
+
+    Returns:
+        One section for each table, titled like the layout section that gives its fields. It has a row for each field,
+        with the unit, the valid range, the role, the input transform and the meaning.
+    """
     declaration = Registry(plugins).get(object)
-    name, online, truth = declaration.name, declaration.online_tables(), declaration.truth_tables()
+    online = declaration.online_tables()
+    truth = declaration.truth_tables()
     sections = []
     if "online" in online:
-        both = truth.get("offline") == online["online"] and truth.pop("offline")
-        title = f"[{name}.online]" + f" and [{name}.offline]" * bool(both)
-        sections.append(Section(title, table=_rows(online.pop("online"), list(declaration.task.supported((), {})))))
-    return sections + [Section(f"[{table}]", table=_rows(fields, [])) for table, fields in (online | truth).items()]
+        fields = online.pop("online")
+        title = f"[{declaration.name}.online]"
+        if truth.get("offline") == fields:
+            del truth["offline"]
+            title += f" and [{declaration.name}.offline]"
+        targets = list(declaration.task.supported((), {}))
+        sections.append(Section(title, table=_field_rows(fields, targets)))
+    for table, fields in (online | truth).items():
+        sections.append(Section(f"[{table}]", table=_field_rows(fields, targets=[])))
+    return sections
 
 
-def _rows(fields: Schema, targets: Sequence[str]) -> list[list[str]]:
+def _field_rows(fields: Schema, targets: Sequence[str]) -> list[list[str]]:
     rows = [["Field", "Unit", "Valid", "Role", "Input as", "Meaning"]]
     for name, spec in fields.items():
-        roles = ["required"] * (spec.required and not spec.formula) + ["target"] * (name in targets)
-        meaning = spec.description + (f". By default {spec.formula}" if spec.formula else "")
-        rows.append(
-            [name, spec.unit, spec.range, ", ".join(roles), type(spec.input).__name__ if spec.input else "", meaning]
-        )
+        roles = []
+        if spec.required and not spec.formula:
+            roles.append("required")
+        if name in targets:
+            roles.append("target")
+        transform = type(spec.input).__name__ if spec.input else ""
+        meaning = f"{spec.description}. By default {spec.formula}" if spec.formula else spec.description
+        rows.append([name, spec.unit, spec.range, ", ".join(roles), transform, meaning])
     return rows
 
 
 def list_plugins(*, plugins: Sequence[str | Path] = ()) -> list[Plugin]:
-    """Every installed plugin, with its object types or the reason why it is broken."""
+    """Return every plugin, with its object types or the reason why it cannot be loaded.
+
+    Args:
+        plugins: Python files with plugins to list beside the installed ones.
+    """
     return Registry(plugins).plugins

@@ -1,5 +1,6 @@
 """`sr simulate`: a paired file from the plugins' simulators."""
 
+import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +17,8 @@ from scouting_sr.schemas.config import ConfigLike, load_config
 from scouting_sr.schemas.errors import DataError, UsageError
 from scouting_sr.schemas.locations import local_path
 
+_IDENTIFIER_BRANCHES = {"run", "luminosityBlock", "event"}
+
 
 def simulate(
     object: Wanted,
@@ -27,31 +30,46 @@ def simulate(
     plugins: Sequence[str | Path] = (),
     overwrite: bool = False,
 ) -> Path:
-    """Write events with both views of one or more object types, in the built-in layout of their simulator.
+    """Write a ROOT file of toy events with online and offline objects, in the layout of the types' simulators.
 
-    `overwrite` replaces an earlier toy simulation, and no other file.
+    Args:
+        object: the name or the declaration of an object type, a list of them, or "all". The types that these build on
+            are simulated too.
+        out: the file to write.
+        events: the number of events. By default the configuration gives it.
+        seed: the random seed. Different seeds also give different event numbers.
+        config: "default", "paper", a TOML file, or the settings themselves.
+        plugins: Python files with plugins that are not installed.
+        overwrite: replace an earlier toy simulation. No other file is ever replaced.
+
+    Returns:
+        The path of the file.
+
+    Raises:
+        UsageError: if a type has no simulator, or a file is in the way.
     """
     path = local_path(out, "--out")
     settings = load_config(config).overridden(events=events, seed=seed)
     registry = Registry(plugins)
     declarations = to_simulate(registry.with_needs(registry.several(object)), every=means_all(object))
-
-    def path_if_free() -> Path:
-        if not os.path.lexists(path):
-            return path
-        if not _is_toy_simulation(path):
-            cause = f"{path} already exists, and was not written by sr simulate."
-            raise UsageError(cause, "Move it away, or choose another file with --out.")
-        if not overwrite:
-            cause = f"{path} already exists."
-            raise UsageError(cause, "Choose another file with --out, or replace it with --overwrite.")
-        return path
-
-    path_if_free()
+    # The first check spares the user a wait, and the second sees what has appeared during it.
+    _writable_path(path, overwrite)
     with writing(path), Draft(MOUNTED, path, subject=path.name) as draft:
         with MOUNTED.creating(draft.path):
             write_sample(draft.path, declarations, LayoutCatalogue(registry, declarations), settings)
-        draft.publish_in_turn(path_if_free)
+        draft.publish_in_turn(functools.partial(_writable_path, path, overwrite))
+    return path
+
+
+def _writable_path(path: Path, overwrite: bool) -> Path:
+    """Return the path, or raise if a file is there that must not be replaced."""
+    if not os.path.lexists(path):
+        return path
+    if not _is_toy_simulation(path):
+        cause = f"{path} already exists, and was not written by sr simulate."
+        raise UsageError(cause, "Move it away, or choose another file with --out.")
+    if not overwrite:
+        raise UsageError(f"{path} already exists.", "Choose another file with --out, or replace it with --overwrite.")
     return path
 
 
@@ -64,11 +82,13 @@ def _is_toy_simulation(path: Path) -> bool:
             if file.root.file.compression != TreeWriter.compression:
                 return False
             source = file.source(TREE)
-            numbering = source.branches.keys() & {"run", "luminosityBlock", "event"}
-            first = source.head(numbering) if numbering else None
+            identifiers = source.branches.keys() & _IDENTIFIER_BRANCHES
+            if not identifiers:
+                return True
+            first_event = source.head(identifiers)
     except DataError:
         return False
-    if first is None:
-        return not numbering
-    # The upper half of an event number holds the seed.
-    return all(int(value) % 2**32 == 1 for column in first.columns.values() for value in column.values)
+    if first_event is None:
+        return False
+    # All three count from 1, but the upper 32 bits of an event number hold the seed.
+    return all(int(value) % 2**32 == 1 for column in first_event.columns.values() for value in column.values)

@@ -10,92 +10,118 @@ from rich.table import Column, Table
 
 from scouting_sr.core.interfaces.registry import Plugin
 from scouting_sr.core.interfaces.results import Section
-from scouting_sr.schemas.validation import FileReport, Validation
+from scouting_sr.core.interfaces.tables import Flag
+from scouting_sr.schemas.validation import FieldReport, FileReport, Validation
 
 if TYPE_CHECKING:
+    # That module imports torch, which the commands that print other results do without.
     from scouting_sr.core.model.friends.writer import Outcome
+
+_WIDTH_IN_FILES = 200
+_MAX_EXPRESSION_LENGTH = 48
 
 
 def _console() -> Console:
-    """Users' text stays text. Output that goes to a file is not folded to a terminal's width."""
+    """Return a console that prints text as it is, and does not fold it to a terminal's width if it goes to a file."""
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
-        console.width = 200
+        console.width = _WIDTH_IN_FILES
     return console
 
 
 def say(text: str) -> None:
+    """Print a line. Bytes that are not UTF-8, as in some file names, are shown as escapes."""
     _console().print(text.encode(errors="backslashreplace").decode(), soft_wrap=True)
 
 
 def show_table(rows: Sequence[Sequence[str]]) -> None:
-    table = Table(*(Column(heading, overflow="fold") for heading in rows[0]), box=box.SIMPLE_HEAD, pad_edge=False)
-    for row in rows[1:]:
+    """Print a table whose first row holds the headings."""
+    headings, *body = rows
+    table = Table(*(Column(heading, overflow="fold") for heading in headings), box=box.SIMPLE_HEAD, pad_edge=False)
+    for row in body:
         table.add_row(*row)
     _console().print(table)
 
 
 def show_section(section: Section) -> None:
-    say(f"{section.title}{'. ' + section.text if section.text else ''}")
+    """Print a section of a report, without its figures."""
+    say(f"{section.title}. {section.text}" if section.text else section.title)
     show_table(section.table)
 
 
 def show_plugins(plugins: Sequence[Plugin]) -> None:
-    names = Counter(declaration.name for plugin in plugins for declaration in plugin.types)
+    """Print a row for each object type, and for each plugin that cannot be loaded."""
+    n_declarations = Counter(declaration.name for plugin in plugins for declaration in plugin.types)
     rows = [["Object type", "From", "Description"]]
     for plugin in plugins:
-        rows += [
-            [d.name, plugin.origin, d.description if names[d.name] == 1 else "BROKEN: declared twice"]
-            for d in plugin.types
-        ]
-        rows += [[plugin.name, plugin.origin, f"BROKEN: {plugin.problem}"]] if plugin.problem else []
+        for declaration in plugin.types:
+            is_unique = n_declarations[declaration.name] == 1
+            description = declaration.description if is_unique else "BROKEN: declared twice"
+            rows.append([declaration.name, plugin.origin, description])
+        if plugin.problem:
+            rows.append([plugin.name, plugin.origin, f"BROKEN: {plugin.problem}"])
     show_table(rows)
 
 
 def show_validation(validation: Validation) -> None:
+    """Print the fields, notes and problems of each file, and how many of the files can be used."""
     for report in validation.files:
         say(report.file)
         if report.fields:
-            _show_file(report)
-        for text in [
-            *report.notes,
-            *(f"{field.name}: {field.suspicion}" for field in report.fields if field.suspicion),
-        ]:
-            say(f"Note: {text}")
+            _show_contents(report)
+        for note in report.notes:
+            say(f"Note: {note}")
+        for field in report.fields:
+            if field.suspicion:
+                say(f"Note: {field.name}: {field.suspicion}")
         for problem in report.problems:
             say(f"Problem: {problem}")
         say("")
-    usable = sum(not report.problems for report in validation.files)
-    say(f"{usable} of {len(validation.files)} files can be used for {validation.object}.")
+    n_usable = sum(not report.problems for report in validation.files)
+    say(f"{n_usable} of {len(validation.files)} files can be used for {validation.object}.")
 
 
-def _show_file(report: FileReport) -> None:
+def _show_contents(report: FileReport) -> None:
     say(f"{report.entries:,} events of {'simulation' if report.simulation else 'data'}, layout {report.layout}")
-    rows = [["Field", "From", "Type", "Values", "Missing", "Not finite", "Out of range", "First bad entries"]]
-    for field in report.fields:
-        counts = (field.values, field.missing, field.non_finite, field.out_of_range)
-        source = field.source if len(field.source) <= 48 else field.source[:45] + "..."
-        found = [field.type or "", *(f"{count:,}" for count in counts), ", ".join(map(str, field.first_entries))]
-        rows.append([field.name, source, *(found if field.type is not None else ["" if field.present else "absent"])])
-    show_table(rows)
+    headings = ["Field", "From", "Type", "Values", "Missing", "Not finite", "Out of range", "First bad entries"]
+    show_table([headings, *(_field_row(field) for field in report.fields)])
     if report.targets:
-        say(f"Targets: {', '.join(name for name, supported in report.targets.items() if supported) or 'none'}")
+        supported = [name for name, is_supported in report.targets.items() if is_supported]
+        say(f"Targets: {', '.join(supported) or 'none'}")
     say(f"Cloud: {report.cloud or 'none'}")
 
 
+def _field_row(field: FieldReport) -> list[str]:
+    expression = field.source
+    if len(expression) > _MAX_EXPRESSION_LENGTH:
+        expression = expression[: _MAX_EXPRESSION_LENGTH - len("...")] + "..."
+    is_read_from_file = field.type is not None
+    if not is_read_from_file:
+        return [field.name, expression, "" if field.present else "absent"]
+    counts = [f"{count:,}" for count in (field.values, field.missing, field.non_finite, field.out_of_range)]
+    first_bad_entries = ", ".join(str(entry) for entry in field.first_entries)
+    return [field.name, expression, field.type or "", *counts, first_bad_entries]
+
+
 def show_outcomes(outcomes: Sequence["Outcome"]) -> None:
+    """Print what `apply` did: each friend, the totals of each collection, and how many files had each status."""
     totals: dict[str, Counter[str]] = {}
     for outcome in outcomes:
         if outcome.status != "failed":
             say(f"{outcome.output}: {outcome.status}")
-        for name, counts in outcome.counts.items():
-            totals.setdefault(name, Counter()).update(counts)
-    for name, counts in totals.items():
-        flags = ", ".join(f"{count:,} {flag}" for flag, count in counts.items() if flag.isupper())
-        say(f"{name}: {counts['corrected']:,} of {counts['rows']:,} rows corrected. Flags: {flags or 'none'}.")
-    for name, count in Counter(name for outcome in outcomes for name in outcome.kept).items():
-        say(f"{name}: kept in {count:,} of the friends.")
-    for name, count in Counter(name for outcome in outcomes for name in outcome.dropped).items():
-        say(f"{name}: dropped from {count:,} of the friends.")
+        for collection, counts in outcome.counts.items():
+            totals.setdefault(collection, Counter()).update(counts)
+    for collection, counts in totals.items():
+        flags = ", ".join(f"{count:,} {name}" for name, count in counts.items() if name in Flag.__members__)
+        say(f"{collection}: {counts['corrected']:,} of {counts['rows']:,} rows corrected. Flags: {flags or 'none'}.")
+
+    times_kept = Counter(collection for outcome in outcomes for collection in outcome.kept)
+    for collection, count in times_kept.items():
+        say(f"{collection}: kept in {count:,} of the friends.")
+    times_dropped = Counter(collection for outcome in outcomes for collection in outcome.dropped)
+    for collection, count in times_dropped.items():
+        say(f"{collection}: dropped from {count:,} of the friends.")
+
     statuses = Counter(outcome.status for outcome in outcomes)
-    say(f"Files: {', '.join(f'{count} {status}' for status, count in statuses.items())}.")
+    files_by_status = ", ".join(f"{count} {status}" for status, count in statuses.items())
+    say(f"Files: {files_by_status}.")

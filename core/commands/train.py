@@ -8,16 +8,18 @@ import torch
 
 from scouting_sr.core._util.progress import log
 from scouting_sr.core.commands import run_folder
-from scouting_sr.core.commands.load import find_stages, load_model
+from scouting_sr.core.commands.folder_claim import claim_folder
+from scouting_sr.core.commands.model_loading import find_stages, load_trained_model
 from scouting_sr.core.dataset.identity import event_keys
 from scouting_sr.core.dataset.store import Dataset
 from scouting_sr.core.interfaces.declaration_checks import changed_settings, check_settings
 from scouting_sr.core.interfaces.object_type import ObjectType
+from scouting_sr.core.interfaces.predictor import Predictor
 from scouting_sr.core.interfaces.registry import Registry
-from scouting_sr.core.interfaces.tables import OBJECTS, Columns
+from scouting_sr.core.interfaces.tables import OBJECTS, Batch, Columns
 from scouting_sr.core.io.layouts.units import refuse_other_units
 from scouting_sr.core.io.output.atomic import remove
-from scouting_sr.core.model.fitting import learn
+from scouting_sr.core.model.fitting import fit_predictor
 from scouting_sr.core.model.model import Model
 from scouting_sr.core.model.reference import synthetic_reference
 from scouting_sr.core.model.storage import save_model
@@ -27,11 +29,14 @@ from scouting_sr.core.nn.training.loader import block_bytes
 from scouting_sr.schemas.config import Config, ConfigLike, DataConfig, load_config
 from scouting_sr.schemas.errors import DataError, UsageError
 from scouting_sr.schemas.locations import local_path
-from scouting_sr.schemas.manifest import DatasetManifest, ModelManifest
+from scouting_sr.schemas.manifest import DatasetManifest, ModelManifest, Origin
 from scouting_sr.schemas.units import Magnitudes
 
-_OBJECTS_OUTLINED = 2000
+_OBJECTS_FOR_REFERENCE = 2000
 """The reference inputs are invented after the distributions of this many validation objects."""
+
+_PREPARE_AGAIN = "Prepare the pairs again with this configuration."
+_OR_FROM_SCRATCH = "or train without --from."
 
 
 def train(
@@ -47,136 +52,188 @@ def train(
     plugins: Sequence[str | Path] = (),
     overwrite: bool = False,
 ) -> Path:
-    """Train on a run folder's dataset, by default with the configuration that it was prepared with.
-
-    An interrupted training goes on from its last epoch. With `out`, the model goes to another run folder, which
-    refers to this dataset. Returns the run folder that has the model.
+    """Train a model on the dataset of a run folder. An interrupted training goes on from its last epoch.
 
     Args:
-        from_: a run folder whose model is the starting point. Its network settings hold, and unless the
-            configuration sets one, the learning rate is a third of the usual.
+        run: a run folder that `prepare` or `run` wrote.
+        out: another run folder for the model, which then refers to this dataset. By default the model goes to `run`.
+        from_: a run folder whose model is fine-tuned. Its network settings hold, and unless the configuration sets
+            one, the learning rate is a third of the usual.
+        config: "default", "paper", a TOML file, or the settings themselves. By default they are those that the dataset
+            was prepared with. They must not change which pairs it holds.
+        backbone: the name of the network that reads the cloud.
+        epochs: passes over the training split. By default the number follows from its size.
+        seed: the random seed. It does not change the split.
+        device: where the network runs: "auto", "cpu", "cuda" or "cuda:N".
+        plugins: Python files with plugins that are not installed.
+        overwrite: replace the folder's model. That also deletes its results.
+
+    Returns:
+        The run folder that has the model.
+
+    Raises:
+        DataError: if the dataset is missing or damaged, or if the model of `from_` was trained on its test events.
+        UsageError: if the settings do not fit the dataset or the model of `from_`, or the folder already has a model.
     """
     registry = Registry(plugins)
-    dataset, folder = open_dataset(local_path(run, "The run folder")), local_path(out or run, "--out")
+    dataset = open_dataset(local_path(run, "The run folder"))
+    folder = local_path(out or run, "--out")
     prepared = dataset.manifest.config
-    settings = (load_config(config) if config else prepared).overridden(backbone=backbone, epochs=epochs, seed=seed)
-    if settings.base != prepared.base:
-        raise UsageError(
-            f"The pairs in {run} were selected for the configuration '{prepared.base}', not '{settings.base}'.",
-            f'Prepare them again with this configuration, or put base = "{prepared.base}" in it.',
-        )
-    if settings.task not in ({}, prepared.task):
-        raise UsageError(
-            f"[task] is part of what {run} was prepared for, and this configuration changes it.",
-            "Prepare the pairs again with this configuration.",
-        )
-    for name in ("source", "target", "split"):
-        asked, fixed = getattr(settings.data, name), getattr(prepared.data, name)
-        if asked not in (fixed, getattr(DataConfig(), name)):
-            raise UsageError(
-                f"data.{name} is part of what {run} was prepared for, and this configuration changes it.",
-                "Prepare the pairs again with this configuration.",
-            )
-    settings = settings.overridden(
-        source=prepared.data.source, target=prepared.data.target, split=prepared.data.split
-    ).replace(simulation=prepared.simulation, task=prepared.task)
+    requested = load_config(config) if config else prepared
+    settings = settings_for_dataset(requested.overridden(backbone=backbone, epochs=epochs, seed=seed), prepared, run)
     ObjectType(**dataset.manifest.declaration).check_network(settings)
-    earlier = load_model(local_path(from_, "--from"), "cpu", registry) if from_ else None
-    if earlier:
-        settings = _fine_tuning(earlier, dataset, settings, backbone)
-    elsewhere = folder.resolve() != Path(run).resolve()
-    entries = run_folder.EVERYTHING if elsewhere else run_folder.TRAINED
-    if dataset.folder.resolve().parent == folder.resolve() and elsewhere:
+
+    start_from = None
+    if from_:
+        start_from = load_trained_model(local_path(from_, "--from"), "cpu", registry)
+        _check_fine_tuning(start_from, dataset, settings, backbone)
+        settings = settings.replace(network=start_from.manifest.config.network)
+
+    to_other_folder = folder.resolve() != Path(run).resolve()
+    if to_other_folder and folder.resolve() == dataset.folder.resolve().parent:
         raise UsageError(f"{folder} holds the dataset that {run} refers to.", f"Train in it with: sr train {folder}")
-    with run_folder.claim(folder, entries, (run_folder.MODEL, run_folder.DATASET), overwrite=overwrite) as work:
-        if elsewhere:
-            run_folder.update_record(
-                work, **run_folder.read_record(Path(run)) | {"dataset": str(dataset.folder.resolve())}
-            )
-        train_in(work, dataset, settings, choose_device(device), earlier)
+    entries = run_folder.ALL_ENTRIES if to_other_folder else run_folder.MODEL_AND_RESULTS
+    protected = (run_folder.MODEL, run_folder.DATASET)
+    with claim_folder(folder, entries=entries, protected=protected, overwrite=overwrite) as work:
+        if to_other_folder:
+            record = run_folder.read_record(Path(run)) | {"dataset": str(dataset.folder.resolve())}
+            run_folder.update_record(work, **record)
+        train_in(work, dataset, settings, choose_device(device), start_from)
     return folder
 
 
-def _fine_tuning(earlier: Model, dataset: Dataset, settings: Config, backbone: str | None) -> Config:
-    old, origin, again = earlier.manifest, dataset.manifest.origin, "or train without --from."
-    if earlier.declaration.fingerprint() != ObjectType(**dataset.manifest.declaration).fingerprint():
-        cause = f"The model in {earlier.folder} is of another object type, configuration or version of its plugin."
-        raise UsageError(cause, f"Prepare the pairs as that model's were, {again}")
-    asked = {
-        *changed_settings(settings.network, load_config(settings.base).network),
-        *(["backbone"] if backbone else []),
-    }
-    for name in sorted(asked.intersection(changed_settings(settings.network, old.config.network))):
-        raise UsageError(
-            f"The model in {earlier.folder} has the {name} {getattr(old.config.network, name)}, which it keeps.",
-            f"Leave {'--backbone' if name == 'backbone' else f'network.{name}'} out, {again}",
-        )
-    if {n: s.hash for n, s in old.origin.stages.items()} != {n: s.hash for n, s in origin.stages.items()}:
-        raise UsageError(
-            f"The model in {earlier.folder} builds on other earlier stages.", f"Prepare the pairs with those, {again}"
-        )
-    refuse_other_units(dataset.manifest, earlier.expected_sizes)
-    blocks = dataset.blocks("test", block_bytes(settings.data.memory_mb))
-    if seen := sum(int(earlier.has_seen(block.meta, by_identifiers=origin.identifies).sum()) for block in blocks):
-        cause = f"The model in {earlier.folder} was trained on the events of {seen:,} of these test pairs."
-        raise DataError(cause, f"Give newer files, or split both samples by event, {again}")
-    return settings.replace(network=old.config.network)
-
-
 def open_dataset(run: Path) -> Dataset:
+    """Open the dataset of a run folder. It is in another run folder if the model was trained with --out."""
     return Dataset(run / run_folder.read_record(run).get("dataset", run_folder.DATASET))
 
 
-def train_in(work: Path, dataset: Dataset, config: Config, device: torch.device, earlier: Model | None = None) -> None:
-    manifest, budget = dataset.manifest, block_bytes(config.data.memory_mb)
-    declaration = ObjectType(**manifest.declaration)
-    if earlier is None:
-        for note in check_settings(declaration, config, has_cloud=len(manifest.parents) > 1):
+def settings_for_dataset(requested: Config, prepared: Config, run: str | Path) -> Config:
+    """Return the requested settings, with those that decided the pairs taken from the dataset's.
+
+    Raise if the user has asked for other values of those.
+    """
+    if requested.base != prepared.base:
+        raise UsageError(
+            f"The pairs in {run} were selected for the configuration '{prepared.base}', not '{requested.base}'.",
+            f'Prepare them again with this configuration, or put base = "{prepared.base}" in it.',
+        )
+    changes_it = f"is part of what {run} was prepared for, and this configuration changes it."
+    if requested.task and requested.task != prepared.task:
+        raise UsageError(f"[task] {changes_it}", _PREPARE_AGAIN)
+    pairing = {name: getattr(prepared.data, name) for name in ("source", "target", "split")}
+    for name, prepared_value in pairing.items():
+        default = getattr(DataConfig(), name)
+        if getattr(requested.data, name) not in (prepared_value, default):
+            raise UsageError(f"data.{name} {changes_it}", _PREPARE_AGAIN)
+    return requested.overridden(**pairing).replace(simulation=prepared.simulation, task=prepared.task)
+
+
+def _check_fine_tuning(model: Model, dataset: Dataset, settings: Config, backbone: str | None) -> None:
+    """Raise unless the model can be trained further on this dataset, and then be tested fairly."""
+    if model.declaration.fingerprint() != ObjectType(**dataset.manifest.declaration).fingerprint():
+        cause = f"The model in {model.folder} is of another object type, configuration or version of its plugin."
+        raise UsageError(cause, f"Prepare the pairs as that model's were, {_OR_FROM_SCRATCH}")
+    _refuse_other_network(model, settings, backbone)
+    origin = dataset.manifest.origin
+    if _stage_hashes(model.manifest.origin) != _stage_hashes(origin):
+        cause = f"The model in {model.folder} builds on other earlier stages."
+        raise UsageError(cause, f"Prepare the pairs with those, {_OR_FROM_SCRATCH}")
+    refuse_other_units(dataset.manifest, model.expected_sizes)
+
+    test_blocks = dataset.blocks("test", block_bytes(settings.data.memory_mb))
+    n_seen = sum(int(model.has_seen(block.meta, by_identifiers=origin.identifies).sum()) for block in test_blocks)
+    if n_seen:
+        cause = f"The model in {model.folder} was trained on the events of {n_seen:,} of these test pairs."
+        raise DataError(cause, f"Give newer files, or split both samples by event, {_OR_FROM_SCRATCH}")
+
+
+def _refuse_other_network(model: Model, settings: Config, backbone: str | None) -> None:
+    """Raise if the user has set a network option to another value than the one that the model has."""
+    models_network = model.manifest.config.network
+    set_by_user = set(changed_settings(settings.network, load_config(settings.base).network))
+    if backbone:
+        set_by_user.add("backbone")
+    conflicts = set_by_user.intersection(changed_settings(settings.network, models_network))
+    if conflicts:
+        name = min(conflicts)
+        option = "--backbone" if name == "backbone" else f"network.{name}"
+        raise UsageError(
+            f"The model in {model.folder} has the {name} {getattr(models_network, name)}, which it keeps.",
+            f"Leave {option} out, {_OR_FROM_SCRATCH}",
+        )
+
+
+def _stage_hashes(origin: Origin) -> dict[str, str]:
+    return {type_name: stage.hash for type_name, stage in origin.stages.items()}
+
+
+def train_in(
+    work: Path, dataset: Dataset, config: Config, device: torch.device, start_from: Model | None = None
+) -> None:
+    """Train a model, or fine-tune `start_from`, and save it in a run folder that is already claimed."""
+    declaration = ObjectType(**dataset.manifest.declaration)
+    if start_from is None:
+        for note in check_settings(declaration, config, has_cloud=len(dataset.manifest.parents) > 1):
             log.warning(note)
-    stages = find_stages(manifest.origin, dataset.folder, (), "cpu")
-    predictor, history = learn(dataset, config, device, work / run_folder.CHECKPOINT, earlier)
-    for name in manifest.origin.online.extras:
-        if name not in predictor.inputs[OBJECTS]:
-            log.warning("The model goes without the extra input %s, which has no value in the training pairs.", name)
-    for note in predictor.notes():
-        log.warning(note)
-    model = ModelManifest(
+    stages = find_stages(dataset.manifest.origin, dataset.folder, (), "cpu")
+    predictor, history = fit_predictor(dataset, config, device, work / run_folder.CHECKPOINT, start_from)
+    _log_notes(predictor, dataset.manifest.origin)
+
+    manifest = ModelManifest(
         object=declaration.name,
-        declaration=manifest.declaration,
+        declaration=dataset.manifest.declaration,
         fingerprint=declaration.fingerprint(),
         dataset=dataset.checksum,
         config=config,
-        origin=manifest.origin.without_folders(),
+        origin=dataset.manifest.origin.without_folders(),
         state=predictor.state(),
         history=history,
         versions=run_folder.versions(),
         device=device.type,
-        start=earlier and earlier.hash,
-        magnitudes=_online_magnitudes(manifest),
+        start=start_from.hash if start_from else None,
+        magnitudes=_online_magnitudes(dataset.manifest),
     )
-    reference = synthetic_reference(next(next(dataset.blocks("validation", budget)).pieces(_OBJECTS_OUTLINED)))
+    reference_inputs = _reference_inputs(dataset, config)
     run_folder.update_record(work, seed=config.seed, config=config.model_dump(mode="json"), device=device.type)
     save_model(
         work / run_folder.MODEL,
-        model,
+        manifest,
         predictor,
-        reference,
-        predict(predictor, reference, device),
-        _trained_on(dataset, budget, earlier),
-        {name: stage.pointer() for name, stage in stages.items()},
+        reference_inputs=reference_inputs,
+        reference_outputs=predict(predictor, reference_inputs, device),
+        training_event_keys=_training_event_keys(dataset, config, start_from),
+        stages={name: stage.to_reference() for name, stage in stages.items()},
     )
     remove(work / run_folder.CHECKPOINT)
 
 
+def _log_notes(predictor: Predictor, origin: Origin) -> None:
+    for name in origin.online.extras:
+        if name not in predictor.inputs[OBJECTS]:
+            log.warning("The model goes without the extra input %s, which has no value in the training pairs.", name)
+    for note in predictor.notes():
+        log.warning(note)
+
+
 def _online_magnitudes(manifest: DatasetManifest) -> dict[str, Magnitudes]:
-    online = manifest.origin.online.tables
-    tallies = manifest.cut_flow.fields
-    return {
-        key: tally.magnitudes for key, tally in tallies.items() if key.partition(".")[0] in online and tally.magnitudes
-    }
+    """Return how large each online field is in the dataset, by "TABLE.FIELD"."""
+    magnitudes = {}
+    for key, tally in manifest.cut_flow.fields.items():
+        table, _, _ = key.partition(".")
+        if table in manifest.origin.online.tables and tally.magnitudes:
+            magnitudes[key] = tally.magnitudes
+    return magnitudes
 
 
-def _trained_on(dataset: Dataset, budget: float, earlier: Model | None) -> Columns:
-    keys = [event_keys(block.meta) for split in ("train", "validation") for block in dataset.blocks(split, budget)]
-    keys += [dict(earlier.trained_on)] if earlier else []
-    return {name: np.unique(np.concatenate([part[name] for part in keys])) for name in keys[0]}
+def _reference_inputs(dataset: Dataset, config: Config) -> Batch:
+    first_block = next(dataset.blocks("validation", block_bytes(config.data.memory_mb)))
+    return synthetic_reference(next(first_block.pieces(_OBJECTS_FOR_REFERENCE)))
+
+
+def _training_event_keys(dataset: Dataset, config: Config, start_from: Model | None) -> Columns:
+    """Return the sorted hashes of the training and validation events, with those of the model that was fine-tuned."""
+    max_bytes = block_bytes(config.data.memory_mb)
+    parts = [event_keys(block.meta) for split in ("train", "validation") for block in dataset.blocks(split, max_bytes)]
+    if start_from is not None:
+        parts.append(dict(start_from.training_event_keys))
+    return {kind: np.unique(np.concatenate([part[kind] for part in parts])) for kind in parts[0]}

@@ -1,9 +1,12 @@
-"""A model bound to one source, together with its earlier stages."""
+"""`BoundModel`: a model that reads its inputs from the branches of one source.
 
-from collections import deque
+Events come in chunks. All that is computed for a chunk goes into its `ChunkResults`, which the caller makes and passes
+to each model. A model that is applied and is also a later one's stage therefore runs once, and different threads can
+work on different chunks.
+"""
+
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -13,15 +16,86 @@ from scouting_sr.core.io.columns import Chunk
 from scouting_sr.core.io.layouts.for_model import rebind
 from scouting_sr.core.io.layouts.reader import EventReader
 from scouting_sr.core.io.sources import Source
+from scouting_sr.core.model.base import ModelBase, NetworkInputs
 from scouting_sr.schemas.layout import Layout
 from scouting_sr.schemas.units import LEAST_EVENTS
 
-if TYPE_CHECKING:
-    from scouting_sr.core.model.model import Gathered, Model
+# Rows with invalid values are only flagged, unless they are the majority and more than a handful.
+_MAX_INVALID_FRACTION = 0.5
+_MIN_INVALID_TO_REFUSE = 20
+
+
+@dataclass(frozen=True)
+class ChunkResults:
+    """One chunk of events, and the results of each step so far, by the hash of the model."""
+
+    chunk: Chunk
+    events: dict[str, Events] = field(default_factory=dict)
+    network_inputs: dict[str, NetworkInputs] = field(default_factory=dict)
+    corrected: dict[str, Events] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class BoundModel:
+    """A model and its earlier stages, ready to read one source. `ModelBinder` makes these.
+
+    The steps are `read`, `network_inputs` and `correct`. Each does the earlier ones if they are still missing.
+    """
+
+    model: ModelBase
+    reader: EventReader
+    stages: Mapping[str, "BoundModel"]
+
+    def events(self, chunk: Chunk) -> Events:
+        """Return the model's input tables for a chunk that no other model works on."""
+        return self.read(ChunkResults(chunk))
+
+    def read(self, results: ChunkResults) -> Events:
+        """Return the model's input tables: those from the source, and the outputs of its earlier stages."""
+        if self.model.hash not in results.events:
+            results.events[self.model.hash] = self.reader.read(results.chunk) | outputs_of_stages(self.stages, results)
+        return results.events[self.model.hash]
+
+    def network_inputs(self, results: ChunkResults) -> NetworkInputs:
+        """Return the selected objects with their clouds."""
+        if self.model.hash not in results.network_inputs:
+            results.network_inputs[self.model.hash] = self.model.network_inputs(self.read(results))
+        return results.network_inputs[self.model.hash]
+
+    def correct(self, results: ChunkResults) -> Events:
+        """Return the model's output collections."""
+        if self.model.hash not in results.corrected:
+            results.corrected[self.model.hash] = self.model.correct_inputs(self.network_inputs(results))
+        return results.corrected[self.model.hash]
+
+    def has_seen(self, results: ChunkResults) -> Array:
+        """Return for each event whether this model, or any of its stages, was trained or validated on it."""
+        events = self.read(results)
+        declaration = self.model.declaration
+        hashed_fields = identity.leading_fields(declaration, declaration.anchor)
+        digest = identity.digest(events[declaration.anchor], hashed_fields)
+        keys = identity.identifiers(events["event"]) | {"digest": digest}
+        seen = self.model.has_seen(keys, by_identifiers=self.reader.binding.identified)
+        return np.asarray(seen | seen_by_stages(self.stages, results))
+
+    def refuse_misread(self, file: str) -> None:
+        """Raise if the values read so far are in other units than in training, or if most of them are invalid."""
+        problems = self.reader.problems(
+            file, _MAX_INVALID_FRACTION, least=_MIN_INVALID_TO_REFUSE, expected=self.model.expected_sizes
+        )
+        if problems:
+            raise problems[0]
 
 
 class ModelBinder:
-    """Binds models to a source, each once, so that one which is also a later one's stage runs once."""
+    """Makes one `BoundModel` for each model that is used on a source, however many later stages share it.
+
+    Args:
+        source: the events.
+        layout: replaces the layout that each model was trained with.
+        allow_other_kind: accept simulation for a model that was trained on data, or the reverse.
+        trusted_units: fields whose values are right, although they look like another unit.
+    """
 
     def __init__(
         self,
@@ -31,117 +105,72 @@ class ModelBinder:
         allow_other_kind: bool = False,
         trusted_units: Sequence[str] = (),
     ) -> None:
-        self.source, self.layout, self.allow_other_kind = source, layout, allow_other_kind
+        self.source = source
+        self.layout = layout
+        self._allow_other_kind = allow_other_kind
         self._trusted_units = trusted_units
-        self._bound: dict[str, Bound] = {}
+        self._bound_models: dict[str, BoundModel] = {}
 
-    def bind(self, model: "Model") -> "Bound":
-        """Raises if the model should not be applied to the source."""
-        if model.hash not in self._bound:
-            origin = model.manifest.origin
-            binding = rebind(
-                model.declaration, origin, self.source, self.layout, allow_other_kind=self.allow_other_kind
-            )
-            stages = BoundStages({name: self.bind(model.stages[name]) for name in origin.stages})
-            binding = binding.replace(trusted_units=(*binding.trusted_units, *self._trusted_units))
-            reader = EventReader(model.declaration, binding, measure_units=self.source.entries >= LEAST_EVENTS)
-            self._bound[model.hash] = Bound(model, reader, stages)
-        return self._bound[model.hash]
-
-    @property
-    def branches(self) -> set[str]:
-        return {branch for bound in self._bound.values() for branch in bound.reader.branches}
-
-    def refuse_misread(self) -> None:
-        """Raise if what has been read shows that the source is not what the models take it for."""
-        for bound in self._bound.values():
-            bound.refuse_misread(self.source.name)
-
-
-@dataclass
-class _Work:
-    chunk: Chunk
-    events: Events
-    gathered: "Gathered | None" = None
-    corrected: Events | None = None
-
-
-class Bound:
-    def __init__(self, model: "Model", reader: EventReader, stages: "BoundStages") -> None:
-        self.model, self.reader, self.stages = model, reader, stages
-        self._recent: deque[_Work] = deque(maxlen=2)
-
-    def events(self, chunk: Chunk) -> Events:
-        return self._work(chunk).events
-
-    def gathered(self, chunk: Chunk) -> "Gathered":
-        """One thread may ask this of the next chunk while another still corrects the last."""
-        work = self._work(chunk)
-        work.gathered = work.gathered or self.model.gather(work.events)
-        return work.gathered
-
-    def corrected(self, chunk: Chunk) -> Events:
-        work = self._work(chunk)
-        work.corrected = work.corrected or self.model.correct_gathered(self.gathered(chunk))
-        return work.corrected
-
-    def refuse_misread(self, file: str) -> None:
-        """Raise for a field in another unit than in training, or for links that point at the wrong particles.
-
-        Invalid rows are only flagged, unless they are the majority.
-        """
-        for problem in self.reader.problems(file, 0.5, least=20, expected=self.model.expected_sizes):
-            raise problem
-
-    def _work(self, chunk: Chunk) -> _Work:
-        for work in self._recent.copy():
-            if work.chunk is chunk:
-                return work
-        self._recent.append(work := _Work(chunk, self.reader.read(chunk) | self.stages.read(chunk)))
-        return work
-
-
-class BoundStages:
-    def __init__(self, stages: Mapping[str, Bound]) -> None:
-        self._stages = stages
+    def bind(self, model: ModelBase) -> BoundModel:
+        """Bind a model and its stages. Raise if the source lacks their inputs, or has the wrong kind of events."""
+        if model.hash in self._bound_models:
+            return self._bound_models[model.hash]
+        origin = model.manifest.origin
+        binding = rebind(model.declaration, origin, self.source, self.layout, allow_other_kind=self._allow_other_kind)
+        binding = binding.replace(trusted_units=(*binding.trusted_units, *self._trusted_units))
+        stages = {name: self.bind(model.stages[name]) for name in origin.stages}
+        reader = EventReader(model.declaration, binding, measure_units=self.source.entries >= LEAST_EVENTS)
+        bound = BoundModel(model, reader, stages)
+        self._bound_models[model.hash] = bound
+        return bound
 
     @property
     def branches(self) -> set[str]:
-        return {branch for bound in self._stages.values() for branch in bound.reader.branches | bound.stages.branches}
-
-    def read(self, chunk: Chunk) -> Events:
-        """Each stage's corrected objects, once each, with their online values as `online.NAME`.
-
-        The rows that were invalid are in `TYPE.invalid`, so that a later stage can flag their events.
-        What a finaliser made comes whole, so that indices hold, with its other collections as `TYPE.NAME`.
-        """
-        tables: Events = {}
-        for name, bound in self._stages.items():
-            found, online = bound.corrected(chunk), bound.events(chunk).get("online", Table({}))
-            if bound.model.declaration.finalise:
-                tables |= {CORRECTED + name + f".{key}" * (key != OBJECTS): table for key, table in found.items()}
-                continue
-            table = found[OBJECTS]
-            before = {f"online.{field}": online[field] for field in bound.model.predictor.outputs if field in online}
-            tables[CORRECTED + name] = table.with_columns(**before).where(
-                table["corrected"] & (table["flags"] & Flag.COPY.value == 0)
-            )
-            tables[f"{CORRECTED}{name}.invalid"] = table.where(table["flags"] & Flag.INVALID.value != 0)
-        return tables
+        """The branches that the bound models read."""
+        return {branch for bound in self._bound_models.values() for branch in bound.reader.branches}
 
     def refuse_misread(self, file: str) -> None:
-        for bound in self._stages.values():
+        """Raise if the values read so far do not suit one of the models. The message calls the source `file`."""
+        for bound in self._bound_models.values():
             bound.refuse_misread(file)
-            bound.stages.refuse_misread(file)
 
-    def seen(self, chunk: Chunk) -> Array:
-        """Whether any stage was trained or validated on each event."""
-        seen = np.zeros(chunk.size, bool)
-        for bound in self._stages.values():
-            events, anchor = bound.events(chunk), bound.model.declaration.anchor
-            digest = identity.digest(events[anchor], identity.leading_fields(bound.model.declaration, anchor))
-            keys = identity.identifiers(events["event"]) | {"digest": digest}
-            seen |= bound.model.has_seen(keys, by_identifiers=bound.reader.binding.identified) | bound.stages.seen(
-                chunk
-            )
-        return seen
+
+def outputs_of_stages(stages: Mapping[str, BoundModel], results: ChunkResults) -> Events:
+    """Run earlier stages, given by object type, and return the tables that a later stage reads."""
+    tables: Events = {}
+    for type_name, stage in stages.items():
+        if stage.model.declaration.finalise:
+            tables |= _finalised_tables(type_name, stage.correct(results))
+        else:
+            tables |= _corrected_objects(type_name, stage, results)
+    return tables
+
+
+def seen_by_stages(stages: Mapping[str, BoundModel], results: ChunkResults) -> Array:
+    """Return for each event whether any of these models was trained or validated on it."""
+    seen = np.zeros(results.chunk.size, bool)
+    for stage in stages.values():
+        seen |= stage.has_seen(results)
+    return seen
+
+
+def _finalised_tables(type_name: str, collections: Events) -> Events:
+    """Name a finaliser's collections `corrected.TYPE` and `corrected.TYPE.NAME`. All rows stay, so indices hold."""
+    main_name = CORRECTED + type_name
+    return {main_name if name == OBJECTS else f"{main_name}.{name}": table for name, table in collections.items()}
+
+
+def _corrected_objects(type_name: str, stage: BoundModel, results: ChunkResults) -> Events:
+    """Return a stage's corrected objects without duplicates, with their online values as columns `online.NAME`.
+
+    The invalid rows are in a second table, `corrected.TYPE.invalid`, so that a later stage can flag their events.
+    """
+    objects = stage.correct(results)[OBJECTS]
+    online = stage.read(results).get("online", Table({}))
+    online_values = {f"online.{name}": online[name] for name in stage.model.predictor.outputs if name in online}
+    is_duplicate = objects["flags"] & Flag.COPY.value != 0
+    is_invalid = objects["flags"] & Flag.INVALID.value != 0
+    return {
+        CORRECTED + type_name: objects.with_columns(**online_values).where(objects["corrected"] & ~is_duplicate),
+        f"{CORRECTED}{type_name}.invalid": objects.where(is_invalid),
+    }

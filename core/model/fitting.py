@@ -1,4 +1,4 @@
-"""From a dataset to a calibrated predictor."""
+"""From a dataset to a trained and calibrated predictor."""
 
 import functools
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from scouting_sr.core.dataset.store import Dataset
-from scouting_sr.core.interfaces.evidence import Evidence
+from scouting_sr.core.interfaces.evidence import Blocks, Evidence
 from scouting_sr.core.interfaces.object_type import ObjectType
 from scouting_sr.core.interfaces.predictor import Predictor
 from scouting_sr.core.model.model import Model
@@ -17,24 +17,48 @@ from scouting_sr.core.nn.training.loop import Trainer
 from scouting_sr.schemas.config import Config
 
 
-def samples_of(dataset: Dataset, predictor: Predictor, config: Config, device: torch.device) -> Evidence:
-    budget = block_bytes(config.data.memory_mb)
-    train, validation = (functools.partial(dataset.blocks, split, budget) for split in ("train", "validation"))
-    return Evidence(functools.partial(predict, predictor, device=device), train, validation, has_training_data=True)
-
-
-def learn(
-    dataset: Dataset, config: Config, device: torch.device, checkpoint: Path, earlier: Model | None = None
+def fit_predictor(
+    dataset: Dataset, config: Config, device: torch.device, checkpoint: Path, start_from: Model | None = None
 ) -> tuple[Predictor, dict[str, list[Any]]]:
-    """The predictor and its history. It starts from the weights of `earlier`, which it may change."""
+    """Train and calibrate a predictor, and return it with its training history.
+
+    Args:
+        dataset: the pairs.
+        config: the settings of the training.
+        device: where to train.
+        checkpoint: the file that is written after each epoch. An interrupted training goes on from it.
+        start_from: a model to fine-tune. Its predictor may be changed in place.
+    """
     declaration = ObjectType(**dataset.manifest.declaration)
-    task, setup = declaration.task, declaration.setup(dataset.manifest.origin.online, config)
-    train = functools.partial(dataset.blocks, "train", block_bytes(config.data.memory_mb))
+    setup = declaration.setup(dataset.manifest.origin.online, config)
+    training_blocks = _blocks_of(dataset, "train", config)
+    # A checkpoint is resumed only by a training with the same description.
+    description = dataset.checksum + config.model_dump_json()
+    if start_from is not None:
+        description += start_from.hash
+
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         torch.manual_seed(config.seed)
-        predictor = task.adapt(setup, train, earlier.predictor) if earlier else task.fit(setup, train)
-        samples = samples_of(dataset, predictor, config, device)
-        request = dataset.checksum + config.model_dump_json() + (earlier.hash if earlier else "")
-        history = Trainer(predictor, dataset, config, device, checkpoint, samples, earlier is not None).run(request)
-    predictor.calibrate(samples)
+        if start_from is None:
+            predictor = declaration.task.fit(setup, training_blocks)
+        else:
+            predictor = declaration.task.adapt(setup, training_blocks, start_from.predictor)
+        evidence = training_evidence(dataset, predictor, config, device)
+        is_fine_tuning = start_from is not None
+        history = Trainer(predictor, dataset, config, device, checkpoint, evidence, is_fine_tuning).run(description)
+    predictor.calibrate(evidence)
     return predictor, history
+
+
+def training_evidence(dataset: Dataset, predictor: Predictor, config: Config, device: torch.device) -> Evidence:
+    """Return the training and validation splits, with a function that runs the predictor. No test pair is in it."""
+    return Evidence(
+        predict=functools.partial(predict, predictor, device=device),
+        train=_blocks_of(dataset, "train", config),
+        validation=_blocks_of(dataset, "validation", config),
+        has_training_data=True,
+    )
+
+
+def _blocks_of(dataset: Dataset, split: str, config: Config) -> Blocks:
+    return functools.partial(dataset.blocks, split, block_bytes(config.data.memory_mb))

@@ -2,7 +2,8 @@
 
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -17,133 +18,184 @@ from scouting_sr.schemas.errors import DataError
 
 OPSET = 18
 EXTRAS = ("onnx", "onnxscript", "onnxruntime")
+"""The optional packages that exporting needs."""
+
+_EXPORTER_LOGGERS = ("torch.onnx", "onnxscript", "onnx_ir")
+_LARGE_CLOUD = 80
 
 
-class _Graph(nn.Module):
-    def __init__(self, model: Model, names: list[str]) -> None:
+class _FlatPredictor(nn.Module):
+    """A predictor that takes and returns plain tensors, as ONNX needs, in place of tables."""
+
+    def __init__(self, model: Model, input_names: list[str]) -> None:
         super().__init__()
-        self.module, self._model, self._names = model.predictor.module, [model], names
+        self.module = model.predictor.module  # Makes the weights known to the exporter.
+        self._model = model
+        self._input_names = input_names
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        (model,) = self._model
-        outputs = model.predictor(
-            unflatten(dict(zip(self._names, inputs, strict=True)), model.predictor, model.manifest.parents)
-        )
-        return tuple(outputs[name].clone() for name in output_names(model))
+        arrays = dict(zip(self._input_names, inputs, strict=True))
+        predictor = self._model.predictor
+        outputs = predictor(unflatten(arrays, predictor, self._model.manifest.parents))
+        return tuple(outputs[name].clone() for name in _output_names(self._model))
 
 
-def output_names(model: Model) -> list[str]:
+def _output_names(model: Model) -> list[str]:
     return [*model.predictor.outputs, "flags"]
 
 
 def to_onnx(model: Model) -> bytes:
-    example = list(trial_batches(model))[-1]
+    """Return the content of the model's ONNX file. The graph takes any number of objects and particles."""
+    # The last batch has clouds of all sizes, so the exporter cannot take any size for a constant.
+    *_, example = _test_batches(model)
     arrays = flatten(example)
-    rows = {name: torch.export.Dim(name) for name in example.inputs}
-    shapes = [
-        {0: rows[table.parent or OBJECTS] + 1 if key == f"{name}_offsets" else rows[name]}
-        for name, table in example.inputs.items()
-        for key in flatten(Batch({name: table}))
-    ]
-    chatter = [logging.getLogger(name) for name in ("torch.onnx", "onnxscript", "onnx_ir")]
-    levels = [logger.level for logger in chatter]
-    try:
-        for logger in chatter:
-            logger.setLevel(logging.ERROR)
-        with warnings.catch_warnings(action="ignore"):
-            program = torch.onnx.export(
-                _Graph(model, list(arrays)).eval(),
-                tuple(torch.tensor(array) for array in arrays.values()),
-                input_names=list(arrays),
-                output_names=output_names(model),
-                dynamic_shapes=(tuple(shapes),),
-                opset_version=OPSET,
-                dynamo=True,
-                verbose=False,
-            )
-    finally:
-        for logger, level in zip(chatter, levels, strict=True):
-            logger.setLevel(level)
+    with _quiet_exporter():
+        program = torch.onnx.export(
+            _FlatPredictor(model, list(arrays)).eval(),
+            tuple(torch.tensor(array) for array in arrays.values()),
+            input_names=list(arrays),
+            output_names=_output_names(model),
+            dynamic_shapes=(_dynamic_shapes(example),),
+            opset_version=OPSET,
+            dynamo=True,
+            verbose=False,
+        )
     assert program is not None
     proto = program.model_proto
-    for item in [*proto.graph.node, *proto.graph.value_info, *proto.graph.input, *proto.graph.output, proto.graph]:
-        del item.metadata_props[:]  # Stack traces, with this machine's paths.
+    _remove_stack_traces(proto.graph)
     _give_top_k_spare_rows(proto.graph)
     proto.metadata_props.add(key="model_hash", value=model.hash)
     return bytes(proto.SerializeToString())
 
 
+def _dynamic_shapes(example: Batch) -> tuple[dict[int, Any], ...]:
+    """Return the symbolic length of each input: its table's rows or, for offsets, one more than the parent's."""
+    n_rows = {name: torch.export.Dim(name) for name in example.inputs}
+    shapes = []
+    for name, table in example.inputs.items():
+        for input_name in flatten(Batch({name: table})):
+            is_offsets = input_name == f"{name}_offsets"
+            length = n_rows[table.parent or OBJECTS] + 1 if is_offsets else n_rows[name]
+            shapes.append({0: length})
+    return tuple(shapes)
+
+
+@contextmanager
+def _quiet_exporter() -> Iterator[None]:
+    """Silence the exporter's warnings, none of which a user can act on. `check_onnx` judges the result."""
+    loggers = [logging.getLogger(name) for name in _EXPORTER_LOGGERS]
+    levels = [logger.level for logger in loggers]
+    try:
+        for logger in loggers:
+            logger.setLevel(logging.ERROR)
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
+
+
+def _remove_stack_traces(graph: Any) -> None:
+    """Remove the exporter's metadata, which has the paths of the user's files."""
+    for item in [*graph.node, *graph.value_info, *graph.input, *graph.output, graph]:
+        del item.metadata_props[:]
+
+
 def _give_top_k_spare_rows(graph: Any) -> None:
     """Add a row to the input of each TopK, which is also how ONNX sorts, and take it off the results.
 
-    The TopK of onnxruntime 1.20 and 1.22 kills the process if it gets no rows, as for a cloud of no tracks. Mending
-    the graph covers a plugin's own network too.
+    The TopK of onnxruntime 1.20 and 1.22 kills the process if it gets no rows, as for an empty cloud.
+    Mending the graph covers a plugin's own network too.
     """
-    from onnx import helper, numpy_helper
-
-    def constant(name: str, values: list[int]) -> str:
-        graph.initializer.append(numpy_helper.from_array(np.array(values, np.int64), name))
-        return name
-
     ranks = {value.name: len(value.type.tensor_type.shape.dim) for value in (*graph.input, *graph.value_info)}
     nodes = []
     for node in graph.node:
         rank = max(ranks.get(name, 0) for name in (*node.input[:1], *node.output)) if node.op_type == "TopK" else 0
-        if rank < 2:
-            nodes.append(node)
-            continue
-        sorted_axis = next((item.i for item in node.attribute if item.name == "axis"), -1) % rank
-        row_axes = [axis for axis in range(rank) if axis != sorted_axis]
-        prefix = f"{node.output[0]}.spare_row"
-        pads = constant(f"{prefix}.pads", [0] * rank + [int(axis in row_axes) for axis in range(rank)])
-        starts = constant(f"{prefix}.starts", [0] * len(row_axes))
-        ends = constant(f"{prefix}.ends", [-1] * len(row_axes))
-        axes = constant(f"{prefix}.axes", row_axes)
-
-        nodes += [helper.make_node("Pad", [node.input[0], pads], [prefix]), node]
-        node.input[0] = prefix
-        for position, result in enumerate(list(node.output)):
-            node.output[position] = f"{prefix}.result{position}"
-            nodes.append(helper.make_node("Slice", [node.output[position], starts, ends, axes], [result]))
+        has_rows = rank >= 2
+        nodes += _padded_top_k(graph, node, rank) if has_rows else [node]
     del graph.node[:]
     graph.node.extend(nodes)
 
 
-def trial_batches(model: Model) -> Iterator[Batch]:
-    """The reference objects with the cloud sizes that break exported graphs, alone and together."""
-    reference, _ = model.reference()
-    k, rng = model.manifest.config.network.neighbours, np.random.default_rng(0)
-    sizes = [0, 1, k - 1, k, k + 1, k + 2, 80]
+def _padded_top_k(graph: Any, top_k: Any, rank: int) -> list[Any]:
+    """Return the nodes that replace one TopK: a Pad, the TopK itself, and a Slice for each of its results."""
+    from onnx import helper, numpy_helper
+
+    prefix = f"{top_k.output[0]}.spare_row"
+
+    def add_constant(name: str, values: list[int]) -> str:
+        graph.initializer.append(numpy_helper.from_array(np.array(values, np.int64), f"{prefix}.{name}"))
+        return f"{prefix}.{name}"
+
+    sorted_axis = next((attribute.i for attribute in top_k.attribute if attribute.name == "axis"), -1) % rank
+    row_axes = [axis for axis in range(rank) if axis != sorted_axis]
+    padding_before = [0] * rank
+    padding_after = [int(axis in row_axes) for axis in range(rank)]
+    pads = add_constant("pads", padding_before + padding_after)
+    starts = add_constant("starts", [0] * len(row_axes))
+    ends = add_constant("ends", [-1] * len(row_axes))
+    axes = add_constant("axes", row_axes)
+
+    nodes = [helper.make_node("Pad", [top_k.input[0], pads], [prefix]), top_k]
+    top_k.input[0] = prefix
+    for position, result in enumerate(list(top_k.output)):
+        top_k.output[position] = f"{prefix}.result{position}"
+        nodes.append(helper.make_node("Slice", [top_k.output[position], starts, ends, axes], [result]))
+    return nodes
+
+
+def _test_batches(model: Model) -> Iterator[Batch]:
+    """Yield the reference objects, and then the same with the cloud sizes that tend to break exported graphs."""
+    reference, _ = model.reference_values()
+    rng = np.random.default_rng(0)
+    neighbours = model.manifest.config.network.neighbours
+    sizes = [0, 1, neighbours - 1, neighbours, neighbours + 1, neighbours + 2, _LARGE_CLOUD]
+    single_objects = [[size] for size in sizes]
+    only_empty_clouds = [0] * len(sizes)
     yield reference
-    for counts in [*([size] for size in sizes), [0] * len(sizes), sizes]:
-        batch = reference.take(np.arange(len(counts)) % len(reference))
-        tables = dict(batch.inputs)
-        for name, table in reference.inputs.items():
-            # Tables with children of their own keep their rows.
-            if table.parent == OBJECTS and table.size and name not in model.manifest.parents.values():
-                rows = rng.integers(table.size, size=sum(counts))
-                tables[name] = Table(
-                    {key: column[rows] for key, column in table.columns.items()}, offsets_of(np.array(counts)), OBJECTS
-                )
-        yield Batch(tables)
+    for cloud_sizes in [*single_objects, only_empty_clouds, sizes]:
+        yield _with_cloud_sizes(reference, cloud_sizes, model.manifest.parents.values(), rng)
+
+
+def _with_cloud_sizes(
+    reference: Batch, cloud_sizes: list[int], parent_tables: Collection[str], rng: np.random.Generator
+) -> Batch:
+    """Return one reference object for each size, with a cloud of that many particles drawn from all the clouds."""
+    objects = np.arange(len(cloud_sizes)) % len(reference)
+    tables = dict(reference.take(objects).inputs)
+    for name, table in reference.inputs.items():
+        # A table with children of its own keeps its rows, which the children refer to.
+        if table.parent == OBJECTS and table.size and name not in parent_tables:
+            rows = rng.integers(table.size, size=sum(cloud_sizes))
+            columns = {field: column[rows] for field, column in table.columns.items()}
+            tables[name] = Table(columns, offsets_of(np.array(cloud_sizes)), OBJECTS)
+    return Batch(tables)
 
 
 def check_onnx(model: Model, graph: bytes) -> list[tuple[Columns, Columns]]:
-    """Run the trial batches in onnxruntime. Returns their inputs with the model's own outputs, if the two agree."""
+    """Run test batches through the graph in onnxruntime, and raise unless it agrees with the model.
+
+    Returns:
+        For each batch, the graph's inputs and the model's outputs.
+    """
     import onnxruntime
 
     session: Any = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
-    trials, apart = [], []
-    for batch in trial_batches(model):
-        expected = model.predict(batch)
-        found = dict(zip(output_names(model), session.run(None, flatten(batch)), strict=True))
-        apart.append(model.predictor.disagreement(found, expected))
-        apart.append(np.full(np.count_nonzero(found["flags"] != expected["flags"]), np.inf))
-        trials.append((flatten(batch), expected))
-    if not agree(np.concatenate(apart)):
+    test_cases = []
+    differences = []
+    for batch in _test_batches(model):
+        inputs = flatten(batch)
+        model_outputs = model.predict(batch)
+        graph_outputs = dict(zip(_output_names(model), session.run(None, inputs), strict=True))
+        differences.append(model.predictor.disagreement(graph_outputs, model_outputs))
+        n_wrong_flags = np.count_nonzero(graph_outputs["flags"] != model_outputs["flags"])
+        differences.append(np.full(n_wrong_flags, np.inf))
+        test_cases.append((inputs, model_outputs))
+    disagreement = np.concatenate(differences)
+    if not agree(disagreement):
         raise DataError(
             f"In onnxruntime {onnxruntime.__version__} the exported graph differs from the model, by up to "
-            f"{np.concatenate(apart).max():.2g} of a target's spread. Nothing was written.",
+            f"{disagreement.max():.2g} of a target's spread. Nothing was written.",
             "Check that the plugin's own transforms use only operations that ONNX has, and update onnxruntime.",
         )
-    return trials
+    return test_cases

@@ -10,6 +10,9 @@ from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Table, off
 
 REFERENCE_OBJECTS = 7
 _QUANTILES = np.linspace(0.02, 0.98, 13)
+"""The outline of a distribution. It leaves out the extremes, each of which is one real object's value."""
+_NARROWER = 0.5
+"""A field counts as following its parent's if their difference is this much narrower than the field itself."""
 
 
 def synthetic_reference(sample: Batch) -> Batch:
@@ -38,7 +41,9 @@ def _draw_children(rng: np.random.Generator, children: Table, parents: Table, in
             continue
         # A particle's eta and phi lie close to its object's. The network reads the difference, so that is drawn.
         difference = values - parents[field][real_owners]
-        if np.isfinite(difference).all() and _width(difference) < 0.5 * _width(values):
+        if np.isfinite(difference).all() and _interquartile_range(difference) < _NARROWER * _interquartile_range(
+            values
+        ):
             near_parent = invented_parents[field][owners] + _draw(rng, difference, len(owners))
             columns[field] = near_parent.astype(values.dtype)
     return Table(columns, offsets_of(counts), children.parent)
@@ -46,17 +51,18 @@ def _draw_children(rng: np.random.Generator, children: Table, parents: Table, in
 
 def _draw(rng: np.random.Generator, values: Array, size: int) -> Array:
     """Draw numbers between the quantiles of `values`. Whole numbers stay whole, and missing ones stay as common."""
-    known = values[np.isfinite(values)].astype(np.float64)
-    if not len(known):
+    finite = values[np.isfinite(values)].astype(np.float64)
+    if not len(finite):
         return np.full(size, np.nan, values.dtype) if size else values[:0]
     levels = rng.uniform(_QUANTILES[0], _QUANTILES[-1], size)
-    drawn = np.interp(levels, _QUANTILES, np.quantile(known, _QUANTILES))
-    if np.array_equal(known, np.rint(known)):
+    drawn = np.interp(levels, _QUANTILES, np.quantile(finite, _QUANTILES))
+    if np.array_equal(finite, np.rint(finite)):
         drawn = np.rint(drawn)
-    drawn[rng.random(size) >= len(known) / len(values)] = np.nan
+    finite_fraction = len(finite) / len(values)
+    drawn[rng.random(size) >= finite_fraction] = np.nan
     return np.asarray(drawn.astype(values.dtype))
 
 
-def _width(values: Array) -> float:
+def _interquartile_range(values: Array) -> float:
     lower, upper = np.quantile(values, [0.25, 0.75])
     return float(upper - lower)

@@ -1,41 +1,81 @@
-"""Trained models as they travel to workers, and as the earlier stages of a dataset."""
+"""Trained models as the earlier stages of a dataset, and loading models in worker processes."""
 
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from scouting_sr.core.interfaces.tables import Array, Events
+from scouting_sr.core.io.columns import Chunk
 from scouting_sr.core.io.layouts.for_model import check_kind
 from scouting_sr.core.io.layouts.inventory import Kind
 from scouting_sr.core.io.output.atomic import writing
 from scouting_sr.core.io.sources import Source
-from scouting_sr.core.model.bound import BoundStages, ModelBinder
+from scouting_sr.core.model.bound import ChunkResults, ModelBinder, outputs_of_stages, seen_by_stages
 from scouting_sr.core.model.fixed import FixedModel
-from scouting_sr.core.model.model import Model, ModelReference
-from scouting_sr.core.model.storage import copy_stages
-from scouting_sr.schemas.errors import DataError
+from scouting_sr.core.model.model import Model
+from scouting_sr.core.model.storage import ModelReference, changed_while_in_use, copy_stages
 from scouting_sr.schemas.manifest import StageRecord
 
 
 @functools.lru_cache(maxsize=64)
-def cached_model(pointer: ModelReference, device: str) -> Model:
-    """A process loads each model once."""
-    model = FixedModel(pointer.manifest) if pointer.manifest else Model(pointer.folder, device)
-    if model.hash != pointer.hash:
-        raise DataError(f"The model in {pointer.folder} changed while it was in use.", "Run the command again.")
-    model.stages = {name: cached_model(stage, device) for name, stage in pointer.stages}
+def load_reference(reference: ModelReference, device: str) -> Model:
+    """Load a model with its stages. Each process does so once, however many files it is given."""
+    model = FixedModel(reference.manifest_json) if reference.manifest_json else Model(reference.folder, device)
+    if model.hash != reference.hash:
+        raise changed_while_in_use(reference.folder)
+    model.stages = {name: load_reference(stage, device) for name, stage in reference.stages}
     return model
+
+
+class BoundStages:
+    """The earlier stages of a dataset, bound to one of its files. This is the dataset builder's `StageReader`."""
+
+    def __init__(self, models: Mapping[str, Model], source: Source) -> None:
+        # `Stages.check` has already compared the kinds, or the user has allowed them to differ.
+        self._binder = ModelBinder(source, allow_other_kind=True)
+        self._stages = {name: self._binder.bind(model) for name, model in models.items()}
+        self._latest: ChunkResults | None = None
+
+    @property
+    def branches(self) -> set[str]:
+        """The branches that the models read."""
+        return self._binder.branches
+
+    def read(self, chunk: Chunk) -> Events:
+        """Run the models, and return the tables of their corrected objects."""
+        return outputs_of_stages(self._stages, self._results_for(chunk))
+
+    def seen(self, chunk: Chunk) -> Array:
+        """Return for each event whether any of the models was trained or validated on it."""
+        return seen_by_stages(self._stages, self._results_for(chunk))
+
+    def refuse_misread(self, file: str) -> None:
+        """Raise if the values read so far do not suit one of the models."""
+        self._binder.refuse_misread(file)
+
+    def _results_for(self, chunk: Chunk) -> ChunkResults:
+        """Let `read` and `seen`, which the builder calls in turn, share their work on a chunk."""
+        if self._latest is None or self._latest.chunk.first != chunk.first:
+            self._latest = ChunkResults(chunk)
+        return self._latest
 
 
 @dataclass(frozen=True)
 class Stages:
+    """The models whose outputs are inputs of a dataset. This is the dataset builder's `EarlierStages`.
+
+    Attributes:
+        models: by object type. They are references, because they are sent to worker processes.
+        device: where they run.
+    """
+
     models: Mapping[str, ModelReference]
     device: str
 
     def records(self) -> dict[str, StageRecord]:
-        return {
-            name: StageRecord(hash=pointer.hash, folder=str(pointer.folder)) for name, pointer in self.models.items()
-        }
+        """Return what the dataset's manifest says about each model."""
+        return {name: StageRecord(hash=model.hash, folder=str(model.folder)) for name, model in self.models.items()}
 
     def copy_into(self, folder: Path) -> None:
         """Keep copies of the models with a dataset, so that training one of them again cannot spoil it."""
@@ -43,12 +83,12 @@ class Stages:
             copy_stages(self.models, folder)
 
     def check(self, file: str, kind: Kind) -> None:
-        for pointer in self.models.values():
-            origin = cached_model(pointer, self.device).manifest.origin
+        """Raise if the file is simulation and a model was trained on data, or the reverse."""
+        for reference in self.models.values():
+            origin = load_reference(reference, self.device).manifest.origin
             check_kind(file, kind.simulation_for(origin), origin.simulation)
 
     def bind(self, source: Source) -> BoundStages:
-        binder = ModelBinder(source, allow_other_kind=True)
-        return BoundStages(
-            {name: binder.bind(cached_model(pointer, self.device)) for name, pointer in self.models.items()}
-        )
+        """Load the models, and make them ready to read this source."""
+        models = {name: load_reference(reference, self.device) for name, reference in self.models.items()}
+        return BoundStages(models, source)

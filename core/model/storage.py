@@ -1,4 +1,4 @@
-"""The model folder: a manifest, the weights, reference values, hashes of its events, and its earlier stages."""
+"""The model folder: a manifest, the weights, reference values, hashes of the training events, and earlier stages."""
 
 import hashlib
 import shutil
@@ -18,46 +18,65 @@ from scouting_sr.schemas.errors import DataError
 from scouting_sr.schemas.manifest import ModelManifest
 
 MANIFEST = "model.json"
-WEIGHTS, REFERENCE, TRAINED_ON = "model.safetensors", "reference.safetensors", "trained_on.safetensors"
+WEIGHTS = "model.safetensors"
+REFERENCE = "reference.safetensors"
+"""A few inputs with their outputs, which are computed again and compared whenever the model is loaded."""
+TRAINED_ON = "trained_on.safetensors"
+"""Hashes of the training and validation events, so that the model is never tested on them."""
 STAGES = "stages"
 """The subfolder in which a later stage's dataset and model keep copies of the earlier models, by object type."""
 
+_OUTPUT_PREFIX = "output."
+"""Tells the outputs from the inputs in the file of reference values."""
+
 
 class ModelReference(NamedTuple):
-    """Enough to load a model and its stages again, in another process."""
+    """Enough to load a model and its stages again, in another process.
+
+    Attributes:
+        folder: where the model is stored.
+        hash: what its hash must be.
+        stages: pairs of an object type's name and the `ModelReference` of that earlier stage.
+        manifest_json: the manifest of a fixed algorithm, which has no folder.
+    """
 
     folder: Path
     hash: str
     stages: tuple[tuple[str, Any], ...]
-    manifest: str | None = None
-    """The whole of a model that has no folder."""
+    manifest_json: str | None = None
 
 
 def save_model(
     folder: Path,
     manifest: ModelManifest,
     predictor: Predictor,
-    reference: Batch,
-    outputs: Columns,
-    trained_on: Columns,
+    *,
+    reference_inputs: Batch,
+    reference_outputs: Columns,
+    training_event_keys: Columns,
     stages: Mapping[str, ModelReference],
 ) -> None:
+    """Write a model folder. It appears complete or not at all, and its manifest gets the checksum of each file."""
     weights = {name: tensor.cpu().numpy() for name, tensor in predictor.module.state_dict().items()}
-    examples = flatten(model_inputs(predictor, reference)) | {
-        f"output.{name}": column for name, column in outputs.items()
-    }
-    parents = {name: table.parent or "" for name, table in reference.inputs.items()}
+    reference = flatten(model_inputs(predictor, reference_inputs))
+    reference |= {_OUTPUT_PREFIX + name: column for name, column in reference_outputs.items()}
     files = {
-        name: safetensors.numpy.save({key: np.asarray(array, order="C") for key, array in arrays.items()})
-        for name, arrays in {WEIGHTS: weights, REFERENCE: examples, TRAINED_ON: trained_on}.items()
+        WEIGHTS: _to_safetensors(weights),
+        REFERENCE: _to_safetensors(reference),
+        TRAINED_ON: _to_safetensors(training_event_keys),
     }
     checksums = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+    parents = {name: table.parent or "" for name, table in reference_inputs.inputs.items()}
     with atomic(folder) as partial:
         partial.mkdir()
         for name, content in files.items():
             (partial / name).write_bytes(content)
         copy_stages(stages, partial)
         write_json(partial / MANIFEST, manifest.replace(checksums=checksums, parents=parents).document())
+
+
+def _to_safetensors(arrays: Columns) -> bytes:
+    return safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()})
 
 
 def copy_stages(stages: Mapping[str, ModelReference], folder: Path) -> None:
@@ -69,42 +88,54 @@ def copy_stages(stages: Mapping[str, ModelReference], folder: Path) -> None:
             shutil.copyfile(stage.folder / file, copy / file)
         _, copied_hash = ModelManifest.load(copy / MANIFEST)
         if copied_hash != stage.hash:
-            raise DataError(f"The model in {stage.folder} changed while it was in use.", "Run the command again.")
+            raise changed_while_in_use(stage.folder)
         copy_stages(dict(stage.stages), copy)
 
 
+def changed_while_in_use(folder: Path) -> DataError:
+    """Return the error for a model that another command has replaced since this one first loaded it."""
+    return DataError(f"The model in {folder} changed while it was in use.", "Run the command again.")
+
+
 def find_model(path: Path) -> Path:
-    """The model folder, given it or the run folder that holds it."""
+    """Return the model folder, given either that folder or the run folder that holds it."""
     for folder in (path / "model", path):
         if (folder / MANIFEST).exists() or (folder / WEIGHTS).exists():
             return folder
     raise DataError(f"{path} holds no trained model.", "Give a folder that sr run or sr train wrote.")
 
 
-def read_arrays(folder: Path, manifest: ModelManifest, name: str) -> dict[str, Array]:
-    path, remedy = folder / name, "Restore the model from a copy, or train it again."
+def read_arrays(folder: Path, manifest: ModelManifest, file_name: str) -> dict[str, Array]:
+    """Read one of a model's safetensors files, and check it against the checksum in the manifest."""
+    path = folder / file_name
+    remedy = "Restore the model from a copy, or train it again."
     try:
         content = path.read_bytes()
     except OSError as error:
         raise DataError(f"{path} cannot be read: {error.strerror}.", remedy) from None
-    if hashlib.sha256(content).hexdigest() != manifest.checksums.get(name):
+    if hashlib.sha256(content).hexdigest() != manifest.checksums.get(file_name):
         raise DataError(f"{path} is truncated, edited or from another model: its checksum does not match.", remedy)
     return dict(safetensors.numpy.load(content))
 
 
 def load_weights(folder: Path, manifest: ModelManifest, predictor: Predictor) -> None:
+    """Put the stored weights into the predictor."""
     weights = read_arrays(folder, manifest, WEIGHTS)
     predictor.module.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
 
 
 def read_reference(folder: Path, manifest: ModelManifest, predictor: Predictor) -> tuple[Batch, Columns]:
+    """Return the stored reference inputs, and the outputs that they gave when the model was saved."""
     arrays = read_arrays(folder, manifest, REFERENCE)
-    outputs = {key.removeprefix("output."): value for key, value in arrays.items() if key.startswith("output.")}
-    return Batch(unflatten(arrays, predictor, manifest.parents)), outputs
+    inputs = Batch(unflatten(arrays, predictor, manifest.parents))
+    outputs = {
+        name.removeprefix(_OUTPUT_PREFIX): array for name, array in arrays.items() if name.startswith(_OUTPUT_PREFIX)
+    }
+    return inputs, outputs
 
 
 def flatten(batch: Batch) -> Columns:
-    """A batch's inputs as arrays named TABLE_FIELD and TABLE_offsets, which are also an exported graph's inputs."""
+    """Return a batch's inputs as arrays named TABLE_FIELD and TABLE_offsets, which an exported graph also takes."""
     arrays: Columns = {}
     for name, table in batch.inputs.items():
         arrays |= {f"{name}_{field}": column for field, column in table.columns.items()}
@@ -114,11 +145,10 @@ def flatten(batch: Batch) -> Columns:
 
 
 def unflatten(arrays: Columns, predictor: Predictor, parents: dict[str, str]) -> dict[str, Table]:
-    return {
-        name: Table(
-            {field: arrays[f"{name}_{field}"] for field in fields},
-            None if name == OBJECTS else arrays[f"{name}_offsets"],
-            parents[name] or None,
-        )
-        for name, fields in predictor.inputs.items()
-    }
+    """Undo `flatten` for the columns that the predictor reads. `parents` names each table's parent, or is empty."""
+    tables = {}
+    for name, fields in predictor.inputs.items():
+        columns = {field: arrays[f"{name}_{field}"] for field in fields}
+        offsets = None if name == OBJECTS else arrays[f"{name}_offsets"]
+        tables[name] = Table(columns, offsets, parents[name] or None)
+    return tables

@@ -22,7 +22,9 @@ _ATTEMPTS = 100
 
 @dataclass(frozen=True)
 class FriendJob:
-    """No job waits while another corrects events, so a stopped or killed one holds nobody up.
+    """Brings the friend of one source up to date. `apply` calls it for each source, perhaps in a worker process.
+
+    No job waits while another corrects events, so a stopped or killed one holds nobody up.
 
     Each writes a draft, and publishes it only if the source's friend is still the one that it started from. Otherwise
     it starts again from the new friend, and so keeps the collections that the other job has added.
@@ -47,10 +49,11 @@ class FriendJob:
             tick(1)
 
     def failure(self, places: Places, error: str) -> Outcome:
+        """Return the outcome of a source that could not be corrected."""
         return Outcome(places.source, self.system.address(places.preferred), "failed", error)
 
     def _attempt(self, places: Places) -> Outcome | None:
-        """Return None if another job came in between."""
+        """Try once to update the friend. Return None if another job came in between."""
         try:
             with open_file(places.source) as file:
                 return self._update(file, places)
@@ -60,6 +63,7 @@ class FriendJob:
             raise
 
     def _update(self, file: DataFile, places: Places) -> Outcome | None:
+        """Write and publish a new friend, unless the present one is up to date."""
         finder = FriendFinder(self.system, places, file)
         _, earlier = finder.find()
         draft = Draft(self.system, places.usual, subject=places.source)
@@ -100,6 +104,7 @@ class FriendJob:
         dropped: list[str],
         problem: str,
     ) -> Iterator[str]:
+        """Yield a sentence for each way in which the new friend differs from the old one."""
         if dropped and problem and not self.overwrite:
             yield f"{problem} The new one no longer has {', '.join(dropped)}. Apply those models again."
         elif dropped:

@@ -20,27 +20,36 @@ _PLAIN = ""
 def check_can_share(friend: str, old: Mapping[str, CollectionRecord], new: Mapping[str, CollectionRecord]) -> None:
     """Raise unless the `new` collections can stand beside those of the `old` ones that they do not replace."""
     kept = {name: record for name, record in old.items() if name not in new}
-    new_tables = {table for record in new.values() for table in record.tables}
-    for name, record in kept.items():
-        for table in sorted(new_tables.intersection(record.tables)):
-            raise DataError(
-                f"{friend} already has {table}, from the model of {name}.",
-                f"Give the new model its own collection with --model NAME=DIR, or {OVERWRITE}.",
-            )
+    _check_distinct_tables(friend, kept, new)
     together = kept | dict(new)
-    models = {model for record in together.values() for model in record.models}
+    model_hashes = {model for record in together.values() for model in record.models}
     for name, record in together.items():
-        for usual_name, stage in record.lines_up_with.items():
-            if stage in models:
+        for usual_name, stage_hash in record.lines_up_with.items():
+            if stage_hash in model_hashes:
                 continue
-            stage_names = [usual_name, *(other for other in old if stage in old[other].models)]
-            for other in stage_names:
-                if other in together and (other in new) != (name in new):
+            # The stage that built this collection's rows is absent. Another model must not stand in its place.
+            names_of_stage = [usual_name, *(other for other in old if stage_hash in old[other].models)]
+            for other in names_of_stage:
+                only_one_is_new = (other in new) != (name in new)
+                if other in together and only_one_is_new:
                     raise DataError(
                         f"In {friend}, the rows of {name} would no longer line up with those of {other}, "
                         "since they come from different models.",
                         f"Give the models of both in one command, or {OVERWRITE}.",
                     )
+
+
+def _check_distinct_tables(
+    friend: str, kept: Mapping[str, CollectionRecord], new: Mapping[str, CollectionRecord]
+) -> None:
+    new_tables = {table for record in new.values() for table in record.tables}
+    for name, record in kept.items():
+        clashing = new_tables.intersection(record.tables)
+        if clashing:
+            raise DataError(
+                f"{friend} already has {min(clashing)}, from the model of {name}.",
+                f"Give the new model its own collection with --model NAME=DIR, or {OVERWRITE}.",
+            )
 
 
 class KeptBranches:
@@ -51,29 +60,29 @@ class KeptBranches:
         owners = {branch: table_of(branch, tables) for branch in no_events}
         self._owners = {branch: table for branch, table in owners.items() if table or branch in identifiers}
         self._chunks = friend.source(None).chunks(self._owners, size)
-        self._in_hand = self._as_tables(no_events, 0)
-        self._used = 0
+        self._current_chunk = self._as_tables(no_events, 0)
+        self._events_taken = 0
 
     def take(self, events: int) -> tuple[Columns, dict[str, Table]]:
         """Return the plain branches and the collections of the next events."""
         pieces = list(self._pieces(events))
-        tables = {name: concatenate_tables([piece[name] for piece in pieces]) for name in self._in_hand}
+        tables = {name: concatenate_tables([piece[name] for piece in pieces]) for name in self._current_chunk}
         return tables.pop(_PLAIN).columns, tables
 
     def _pieces(self, events: int) -> Iterator[dict[str, Table]]:
         # The friend's chunks need not end where the source's do.
         while True:
-            available = len(self._in_hand[_PLAIN].offsets) - 1 - self._used
+            available = len(self._current_chunk[_PLAIN].offsets) - 1 - self._events_taken
             count = min(events, available)
-            wanted = np.arange(self._used, self._used + count)
-            yield {name: table.of_parents(wanted) for name, table in self._in_hand.items()}
-            self._used += count
+            wanted = np.arange(self._events_taken, self._events_taken + count)
+            yield {name: table.of_parents(wanted) for name, table in self._current_chunk.items()}
+            self._events_taken += count
             events -= count
             if events == 0:
                 return
             chunk = next(self._chunks)
-            self._in_hand = self._as_tables(chunk.columns, chunk.size)
-            self._used = 0
+            self._current_chunk = self._as_tables(chunk.columns, chunk.size)
+            self._events_taken = 0
 
     def _as_tables(self, columns: Mapping[str, Column], events: int) -> dict[str, Table]:
         tables = {_PLAIN: Table({}, np.arange(events + 1))}

@@ -10,12 +10,26 @@ from scouting_sr.schemas.values import Value
 
 FORMAT = 1
 IDENTIFIER_BRANCHES = {"run": ("run", "u4"), "lumi": ("luminosityBlock", "u4"), "number": ("event", "u8")}
+"""For each field that identifies an event, the name and type of its branch in a friend."""
 ENTRY = "entry"
 """The branch that stands in where the source has no identifiers."""
 
 
 class Provenance(Value):
-    """The string `sr_provenance`. Version 0.1.0 refuses a key that it does not know, so new ones go in `Contents`."""
+    """Where a friend came from. It is stored in the friend as the JSON string `sr_provenance`.
+
+    Version 0.1.0 refuses a key that it does not know, so new ones go in `Contents`.
+
+    Attributes:
+        format_version: the version of the friend's format.
+        source: the name of the file that was corrected.
+        signature: a fingerprint of that file, which is quick to take.
+        tree: the path of the tree that was read, in a ROOT file.
+        entries: the number of events.
+        models: the hashes of the models of each collection.
+        layout: the hash of the layout, if it was not the models' own. It is "mixed" if the collections differ in this.
+        identifiers: for each of the friend's identifier branches, the expression that gave it.
+    """
 
     format_version: int = FORMAT
     source: str
@@ -23,11 +37,8 @@ class Provenance(Value):
     tree: str | None
     entries: int
     models: dict[str, list[str]]
-    """The hashes of the models of each collection."""
     layout: str | None
-    """The hash of the layout, if it was not the models' own. It is "mixed" if the collections differ in this."""
     identifiers: dict[str, str]
-    """For each of the friend's identifier branches, the expression that gave it."""
 
 
 class CollectionRecord(Value):
@@ -46,17 +57,24 @@ class CollectionRecord(Value):
 
 
 class Contents(Value):
-    """Whose friend a file is, and what it holds. This is stored in the friend's seal."""
+    """Which file a friend belongs to, and which collections it holds. This is stored in the friend's seal.
+
+    Attributes:
+        format_version: the version of the friend's format.
+        source: the name of the file that was corrected.
+        signature: a fingerprint of that file, which is quick to take.
+        checksum: the checksum of all its bytes, where that is known.
+        collections: how each collection was made, by name.
+    """
 
     format_version: int = FORMAT
     source: str
     signature: str
     checksum: str | None
-    """Of every byte of the source, where that is known."""
     collections: dict[str, CollectionRecord]
 
     def were_made_from(self, file: DataFile) -> bool:
-        """Whether this file, whatever its name, has the content that the source had."""
+        """Return whether this file, whatever its name, has the content that the source had."""
         if self.signature != file.signature:
             return False
         return self.checksum is None or file.checksum in (None, self.checksum)
@@ -67,6 +85,7 @@ class ForeignFileError(DataError):
 
 
 def provenance_of(name: str | Path) -> Provenance:
+    """Open a friend and read its provenance."""
     with open_file(str(name)) as file:
         return provenance_in(file, str(name))
 
@@ -74,11 +93,11 @@ def provenance_of(name: str | Path) -> Provenance:
 def provenance_in(file: DataFile, name: str) -> Provenance:
     """Read the provenance of an open friend, which messages call `name`."""
     try:
-        found = read_provenance(file)
-        if found is None:
+        document = read_provenance(file)
+        if document is None:
             raise ForeignFileError(f"{name} was not written by sr apply.", "Move it away, or choose another folder.")
-        refuse_newer_format(name, found.get("format_version", 0))
-        return Provenance.model_validate(found)
+        refuse_newer_format(name, document.get("format_version", 0))
+        return Provenance.model_validate(document)
     except SRError:
         raise
     except Exception as error:  # Damage shows as whatever the decompressor or the parser raises.
@@ -86,5 +105,6 @@ def provenance_in(file: DataFile, name: str) -> Provenance:
 
 
 def refuse_newer_format(name: str, version: int) -> None:
+    """Raise if a later release wrote the friend, since rewriting it could lose what this one does not understand."""
     if version > FORMAT:
         raise ForeignFileError(f"{name} has a newer format than this release reads.", "Upgrade scouting-sr.")

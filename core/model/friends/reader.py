@@ -11,6 +11,7 @@ import awkward as ak
 import numpy as np
 
 from scouting_sr.core.expressions import parse
+from scouting_sr.core.io.columns import Column
 from scouting_sr.core.io.failures import DamagedFileError, InaccessibleFileError, MissingFileError, reason_of
 from scouting_sr.core.io.files import DataFile, open_file
 from scouting_sr.core.io.output.filesystems import ReadableFileSystem, locate_for_reading
@@ -26,34 +27,43 @@ _REDO = "Give this file's own friend, or run sr apply on it again."
 
 
 def read_with_friend(file: str | Path, friend: str | Path, branches: Sequence[str] | str = "*") -> Any:
-    """The events of `file` with the corrected collections beside them, as one awkward array.
+    """Read the events of a file together with the corrected collections in its friend.
 
     Args:
-        file: the source.
-        friend: its friend, or the folder that `sr apply` wrote it to. Either may be a URL.
-        branches: names or wildcard patterns of the source's branches to read. The friend is read whole.
+        file: the file that was given to `sr apply`, as a path or a URL.
+        friend: its friend, or the folder that `sr apply` wrote it to, as a path or a URL.
+        branches: names or wildcard patterns of the branches to read from `file`. The friend is read whole.
+
+    Returns:
+        An awkward array with one record per event, and one field per branch of either file.
 
     Raises:
         DataError: if the friend is damaged, is not of this very file as it is now, or does not line up with it.
     """
-    name = str(file) if is_url(str(file)) else os.path.abspath(file)  # noqa: PTH100 (as apply records it)
-    with open_file(name) as main, _checked_friend(main, os.fspath(friend)) as stored, stored.open() as extra:
-        recorded = provenance_in(extra, str(stored.address))
-        source, beside = main.source(recorded.tree), extra.source(None)
-        if source.entries != beside.entries:
-            cause = f"{stored.address} has {beside.entries:,} entries, and {file} has {source.entries:,}."
+    file_name = str(file) if is_url(str(file)) else os.path.abspath(file)  # noqa: PTH100 (as apply records it)
+    patterns = [branches] if isinstance(branches, str) else branches
+    with (
+        open_file(file_name) as main_file,
+        _checked_friend(main_file, os.fspath(friend)) as stored,
+        stored.open() as friend_file,
+    ):
+        provenance = provenance_in(friend_file, str(stored.address))
+        main_tree = main_file.source(provenance.tree)
+        friend_tree = friend_file.source(None)
+        if main_tree.entries != friend_tree.entries:
+            cause = f"{stored.address} has {friend_tree.entries:,} entries, and {file} has {main_tree.entries:,}."
             raise DataError(cause, _REDO)
-        wanted = _matching(source, [branches] if isinstance(branches, str) else branches)
-        identifying = {branch for text in recorded.identifiers.values() for branch in parse(text).names}
-        ours = _read(source, {*wanted, *identifying} & source.branches.keys())
-        theirs = _read(beside, beside.branches)
-    _check_identifiers(recorded, ours, theirs, f"{stored.address} does not line up with {file}")
-    return ak.Array({branch: ours[branch] for branch in wanted} | theirs)
+        requested = _matching_branches(main_tree, patterns)
+        identifying = {branch for expression in provenance.identifiers.values() for branch in parse(expression).names}
+        main_arrays = _read_branches(main_tree, {*requested, *identifying} & main_tree.branches.keys())
+        friend_arrays = _read_branches(friend_tree, friend_tree.branches)
+    _check_identifiers(provenance, main_arrays, friend_arrays, f"{stored.address} does not line up with {file}")
+    return ak.Array({branch: main_arrays[branch] for branch in requested} | friend_arrays)
 
 
 @contextmanager
 def _checked_friend(file: DataFile, location: str) -> Iterator[StoredFriend]:
-    """Give the friend at this location or in this folder, if it is whole and was made from this file."""
+    """Yield the friend at this location or in this folder, if it is whole and was made from this file."""
     system, path = locate_for_reading(location)
     try:
         status = system.status(path)
@@ -76,64 +86,85 @@ def _checked_friend(file: DataFile, location: str) -> Iterator[StoredFriend]:
 
 
 def _choose_in_folder(file: DataFile, system: ReadableFileSystem, folder: Path) -> StoredFriend | None:
-    """Return the friend that was made from this file. Failing that, return the nearest miss, for the message."""
-    misses: list[StoredFriend] = []
-    unrecognised: list[ForeignFileError] = []
-    for path in _candidates(file.name, system, folder):
+    """Return the friend that was made from this file. Failing that, return a friend of its name, for the message."""
+    friends_of_other_files: list[StoredFriend] = []
+    foreign_file_errors: list[ForeignFileError] = []
+    for path in _possible_paths(file.name, system, folder):
         try:
             friend = friend_at(system, path)
         except ForeignFileError as error:
-            unrecognised.append(error)
+            foreign_file_errors.append(error)
             continue
-        if friend is not None and friend.contents.were_made_from(file):
+        if friend is None:
+            continue
+        if friend.contents.were_made_from(file):
             return friend
-        if friend is not None:
-            misses.append(friend)
-    if unrecognised:
-        raise unrecognised[0]
-    return misses[0] if misses else None
+        friends_of_other_files.append(friend)
+    if foreign_file_errors:
+        raise foreign_file_errors[0]
+    return friends_of_other_files[0] if friends_of_other_files else None
 
 
-def _candidates(source: str, system: ReadableFileSystem, folder: Path) -> Iterator[Path]:
-    by_format = [Places.of(source, folder, suffix) for suffix in SUFFIXES]
-    for places in by_format:
+def _possible_paths(source: str, system: ReadableFileSystem, folder: Path) -> Iterator[Path]:
+    """Yield the paths in the folder at which a friend of this source may be, the likeliest first."""
+    places_by_format = [Places.of(source, folder, suffix) for suffix in SUFFIXES]
+    for places in places_by_format:
         yield places.private
         yield places.usual
     # A subfolder is named after the path by which apply knew the source. It may have moved, or have another path.
-    for places in by_format:
+    for places in places_by_format:
         yield from private_places_in(system, folder, places.usual.name)
 
 
-def _matching(source: Source, patterns: Sequence[str]) -> list[str]:
+def _matching_branches(source: Source, patterns: Sequence[str]) -> list[str]:
+    """Return the branches that match any of the names or patterns, each once, in the order of the patterns."""
     # RNTuples converted from NanoAOD hold each collection twice.
-    plain = [name for name in source.usual_names if not name.startswith("_collection")]
-    found: dict[str, None] = {}
+    available = [name for name in source.usual_names if not name.startswith("_collection")]
+    branches = []
     for pattern in patterns:
-        matches = [pattern] if pattern in source.branches else [name for name in plain if fnmatchcase(name, pattern)]
+        if pattern in source.branches:
+            branches.append(pattern)
+            continue
+        matches = [name for name in available if fnmatchcase(name, pattern)]
         if not matches and pattern != "*":
-            raise DataError(f"{source.name} has no branch {pattern}.{suggest(pattern, plain)}", "Correct the name.")
-        found |= dict.fromkeys(matches)
-    return list(found)
+            raise DataError(f"{source.name} has no branch {pattern}.{suggest(pattern, available)}", "Correct the name.")
+        branches += matches
+    return list(dict.fromkeys(branches))
 
 
-def _read(source: Source, names: Collection[str]) -> dict[str, Any]:
-    chunks = list(source.chunks(names, max(source.entries, 1))) if names else []
-    arrays = {}
-    for name in names:
-        columns = [chunk.columns[name] for chunk in chunks]
-        parts = [
-            ak.Array(c.values) if c.offsets is None else ak.unflatten(c.values, np.diff(c.offsets)) for c in columns
-        ]
-        nothing = ak.unflatten(np.zeros(0), np.zeros(0, int)) if source.is_list(name) else ak.Array(np.zeros(0))
-        arrays[name] = ak.concatenate(parts) if parts else nothing
-    return arrays
+def _read_branches(source: Source, names: Collection[str]) -> dict[str, Any]:
+    """Return each branch, for all events, as an awkward array."""
+    if not names:
+        return {}
+    chunks = list(source.chunks(names, max(source.entries, 1)))
+    if not chunks:
+        return {name: _no_events(is_list=source.is_list(name)) for name in names}
+    return {name: ak.concatenate([_to_awkward(chunk.columns[name]) for chunk in chunks]) for name in names}
 
 
-def _check_identifiers(recorded: Provenance, ours: dict[str, Any], theirs: dict[str, Any], problem: str) -> None:
-    for branch, text in recorded.identifiers.items():
-        expression, written = parse(text), ak.to_numpy(theirs[branch])
-        if expression.is_name and len(written):
-            expected = ak.to_numpy(ours[expression.names[0]])
-            unsigned = expected.view(f"u{expected.itemsize}") if expected.dtype.kind == "i" else expected
-            if len(different := np.flatnonzero(unsigned != written)):
-                raise DataError(f"{problem}: {branch} differs at entry {different[0]}.", _REDO)
+def _to_awkward(column: Column) -> Any:
+    if column.offsets is None:
+        return ak.Array(column.values)
+    return ak.unflatten(column.values, np.diff(column.offsets))
+
+
+def _no_events(*, is_list: bool) -> Any:
+    return ak.unflatten(np.zeros(0), np.zeros(0, int)) if is_list else ak.Array(np.zeros(0))
+
+
+def _check_identifiers(
+    provenance: Provenance, main_arrays: dict[str, Any], friend_arrays: dict[str, Any], cause: str
+) -> None:
+    """Raise if the friend's run, luminosity block or event numbers differ from those of the main file."""
+    for branch, text in provenance.identifiers.items():
+        expression = parse(text)
+        in_friend = ak.to_numpy(friend_arrays[branch])
+        if not expression.is_name or len(in_friend) == 0:
+            continue
+        in_main_file = ak.to_numpy(main_arrays[expression.names[0]])
+        if in_main_file.dtype.kind == "i":
+            # A friend's identifiers are unsigned, so a negative one has wrapped round.
+            in_main_file = in_main_file.view(f"u{in_main_file.itemsize}")
+        differing_entries = np.flatnonzero(in_main_file != in_friend)
+        if len(differing_entries):
+            raise DataError(f"{cause}: {branch} differs at entry {differing_entries[0]}.", _REDO)

@@ -1,7 +1,7 @@
 """Correcting the events of one source, and writing them to a file."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,14 +10,13 @@ from typing import Literal
 import numpy as np
 
 from scouting_sr.core._util.threads import BackgroundWriter, prefetch
-from scouting_sr.core.interfaces.tables import Columns, Events, Flag, Table
-from scouting_sr.core.io.columns import Chunk
+from scouting_sr.core.interfaces.tables import OBJECTS, Columns, Events, Flag, Table
 from scouting_sr.core.io.files import DataFile
 from scouting_sr.core.io.output.writers import WRITERS
 from scouting_sr.core.io.sources import Source
-from scouting_sr.core.model.bound import ModelBinder
+from scouting_sr.core.model.bound import BoundModel, ChunkResults, ModelBinder
 from scouting_sr.core.model.friends import seal
-from scouting_sr.core.model.friends.collection import Collection, written_as
+from scouting_sr.core.model.friends.collection import OutputCollection, names_in_friend
 from scouting_sr.core.model.friends.kept import OVERWRITE, KeptBranches
 from scouting_sr.core.model.friends.provenance import (
     ENTRY,
@@ -28,32 +27,45 @@ from scouting_sr.core.model.friends.provenance import (
     provenance_in,
 )
 from scouting_sr.core.model.friends.stored import StoredFriend
-from scouting_sr.core.model.model import Model, ModelReference
-from scouting_sr.core.model.stages import cached_model
-from scouting_sr.schemas.binding import Binding
+from scouting_sr.core.model.model import Model
+from scouting_sr.core.model.stages import load_reference
+from scouting_sr.core.model.storage import ModelReference
 from scouting_sr.schemas.errors import DataError
 from scouting_sr.schemas.layout import Layout
 
-_ENOUGH = 40
+_FEW = 40
+"""So few rows or events are no reason for a warning."""
+
+_WriteEvents = Callable[[Columns, Mapping[str, Events], int], None]
+"""Writes some events, given their identifiers, the tables of each collection, and their number."""
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What `apply` did with one source."""
+    """What `apply` did with one input file.
+
+    Attributes:
+        source: the input file.
+        output: its friend: a path, or a URL as a string.
+        status: "written", "up to date" or "failed".
+        error: why it failed, or an empty string.
+        events: the number of events that were written.
+        counts: for each collection that was written, the number of "rows", how many were "corrected", and how many
+            have each flag, under the flag's name. Counts of zero are left out.
+        notes: warnings about the file or its friend.
+        kept: the collections that were copied from the earlier friend.
+        dropped: the collections that the earlier friend had, and that this one lacks.
+    """
 
     source: str
     output: Path | str
-    """The friend: a path, or a URL as a string."""
     status: Literal["written", "up to date", "failed"]
     error: str = ""
     events: int = 0
     counts: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
-    """For each collection: its rows, how many were corrected, and how many have each flag."""
     notes: Sequence[str] = ()
     kept: Sequence[str] = ()
-    """The collections that were copied from the earlier friend."""
     dropped: Sequence[str] = ()
-    """The collections that the earlier friend had, and that this one lacks."""
 
 
 def record_of(name: str, models: Sequence[Model], layout: Layout | None) -> CollectionRecord:
@@ -65,15 +77,25 @@ def record_of(name: str, models: Sequence[Model], layout: Layout | None) -> Coll
     return CollectionRecord(
         models=sorted(model.hash for model in models),
         layout=layout_hash,
-        tables=list(written_as(name, models[0]).values()),
+        tables=list(names_in_friend(name, models[0]).values()),
         lines_up_with={stage.declaration.output_name: stage.hash for stage in builders},
     )
 
 
 @dataclass(frozen=True)
 class FriendWriter:
-    models: Mapping[str, Sequence[ModelReference]]
-    """By collection."""
+    """Corrects the events of a file and writes its friend.
+
+    Attributes:
+        models: the models of each collection. A writer that is sent to worker processes has references to them.
+        layout: replaces the layout that each model was trained with.
+        format: the name of the output format.
+        chunk_events: the most events to correct at a time.
+        device: where to load the models that are given as references.
+        allow_other_kind: correct simulation with a model that was trained on data, or the reverse.
+    """
+
+    models: Mapping[str, Sequence[Model | ModelReference]]
     layout: Layout | None
     format: str
     chunk_events: int
@@ -82,59 +104,48 @@ class FriendWriter:
 
     def write(self, file: DataFile, path: Path, contents: Contents, earlier: StoredFriend | None) -> Outcome:
         """Write a sealed friend to `path`. Its collections that have no model here are copied from `earlier`."""
-        models = {
-            name: [cached_model(pointer, self.device) for pointer in group] for name, group in self.models.items()
-        }
-        leading = {name: group[0] for name, group in models.items()}
-        source = self._source(file, models)
+        models = {name: [self._loaded(model) for model in group] for name, group in self.models.items()}
+        source = self._open_tree(file, models)
         binder = ModelBinder(source, self.layout, allow_other_kind=self.allow_other_kind)
-        collections = {name: Collection(group, binder) for name, group in models.items() if source.entries}
-        lead = next(iter(collections.values())).bound[0] if collections else None
-        binding = lead.reader.binding if lead else next(iter(leading.values())).manifest.origin.online
-        read = binding.tables["event"].read
-        identifiers = {branch: read[name] for name, (branch, _) in IDENTIFIER_BRANCHES.items() if name in read}
+        corrector = _SourceCorrector(models, binder, self.chunk_events)
+        identifiers = corrector.identifier_expressions
         kept_names = [name for name in contents.collections if name not in models]
 
         with ExitStack() as stack:
             kept = None
             if kept_names:
                 assert earlier is not None
-                old = stack.enter_context(earlier.open())
-                old_identifiers = _check_same_events(old, str(earlier.address), source).identifiers
+                old_friend = stack.enter_context(earlier.open())
+                old_identifiers = _check_same_events(old_friend, str(earlier.address), source).identifiers
                 kept_tables = [table for name in kept_names for table in contents.collections[name].tables]
-                kept = KeptBranches(old, kept_tables, old_identifiers.keys() - identifiers, self.chunk_events)
+                kept = KeptBranches(old_friend, kept_tables, old_identifiers.keys() - identifiers, self.chunk_events)
                 identifiers = old_identifiers | identifiers
             writer = WRITERS[self.format](path, seal.blank_seal(contents.model_dump()))
             stack.enter_context(writer)
 
-            def write_events(ids: Columns, found: Mapping[str, Events], size: int) -> None:
-                plain, tables = _branches({} if identifiers and ENTRY in ids else ids, found, leading)
-                kept_plain, kept_collections = kept.take(size) if kept else ({}, {})
-                writer.write(plain | kept_plain, kept_collections | tables)
+            def write_events(event_ids: Columns, corrected: Mapping[str, Events], n_events: int) -> None:
+                if identifiers and ENTRY in event_ids:
+                    event_ids = {}  # The old friend has real identifiers, so the entry number is not needed.
+                per_event, tables = _as_branches(corrected, models)
+                kept_per_event, kept_collections = kept.take(n_events) if kept else ({}, {})
+                writer.write(event_ids | per_event | kept_per_event, kept_collections | tables)
 
-            no_ids = _identifiers(binding, dict.fromkeys(IDENTIFIER_BRANCHES, np.zeros(0, np.uint64)), 0, 0)
-            write_events(no_ids, {name: model.no_rows() for name, model in leading.items()}, 0)
-            # Reading, clouds, network and writing each have a chunk in hand at once.
-            chunks = prefetch(_gathered(source.chunks(binder.branches, self.chunk_events), collections.values()))
-            with closing(BackgroundWriter()) as behind, closing(chunks):
-                for chunk in chunks:
-                    assert lead is not None
-                    ids = _identifiers(binding, lead.events(chunk)["event"].columns, chunk.first, chunk.size)
-                    found = {name: collection.correct(chunk) for name, collection in collections.items()}
-                    behind(write_events, ids, found, chunk.size)
-            binder.refuse_misread()
+            corrector.correct_all(write_events)
             writer.describe(_provenance(contents, source, identifiers).model_dump())
         seal.stamp(path)
 
-        notes = [note for name, own in collections.items() for note in _doubts(name, own.counts, source.entries)]
-        counts = {name: dict(+collection.counts) for name, collection in collections.items()}
+        counts = corrector.counts()
+        notes = [note for name in counts for note in _warnings(name, counts[name], source.entries)]
         return Outcome(file.name, path, "written", events=source.entries, counts=counts, notes=notes, kept=kept_names)
 
-    def _source(self, file: DataFile, models: Mapping[str, Sequence[Model]]) -> Source:
-        trees = {
-            (self.layout or model.manifest.origin.layout).header.tree for group in models.values() for model in group
-        }
-        sources = {source.path: source for source in map(file.source, trees)}
+    def _loaded(self, model: Model | ModelReference) -> Model:
+        return model if isinstance(model, Model) else load_reference(model, self.device)
+
+    def _open_tree(self, file: DataFile, models: Mapping[str, Sequence[Model]]) -> Source:
+        """Return the tree that the models read. It must be the same for all, since a friend lines up with one."""
+        layouts = [self.layout or model.manifest.origin.layout for group in models.values() for model in group]
+        tree_names = {layout.header.tree for layout in layouts}
+        sources = {source.path: source for source in map(file.source, tree_names)}
         if len(sources) > 1:
             raise DataError(
                 f"The models read different trees of {file.name}: {list(sources)}.", "Apply them one at a time."
@@ -142,7 +153,77 @@ class FriendWriter:
         return next(iter(sources.values()))
 
 
+class _SourceCorrector:
+    """Runs the models of all collections over one source. The first model's layout gives the events' identifiers."""
+
+    def __init__(self, models: Mapping[str, Sequence[Model]], binder: ModelBinder, chunk_events: int) -> None:
+        self._models = models
+        self._binder = binder
+        self._chunk_events = chunk_events
+        self._collections: dict[str, OutputCollection] = {}
+        # A source without events may have no branches, so no model is bound to it.
+        if binder.source.entries:
+            self._collections = {name: OutputCollection(group, binder) for name, group in models.items()}
+            binding = self._first_bound_model.reader.binding
+        else:
+            binding = next(iter(models.values()))[0].manifest.origin.online
+        self._event_fields = binding.tables["event"].read
+
+    @property
+    def _first_bound_model(self) -> BoundModel:
+        return next(iter(self._collections.values())).bound_models[0]
+
+    @property
+    def identifier_expressions(self) -> dict[str, str]:
+        """For each identifier branch of the friend, the expression that gives it."""
+        fields = self._event_fields
+        return {branch: fields[name] for name, (branch, _) in IDENTIFIER_BRANCHES.items() if name in fields}
+
+    def correct_all(self, write_events: _WriteEvents) -> None:
+        """Correct the events chunk by chunk, and pass the results to `write_events`.
+
+        Four threads each work on another chunk: they read it, build its clouds, run the networks, and write it.
+        """
+        # Writing no events first creates the branches, so that an empty source gets them too.
+        no_identifiers = dict.fromkeys(IDENTIFIER_BRANCHES, np.zeros(0, np.uint64))
+        no_objects = {name: group[0].empty_collections() for name, group in self._models.items()}
+        write_events(self._event_ids(no_identifiers, 0, 0), no_objects, 0)
+
+        prepared_chunks = prefetch(self._prepared_chunks())
+        with closing(BackgroundWriter()) as in_background, closing(prepared_chunks):
+            for results in prepared_chunks:
+                event_table = self._first_bound_model.read(results)["event"]
+                event_ids = self._event_ids(event_table.columns, results.chunk.first, results.chunk.size)
+                corrected = {name: collection.correct(results) for name, collection in self._collections.items()}
+                in_background(write_events, event_ids, corrected, results.chunk.size)
+        self._binder.refuse_misread(self._binder.source.name)
+
+    def counts(self) -> dict[str, dict[str, int]]:
+        """Return for each collection the counts of `Outcome.counts`."""
+        return {
+            name: {what: count for what, count in collection.counts.items() if count}
+            for name, collection in self._collections.items()
+        }
+
+    def _prepared_chunks(self) -> Iterator[ChunkResults]:
+        for chunk in self._binder.source.chunks(self._binder.branches, self._chunk_events):
+            results = ChunkResults(chunk)
+            for collection in self._collections.values():
+                collection.prepare(results)
+            yield results
+
+    def _event_ids(self, event: Columns, first_entry: int, n_events: int) -> Columns:
+        """Return the friend's identifier branches. The entry number stands in where the source has no identifiers."""
+        identifiers = {
+            branch: event[name].astype(dtype)
+            for name, (branch, dtype) in IDENTIFIER_BRANCHES.items()
+            if name in self._event_fields
+        }
+        return identifiers or {ENTRY: np.arange(first_entry, first_entry + n_events)}
+
+
 def _check_same_events(friend: DataFile, address: str, source: Source) -> Provenance:
+    """Return an old friend's provenance. Raise if it lines up with another tree than the one that is read now."""
     recorded = provenance_in(friend, address)
     if (recorded.tree, friend.source(None).entries) != (source.path, source.entries):
         raise DataError(
@@ -165,35 +246,33 @@ def _provenance(contents: Contents, source: Source, identifiers: dict[str, str])
     )
 
 
-def _doubts(name: str, counts: Mapping[str, int], events: int) -> Iterator[str]:
-    if 2 * counts[str(Flag.OUTSIDE_RANGE.name)] > max(counts["corrected"], _ENOUGH):
+def _warnings(name: str, counts: Mapping[str, int], n_events: int) -> Iterator[str]:
+    """Yield a sentence for each sign that a collection was not corrected as the user meant."""
+    n_rows = counts.get("rows", 0)
+
+    def most_have(flag: Flag, total: int) -> bool:
+        return 2 * counts.get(str(flag.name), 0) > max(total, _FEW)
+
+    if most_have(Flag.OUTSIDE_RANGE, counts.get("corrected", 0)):
         yield f"Most rows of {name} are outside the training range. Check the units, or train on more of this kind."
     for flag in (Flag.INVALID, Flag.BAD_PARTICLES):
-        if 2 * counts[str(flag.name)] > max(counts["rows"], _ENOUGH):
+        if most_have(flag, n_rows):
             yield f"Most rows of {name} are flagged {flag.name}. Check the file with sr validate."
-    if events > _ENOUGH and not counts["rows"]:
-        yield f"{name} has no row in {events:,} events."
+    if n_events > _FEW and n_rows == 0:
+        yield f"{name} has no row in {n_events:,} events."
 
 
-def _gathered(chunks: Iterable[Chunk], collections: Iterable[Collection]) -> Iterator[Chunk]:
-    for chunk in chunks:
-        for collection in collections:
-            collection.gather(chunk)
-        yield chunk
-
-
-def _branches(
-    identifiers: Columns, found: Mapping[str, Events], models: Mapping[str, Model]
+def _as_branches(
+    corrected: Mapping[str, Events], models: Mapping[str, Sequence[Model]]
 ) -> tuple[Columns, dict[str, Table]]:
-    """Plain branches, and collections."""
-    tables = {written: found[name][key] for name in found for key, written in written_as(name, models[name]).items()}
-    single = [name for name in found if models[name].declaration.one_per_event]
-    plain = {f"{name}_{field}": values for name in single for field, values in tables[name].columns.items()}
-    return identifiers | plain, {name: table for name, table in tables.items() if name not in single}
-
-
-def _identifiers(binding: Binding, event: Columns, first: int, size: int) -> Columns:
-    """The entry number stands in where the source has no identifiers."""
-    read = binding.tables["event"].read
-    found = {branch: event[name].astype(dtype) for name, (branch, dtype) in IDENTIFIER_BRANCHES.items() if name in read}
-    return found or {ENTRY: np.arange(first, first + size)}
+    """Return the branches with one value per event, and the tables with a list per event, as a friend names them."""
+    per_event: Columns = {}
+    tables = {}
+    for collection, outputs in corrected.items():
+        model = models[collection][0]
+        for output, name in names_in_friend(collection, model).items():
+            if output == OBJECTS and model.declaration.one_per_event:
+                per_event |= {f"{name}_{column}": values for column, values in outputs[output].columns.items()}
+            else:
+                tables[name] = outputs[output]
+    return per_event, tables

@@ -31,7 +31,7 @@ def test_a_model_holds_no_real_object(jet_run, data):
 
 def test_the_invented_particles_lie_round_their_objects(jet_run):
     """Otherwise their relative features would all be clipped, and a change to them would go unnoticed."""
-    batch, _ = sr.load(jet_run).reference()
+    batch, _ = sr.load(jet_run).reference_values()
     particles = batch.inputs["particles"]
     assert np.abs(particles["eta"] - batch.objects["eta"][particles.owners]).max() < 0.6
 

@@ -1,0 +1,52 @@
+"""What a task needs for `sr evaluate --baselines`: ways to remove inputs, and to train again without them."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from scouting_sr.core.commands import run_folder
+from scouting_sr.core.dataset.store import Dataset
+from scouting_sr.core.interfaces.evidence import Ablation, Blocks, Evidence, Predict
+from scouting_sr.core.interfaces.parts import Ablatable
+from scouting_sr.core.interfaces.tables import OBJECTS, Batch
+from scouting_sr.core.io.output.atomic import remove
+from scouting_sr.core.model.fitting import fit_predictor, training_evidence
+from scouting_sr.core.model.model import Model
+from scouting_sr.core.nn.inference import predict
+
+
+def baseline_evidence(model: Model, training_dataset: Dataset, test_blocks: Blocks, scratch_folder: Path) -> Evidence:
+    """Return the argument of `Task.baselines`. The checkpoints of the new trainings go to `scratch_folder`."""
+    config = model.manifest.config
+    checkpoint = scratch_folder / run_folder.CHECKPOINT
+    evidence = training_evidence(training_dataset, model.predictor, config, model.device)
+
+    def retrain(ablation: Ablation) -> Predict:
+        ablated_dataset = Dataset(training_dataset.folder, ablation)
+        predictor, _ = fit_predictor(ablated_dataset, config, model.device, checkpoint)
+        remove(checkpoint)
+        return lambda batch: predict(predictor, ablation(batch), model.device)
+
+    ablations = _ablations(model, example=next(evidence.validation()))
+    return replace(evidence, test=test_blocks, ablations=ablations, retrain=retrain)
+
+
+def _ablations(model: Model, example: Batch) -> dict[str, Ablation]:
+    """Return the ways to remove inputs from batches like `example`, by the name that the report gives them."""
+    ablations: dict[str, Ablation] = {}
+    if model.manifest.start:
+        # Each ablation is trained from scratch, so a fine-tuned model is not what they should be compared with.
+        ablations["no fine-tuning"] = _unchanged
+    has_cloud = len(example.inputs) > 1
+    if has_cloud:
+        ablations["no cloud"] = _without_cloud
+        if isinstance(model.declaration.cloud, Ablatable):
+            ablations |= model.declaration.cloud.ablations(example)
+    return ablations
+
+
+def _unchanged(batch: Batch) -> Batch:
+    return batch
+
+
+def _without_cloud(batch: Batch) -> Batch:
+    return replace(batch, inputs={OBJECTS: batch.objects})
