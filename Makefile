@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 OLDEST ?= .venv-oldest
 BIN := $(VENV)/bin
-PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+PIP := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 EDITABLE := --config-settings editable_mode=strict --editable
 
 # A strict editable install links files one by one, so it is redone whenever the list of files changes.

@@ -61,6 +61,17 @@ def show_plugins(plugins: Sequence[Plugin]) -> None:
         if plugin.problem:
             rows.append([plugin.name, plugin.origin, f"BROKEN: {plugin.problem}"])
     show_table(rows)
+    _show_backbones(plugins)
+
+
+def _show_backbones(plugins: Sequence[Plugin]) -> None:
+    names = Counter(entry.name for plugin in plugins for entry in plugin.backbones)
+    rows = [["Backbone", "From"]]
+    for plugin in plugins:
+        for entry in plugin.backbones:
+            clash = " (BROKEN: offered twice)" if names[entry.name] > 1 else ""
+            rows.append([entry.name, plugin.origin + clash])
+    show_table(rows)
 
 
 def show_validation(validation: Validation) -> None:

@@ -12,6 +12,7 @@ from scouting_sr.core.commands.folder_claim import claim_folder
 from scouting_sr.core.commands.model_loading import find_stages, load_trained_model
 from scouting_sr.core.dataset.identity import event_keys
 from scouting_sr.core.dataset.store import Dataset
+from scouting_sr.core.interfaces.backbones import find_backbone
 from scouting_sr.core.interfaces.declaration_checks import changed_settings, check_settings
 from scouting_sr.core.interfaces.object_type import ObjectType
 from scouting_sr.core.interfaces.predictor import Predictor
@@ -189,6 +190,7 @@ def train_in(
         state=predictor.state(),
         history=history,
         versions=run_folder.versions(),
+        backbone_provider=find_backbone(config.network.backbone).provider,
         device=device.type,
         start=start_from.hash if start_from else None,
         magnitudes=_online_magnitudes(dataset.manifest),

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, SkipValidation, ValidationError, model_validator
 
 from scouting_sr.core.expressions import parse
+from scouting_sr.core.interfaces.backbones import find_backbone
 from scouting_sr.core.interfaces.event import Event
 from scouting_sr.core.interfaces.evidence import Setup
 from scouting_sr.core.interfaces.parts import Builder, CloudBuilder, Feature, Finaliser, Reader, Rule
@@ -201,12 +202,16 @@ class ObjectType(Value):
         raise UsageError(f"[task] of {self.name}: {problem}", "Correct the key or its value.")
 
     def check_network(self, config: Config) -> None:
-        """Raise UsageError if the configuration changes [network], and the task does not use that."""
+        """Raise UsageError if the configuration changes [network], and the task does not use that.
+
+        A backbone that no loaded plugin offers is refused too.
+        """
         if config.changes_network and self.task.backbone(config) is None:
             raise UsageError(
                 f"{self.name} has a network of its own, so --backbone and [network] do not apply to it.",
                 "Leave them out. Its own settings go under [task].",
             )
+        find_backbone(config.network.backbone)
 
     def cloud_in(self, tables: Mapping[str, Any]) -> str | None:
         """Describe in words the particles that an object has in a file with these tables. None means no cloud."""

@@ -11,6 +11,7 @@ import torch
 from pydantic import ValidationError
 
 from scouting_sr.core.dataset.identity import event_keys
+from scouting_sr.core.interfaces.backbones import require_backbone
 from scouting_sr.core.interfaces.object_type import ObjectType
 from scouting_sr.core.interfaces.predictor import Predictor, with_outputs
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Events, Flag, Table
@@ -56,6 +57,7 @@ class ModelBase:
     """
 
     def __init__(self, folder: Path, manifest: ModelManifest, manifest_hash: str, device: str) -> None:
+        require_backbone(manifest.config.network.backbone, manifest.backbone_provider, folder)
         self.folder = folder
         self.manifest = manifest
         self.hash = manifest_hash

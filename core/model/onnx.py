@@ -14,7 +14,7 @@ from scouting_sr.core.interfaces.tables import OBJECTS, Batch, Columns, Table, o
 from scouting_sr.core.model.model import Model
 from scouting_sr.core.model.storage import flatten, unflatten
 from scouting_sr.core.nn.inference import agree
-from scouting_sr.schemas.errors import DataError
+from scouting_sr.schemas.errors import DataError, UsageError
 
 OPSET = 18
 EXTRAS = ("onnx", "onnxscript", "onnxruntime")
@@ -49,7 +49,7 @@ def to_onnx(model: Model) -> bytes:
     # The last batch has clouds of all sizes, so the exporter cannot take any size for a constant.
     *_, example = _test_batches(model)
     arrays = flatten(example)
-    with _quiet_exporter():
+    with _quiet_exporter(), _explaining_failure(model):
         program = torch.onnx.export(
             _FlatPredictor(model, list(arrays)).eval(),
             tuple(torch.tensor(array) for array in arrays.values()),
@@ -78,6 +78,19 @@ def _dynamic_shapes(example: Batch) -> tuple[dict[int, Any], ...]:
             length = n_rows[table.parent or OBJECTS] + 1 if is_offsets else n_rows[name]
             shapes.append({0: length})
     return tuple(shapes)
+
+
+@contextmanager
+def _explaining_failure(model: Model) -> Iterator[None]:
+    """Turn the exporter's long report on an operation that it cannot translate into a short message."""
+    try:
+        yield
+    except torch.onnx.OnnxExporterError as error:
+        reason = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise UsageError(
+            f"The model in {model.folder} uses an operation that cannot be exported to ONNX: {reason}",
+            "Use it with sr apply or sr.load, or replace that operation in its backbone or plugin and train again.",
+        ) from error
 
 
 @contextmanager

@@ -8,18 +8,10 @@ from torch import Tensor, nn
 
 from scouting_sr.core.interfaces.tables import OBJECTS, Table
 from scouting_sr.core.nn.backbones.base import backbone_class, build_backbone
-from scouting_sr.core.nn.backbones.deepsets import DeepSets
-from scouting_sr.core.nn.backbones.edgeconv import EdgeConv
-from scouting_sr.core.nn.backbones.transformer import Transformer
 from scouting_sr.core.nn.layers import layers, zero_linear
 from scouting_sr.core.objects.clouds import PARTICLES
 from scouting_sr.schemas.config import NetworkConfig
 
-BACKBONES: dict[str, type[DeepSets] | type[EdgeConv] | type[Transformer]] = {
-    "deepsets": DeepSets,
-    "edgeconv": EdgeConv,
-    "transformer": Transformer,
-}
 CURVES = 2
 """The number of learned curves in time."""
 

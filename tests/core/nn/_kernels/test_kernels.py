@@ -16,9 +16,9 @@ from scouting_sr.core.interfaces.tables import Table
 from scouting_sr.core.nn._kernels import cpu, operations, plain
 from scouting_sr.core.nn._kernels.packing import Packing
 from scouting_sr.core.nn.backbones import transformer
+from scouting_sr.core.nn.backbones.base import backbone_class
 from scouting_sr.core.nn.backbones.edgeconv import EdgeConv as EdgeConvBackbone
 from scouting_sr.core.nn.crossings import crossings
-from scouting_sr.core.nn.regressor import BACKBONES
 from scouting_sr.schemas.config import NetworkConfig
 from support.files import PROJECT
 
@@ -190,9 +190,9 @@ def test_triton_kernels_match_plain_torch_in_the_interpreter():
 
 @pytest.mark.parametrize(("device", "route"), ROUTES, indirect=["route"])
 @pytest.mark.parametrize("sizes", [[0], [0, 0, 0], [1], [0, 5]])
-@pytest.mark.parametrize("kind", BACKBONES)
+@pytest.mark.parametrize("kind", ["deepsets", "edgeconv", "transformer", "gat"])
 def test_empty_clouds_give_finite_outputs_and_gradients(device, route, sizes, kind):
-    backbone = BACKBONES[kind]({"particles": 3}, NetworkConfig(channels=64)).to(device)
+    backbone = backbone_class(kind)({"particles": 3}, NetworkConfig(channels=64)).to(device)
     columns = {
         "features": torch.randn(sum(sizes), 3, device=device),
         "position": torch.randn(sum(sizes), 3, device=device),
