@@ -11,13 +11,13 @@ from scouting_sr.core.commands.input_files import SIMULATED, InputFiles, InputOp
 from scouting_sr.core.dataset.builder import DatasetBuilder
 from scouting_sr.core.dataset.earlier_stages import EarlierStages
 from scouting_sr.core.dataset.index import Index
-from scouting_sr.core.dataset.notes import check_enough, outcome_notes
+from scouting_sr.core.dataset.notes import dataset_notes, require_enough_pairs
 from scouting_sr.core.dataset.pairing import PairingResult
 from scouting_sr.core.dataset.plan import Plan
 from scouting_sr.core.dataset.store import MANIFEST, Dataset
 from scouting_sr.core.interfaces.object_type import ObjectType
 from scouting_sr.core.interfaces.registry import Registry
-from scouting_sr.core.io.layouts.units import refuse_other_units
+from scouting_sr.core.io.layouts.units import refuse_wrong_units
 from scouting_sr.core.io.output.atomic import atomic, scratch, write_json
 from scouting_sr.schemas.config import Config
 from scouting_sr.schemas.errors import DataError, UsageError
@@ -125,7 +125,7 @@ def _build(
         pairings, index = builder.build()
         for (work, plan), folder, pairing in zip(plans.items(), folders, pairings, strict=True):
             manifest = _manifest(plan, files, config, pairing, index)
-            refuse_other_units(manifest, {})  # Only here do the values of separate offline files meet the online ones.
+            refuse_wrong_units(manifest, {})  # Only here do the values of separate offline files meet the online ones.
             if error := _too_few_pairs(manifest, config):
                 failures[work] = error
                 continue
@@ -137,7 +137,7 @@ def _build(
 
 def _too_few_pairs(manifest: DatasetManifest, config: Config) -> DataError | None:
     try:
-        check_enough(manifest, config.data.min_pairs)
+        require_enough_pairs(manifest, config.data.min_pairs)
     except DataError as error:
         return error
     return None
@@ -166,7 +166,7 @@ def _manifest(
     plan: Plan, files: InputFiles, config: Config, pairing: PairingResult, index: Index | None
 ) -> DatasetManifest:
     """Describe a dataset that has just been built, and log the notes about it."""
-    notes = outcome_notes(plan, pairing, index)
+    notes = dataset_notes(plan, pairing, index)
     for note in notes:
         log.warning(note)
     return DatasetManifest(

@@ -32,7 +32,7 @@ from scouting_sr.core.interfaces.task import Task
 from scouting_sr.core.io.layouts.catalogue import LayoutCatalogue
 from scouting_sr.core.io.layouts.for_model import check_kind
 from scouting_sr.core.io.layouts.inventory import LayoutChoice
-from scouting_sr.core.io.layouts.units import refuse_other_units
+from scouting_sr.core.io.layouts.units import refuse_wrong_units
 from scouting_sr.core.io.output.atomic import scratch
 from scouting_sr.core.io.paths import RUN_RECORD, Files, as_list
 from scouting_sr.core.io.workers import Workers
@@ -235,7 +235,7 @@ def _pair_new_files(
         check_kind(files.online.files[0].name, plan.simulation, origin.simulation)
     plan = replace(plan, stages=stages_for(declaration, model.stages, str(model.device)), all_tested=True)
     dataset = build_dataset(work, plan, files, model.manifest.config.overridden(min_pairs=1, split="event"))
-    refuse_other_units(dataset.manifest, model.expected_sizes)
+    refuse_wrong_units(dataset.manifest, model.expected_sizes)
     return dataset
 
 

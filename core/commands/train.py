@@ -18,7 +18,7 @@ from scouting_sr.core.interfaces.object_type import ObjectType
 from scouting_sr.core.interfaces.predictor import Predictor
 from scouting_sr.core.interfaces.registry import Registry
 from scouting_sr.core.interfaces.tables import OBJECTS, Batch, Columns
-from scouting_sr.core.io.layouts.units import refuse_other_units
+from scouting_sr.core.io.layouts.units import refuse_wrong_units
 from scouting_sr.core.io.output.atomic import remove
 from scouting_sr.core.model.fitting import fit_predictor
 from scouting_sr.core.model.model import Model
@@ -139,7 +139,7 @@ def _check_fine_tuning(model: Model, dataset: Dataset, settings: Config, backbon
     if _stage_hashes(model.manifest.origin) != _stage_hashes(origin):
         cause = f"The model in {model.folder} builds on other earlier stages."
         raise UsageError(cause, f"Prepare the pairs with those, {_OR_FROM_SCRATCH}")
-    refuse_other_units(dataset.manifest, model.expected_sizes)
+    refuse_wrong_units(dataset.manifest, model.expected_sizes)
 
     test_blocks = dataset.blocks("test", block_bytes(settings.data.memory_mb))
     n_seen = sum(int(model.has_seen(block.meta, by_identifiers=origin.identifies).sum()) for block in test_blocks)

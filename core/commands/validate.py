@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from scouting_sr.core.dataset.notes import flow_in_words
+from scouting_sr.core.dataset.notes import describe_cut_flow
 from scouting_sr.core.dataset.plan import describe, supported_targets
 from scouting_sr.core.interfaces.object_type import ObjectType
 from scouting_sr.core.interfaces.registry import Registry
@@ -178,9 +178,9 @@ def _count_built_objects(declaration: ObjectType, events: Events, cut_flow: Coun
 def _report_cut_flow(cut_flow: Counter[str], report: FileReport) -> None:
     n_built, *n_removed = cut_flow.values()
     if n_built > sum(n_removed):
-        report.notes.append(flow_in_words(cut_flow))
+        report.notes.append(describe_cut_flow(cut_flow))
     else:
-        report.problems.append(f"{report.file} gives no object. {flow_in_words(cut_flow)}")
+        report.problems.append(f"{report.file} gives no object. {describe_cut_flow(cut_flow)}")
 
 
 def _field_reports(binder: LayoutBinder, reader: EventReader, source: Source) -> Iterator[FieldReport]:

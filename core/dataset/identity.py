@@ -45,7 +45,7 @@ def identify_events(declaration: ObjectType, events: Events) -> Columns:
     A dataset stores these with each pair, and `event_keys` takes them.
     """
     anchor = declaration.anchor
-    return identifiers(events["event"]) | {"digest": digest(events[anchor], leading_fields(declaration, anchor))}
+    return identifiers(events["event"]) | {"digest": digest(events[anchor], digest_fields(declaration, anchor))}
 
 
 def event_keys(events: Columns) -> Columns:
@@ -62,7 +62,7 @@ def identifiers(event: Table) -> Columns:
     return {name: event.columns.get(name, np.zeros(event.size, np.uint64)) for name in IDENTIFIERS}
 
 
-def leading_fields(declaration: ObjectType, table: str) -> list[str]:
+def digest_fields(declaration: ObjectType, table: str) -> list[str]:
     """Return the fields of a table that every file gives as they are, so that a digest of them is always the same."""
     schema = (declaration.online_tables() | declaration.truth_tables())[table]
     return [name for name, spec in schema.items() if spec.required and not spec.formula]

@@ -11,10 +11,10 @@ from scouting_sr.schemas.manifest import DatasetManifest
 from scouting_sr.schemas.tally import Tallies
 
 
-def outcome_notes(plan: Plan, result: PairingResult, index: Index | None) -> list[str]:
+def dataset_notes(plan: Plan, result: PairingResult, index: Index | None) -> list[str]:
     """Return sentences about what was dropped, which values were invalid, and which cuts could not be applied."""
     flow = result.cut_flow()
-    notes = [flow_in_words(counts) for counts in (flow.events, flow.objects) if len(counts) > 1]
+    notes = [describe_cut_flow(counts) for counts in (flow.events, flow.objects) if len(counts) > 1]
     if index:
         notes += _join_notes(index, result.events[DROP_REASONS[AMBIGUOUS]])
     notes += _invalid_value_notes(plan.declaration, flow.fields)
@@ -70,7 +70,7 @@ def _skipped_cut_notes(declaration: ObjectType, stored_columns: list[str]) -> li
     return notes
 
 
-def check_enough(manifest: DatasetManifest, least: int) -> None:
+def require_enough_pairs(manifest: DatasetManifest, least: int) -> None:
     """Raise if the dataset has fewer than `least` pairs, or if one of its splits is nearly empty."""
     counts = manifest.counts
     flow = manifest.cut_flow
@@ -84,7 +84,7 @@ def check_enough(manifest: DatasetManifest, least: int) -> None:
             remedy += " So few matches can mean a wrong branch or unit for eta, phi or the truth."
         raise DataError(
             f"{source}: too few pairs: {total:,}, and at least {least:,} are needed. "
-            f"{flow_in_words(flow.events)} {flow_in_words(flow.objects)}",
+            f"{describe_cut_flow(flow.events)} {describe_cut_flow(flow.objects)}",
             remedy,
         )
 
@@ -97,7 +97,7 @@ def check_enough(manifest: DatasetManifest, least: int) -> None:
         )
 
 
-def flow_in_words(counts: dict[str, int]) -> str:
+def describe_cut_flow(counts: dict[str, int]) -> str:
     """Return a cut flow as one sentence. The first count is the number read, and each other is a reason to drop."""
     (what, total), *drops = counts.items()
     dropped = ", ".join(f"{count:,} {reason}" for reason, count in drops if count)

@@ -13,7 +13,7 @@ from scouting_sr.core.interfaces.object_type import ObjectType
 from scouting_sr.core.interfaces.tables import Array, offsets_of
 from scouting_sr.core.io.files import open_file
 from scouting_sr.core.io.layouts.binder import LayoutBinder, MissingBranchError, NoCollectionError
-from scouting_sr.core.io.layouts.for_model import as_trained, truth_as_trained
+from scouting_sr.core.io.layouts.for_model import binding_as_trained, truth_binding_as_trained
 from scouting_sr.core.io.layouts.inventory import FileSummary, LayoutChoice, is_flat, kind_of
 from scouting_sr.core.io.layouts.offline_guard import refuse_offline_inputs
 from scouting_sr.core.io.sources import Source
@@ -197,8 +197,8 @@ def plan_as_trained(
     """Return the plan that reads just the fields which a model was trained with."""
     plan = _checked_plan(
         LayoutBinder(declaration, layout, "", ()),
-        lambda binder: as_trained(binder, origin.online, training=True),
-        lambda binder: truth_as_trained(binder, origin.truth, separate=offline is not None),
+        lambda binder: binding_as_trained(binder, origin.online, training=True),
+        lambda binder: truth_binding_as_trained(binder, origin.truth, separate=offline is not None),
         online,
         offline,
     )

@@ -13,7 +13,7 @@ import numpy as np
 from scouting_sr.core.dataset import identity
 from scouting_sr.core.interfaces.tables import CORRECTED, OBJECTS, Array, Events, Flag, Table
 from scouting_sr.core.io.columns import Chunk
-from scouting_sr.core.io.layouts.for_model import rebind
+from scouting_sr.core.io.layouts.for_model import bind_for_model
 from scouting_sr.core.io.layouts.reader import EventReader
 from scouting_sr.core.io.sources import Source
 from scouting_sr.core.model.base import ModelBase, NetworkInputs
@@ -72,7 +72,7 @@ class BoundModel:
         """Return for each event whether this model, or any of its stages, was trained or validated on it."""
         events = self.read(results)
         declaration = self.model.declaration
-        hashed_fields = identity.leading_fields(declaration, declaration.anchor)
+        hashed_fields = identity.digest_fields(declaration, declaration.anchor)
         digest = identity.digest(events[declaration.anchor], hashed_fields)
         keys = identity.identifiers(events["event"]) | {"digest": digest}
         seen = self.model.has_seen(keys, by_identifiers=self.reader.binding.identified)
@@ -116,7 +116,9 @@ class ModelBinder:
         if model.hash in self._bound_models:
             return self._bound_models[model.hash]
         origin = model.manifest.origin
-        binding = rebind(model.declaration, origin, self.source, self.layout, allow_other_kind=self._allow_other_kind)
+        binding = bind_for_model(
+            model.declaration, origin, self.source, self.layout, allow_other_kind=self._allow_other_kind
+        )
         binding = binding.replace(trusted_units=(*binding.trusted_units, *self._trusted_units))
         stages = {name: self.bind(model.stages[name]) for name in origin.stages}
         reader = EventReader(model.declaration, binding, measure_units=self.source.entries >= LEAST_EVENTS)

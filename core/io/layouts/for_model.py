@@ -18,7 +18,7 @@ from scouting_sr.schemas.layout import Layout
 from scouting_sr.schemas.manifest import Origin
 
 
-def rebind(
+def bind_for_model(
     declaration: ObjectType, origin: Origin, source: Source, layout: Layout | None, *, allow_other_kind: bool
 ) -> Binding:
     """Return the binding that gives a model exactly its inputs, from the online branches of a new file.
@@ -31,7 +31,7 @@ def rebind(
         allow_other_kind: whether a model of data may read simulation, and the reverse.
     """
     binder = LayoutBinder(declaration, layout or origin.layout, source.name, source.branches)
-    binding = as_trained(binder, origin.online, training=False)
+    binding = binding_as_trained(binder, origin.online, training=False)
     if layout is not None:
         refuse_offline_inputs(declaration, layout, binding, source.synonyms, same_file=False)
     if source.entries and declaration.learns and not allow_other_kind:
@@ -52,7 +52,7 @@ def check_kind(file: str, simulation: bool, trained_on_simulation: bool) -> None
     )
 
 
-def as_trained(binder: LayoutBinder, trained: Binding, *, training: bool) -> Binding:
+def binding_as_trained(binder: LayoutBinder, trained: Binding, *, training: bool) -> Binding:
     """Return the file's online binding, with the collection and the fields of `trained` and no others."""
     anchor = binder.declaration.anchor
     available = _preferring_collection(binder, anchor, trained).online(training=training)
@@ -65,7 +65,7 @@ def as_trained(binder: LayoutBinder, trained: Binding, *, training: bool) -> Bin
     return _restricted_to(binder, expected, available, anchor, optional)
 
 
-def truth_as_trained(binder: LayoutBinder, trained: Binding, *, separate: bool) -> Binding:
+def truth_binding_as_trained(binder: LayoutBinder, trained: Binding, *, separate: bool) -> Binding:
     """Return the file's offline binding, with the collection and the fields of `trained` and no others."""
     main_table = next(iter(binder.declaration.truth_tables()))
     available = _preferring_collection(binder, main_table, trained).truth(separate=separate)

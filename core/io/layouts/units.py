@@ -69,7 +69,7 @@ def unit_problems(
             yield key, DataError(f"{name} is in the wrong unit: {diagnosis.evidence}.", remedy)
 
 
-def refuse_other_units(dataset: DatasetManifest, expected: ExpectedSizes) -> None:
+def refuse_wrong_units(dataset: DatasetManifest, expected: ExpectedSizes) -> None:
     """Raise DataError if a field of a prepared dataset is in another unit than a model was trained with."""
     origin = dataset.origin
     binding = origin.online.replace(tables=origin.truth.tables | origin.online.tables)
