@@ -39,11 +39,11 @@ def write_results(
     """Write all results into the folder `work`. The report comes last, since it marks the folder as finished.
 
     Args:
-        work: a folder that is already claimed.
+        work: an output folder that this command has already reserved.
         model: the model that was evaluated.
         dataset: the description of the pairs that it was evaluated on.
         test_objects: the identifiers, weights and flags of the test pairs.
-        assessment: what the task made of the model's outputs, with predictions and a summary.
+        assessment: the task's evaluation of the model, with predictions and a summary.
         check_sections: the sections on staleness and baselines, which follow the summary.
         metrics: the content of `metrics.json`, which includes the verdict and the notes.
     """

@@ -48,7 +48,7 @@ class Idle(Learner):
 class Encoding(Learner):
     """A learner whose `encoder` turns the declared inputs of its tables into the standardised column "features".
 
-    `fitted` is its state: `fit_inputs` makes the start of it, and it may add its own keys.
+    `fitted` is the state that is saved with the model. `fit_inputs` creates it, and a subclass may add keys.
     """
 
     def __init__(self, setup: Setup, fitted: Mapping[str, Any]) -> None:

@@ -87,7 +87,7 @@ def new_plugin(name: str, out: str | Path | None = None, *, like: str | None = N
 
 
 def _check_name(name: str, what: str) -> None:
-    """Raise UsageError unless the name is valid and free. Types and backbones share `sr plugin check NAME`."""
+    """Raise UsageError unless the name is valid and free. A type and a backbone cannot have the same name."""
     try:
         check_type_name(name)
     except ValueError as error:

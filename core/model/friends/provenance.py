@@ -57,7 +57,7 @@ class CollectionRecord(Value):
 
 
 class Contents(Value):
-    """Which file a friend belongs to, and which collections it holds. This is stored in the friend's seal.
+    """Which file a friend belongs to, and which collections it holds. It is stored with the friend's checksum.
 
     Attributes:
         format_version: the version of the friend's format.

@@ -58,6 +58,12 @@ def read_with_friend(file: str | Path, friend: str | Path, branches: Sequence[st
         main_arrays = _read_branches(main_tree, {*requested, *identifying} & main_tree.branches.keys())
         friend_arrays = _read_branches(friend_tree, friend_tree.branches)
     _check_identifiers(provenance, main_arrays, friend_arrays, f"{stored.address} does not line up with {file}")
+    # Identifiers and counters have no underscore. They may be in both files, since they are the same in both.
+    if hidden := [branch for branch in requested if branch in friend_arrays and "_" in branch]:
+        raise DataError(
+            f"{file} and its friend both have the branch {hidden[0]}, so one would hide the other.",
+            "Leave it out of `branches`, or apply the model under another name: --model NAME=DIR.",
+        )
     return ak.Array({branch: main_arrays[branch] for branch in requested} | friend_arrays)
 
 

@@ -22,7 +22,7 @@ _FULL_DECAY_STEPS = 200
 
 
 def choose_pace(config: Config, phase: Phase, n_objects: int, *, fine_tuning: bool = False) -> Pace:
-    """Return the pace at which a phase is trained on `n_objects`, with no setting left open.
+    """Return the optimiser's settings for training a phase on `n_objects`, with every default filled in.
 
     Each setting comes from the user's configuration, or else from the phase, or else from the number of objects.
     """

@@ -72,7 +72,10 @@ def _fit_simple_models(
 
 
 def _sample(model: Corrector, blocks: Blocks) -> Sample:
-    """Return a split with its event weights alone. On the unflattened test sample, flattening could only cost."""
+    """Return a split with its event weights alone.
+
+    It is not reweighted to a flat spectrum. The test sample is not either, so that would only worsen a baseline.
+    """
     pairs = Views.uncorrected(blocks())
     residuals = model.targets.residuals(model.fitted.learned, pairs.online, pairs.offline)
     scales = np.array(model.fitted.whitening.scales)

@@ -1,4 +1,4 @@
-"""What a cut on the scale selects, of the matched objects and of those with no offline partner.
+"""The efficiency and purity of a cut on pt, counting also the objects with no offline partner.
 
 The dataset holds online objects only. An offline object that the trigger did not reconstruct is not in it, so every
 efficiency here is that of the cut, for objects that have a match.
@@ -77,7 +77,7 @@ def _table(rates_by_cut: list[dict[str, Any]], scale: str, unit: str, n_unmatche
 
 
 def _rates(pairs: Views, unmatched: Views, scale: str, view: str, cut: float) -> dict[str, float | None]:
-    """Return the efficiency and the purities of a cut on one view. A rate is None if its denominator is empty."""
+    """Return the efficiency and the purities of a cut on the online or corrected values. 0/0 gives None."""
     values, weights = _values_and_weights(pairs, view, scale)
     unmatched_values, unmatched_weights = _values_and_weights(unmatched, view, scale)
     passes = values > cut

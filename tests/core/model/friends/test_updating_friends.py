@@ -223,3 +223,10 @@ def test_a_friend_is_checked_and_read_over_http():
                 sr.read_with_friend(file, url)
         finally:
             server.shutdown()
+
+
+def test_a_collection_that_would_hide_the_sources_own_branches_is_not_read():
+    file = write("a.root", some_events(np.arange(40)))
+    sr.apply(file, f"HLTJet={JET}", "out")
+    with pytest.raises(sr.DataError, match="both have the branch HLTJet_pt"):
+        sr.read_with_friend(file, "out", ["HLTJet_pt"])
