@@ -42,8 +42,8 @@ def test_every_requirement_has_a_lower_bound_for_make_test_oldest():
     assert set(re.findall(r"--extra (\w+)", (PROJECT / "Makefile").read_text())) == set(extras)
 
 
-def test_the_quick_tests_exist():
-    lines = (PROJECT / "tests" / "quick.txt").read_text().splitlines()
+def test_the_tests_of_the_oldest_libraries_exist():
+    lines = (PROJECT / "tests" / "every_library.txt").read_text().splitlines()
     for line in [line for line in lines if not line.startswith("#")]:
         file, _, test = line.partition("::")
         assert f"def {test.partition('[')[0]}" in (PROJECT / file).read_text(), line

@@ -94,7 +94,7 @@ OPERATIONS = list(calls([2], 16))
 
 
 def test_every_public_operation_is_covered():
-    not_operations = {"Encoding", "Learner", "Packing", "fit_inputs", "layers", "zero_linear"}
+    not_operations = {"Backbone", "Encoding", "Learner", "Packing", "Particles", "fit_inputs", "layers", "zero_linear"}
     assert set(OPERATIONS) == set(net.__all__) - not_operations
 
 
