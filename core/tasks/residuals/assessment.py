@@ -1,4 +1,9 @@
-"""Compare the corrected objects with the offline ones: the losses, the test predictions and the report."""
+"""Compare the corrected objects with the offline ones: the losses, the test predictions and the report.
+
+`Residuals.assess` calls this after training and for `sr evaluate`. A "scored" batch carries the model's outputs beside
+its inputs and its offline values. A "view" is one version of the objects' values: online, corrected or offline. A
+target is a field that is corrected. The "scale" is the object's main momentum or energy, usually pt.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -38,7 +43,8 @@ def assess(task: ResidualsDeclaration, setup: Setup, state: Mapping[str, Any], e
 
     scale = task.scale if task.scale in test.corrected else None
     flattening = fitted.flattening
-    if scale and setup.config.training.spectrum != "flat":  # Only to show what the weights would do.
+    if scale and setup.config.training.spectrum != "flat":
+        # The model was trained without weights that flatten the spectrum. The report shows what they would do.
         flattening = fit_flattening(test.online[scale], test.offline[scale], test.weight)
     unmatched = Views.joined(map(_views_of, evidence.unpaired))
     report = all_sections(ReportInputs(task, setup, fitted, test, unmatched, scale, flattening))
@@ -75,6 +81,7 @@ def _read_splits(
 
 
 def _views_of(scored: Batch) -> Views:
+    """Return the online, corrected and offline values of a batch that carries the model's outputs."""
     return Views.from_batch(scored, scored.inputs[OUTPUTS].columns)
 
 
@@ -84,7 +91,11 @@ def _residuals(targets: Targets, names: list[str], pairs: Views) -> dict[str, Ar
 
 
 def _count_special_cases(batch: Batch, setup: Setup, counts: Counter[str]) -> None:
-    """Add the batch's unusual cases to `counts`, whose keys are part of the format of `metrics.json`."""
+    """Add to `counts` the objects with few particles, the pairs on opposite sides of ±pi, and the missing values.
+
+    The keys are part of the format of `metrics.json`. There a "cloud" is the set of particles of one object, the "seam"
+    is where an azimuth jumps from pi to -pi, and "masked" means that the online or the offline value is NaN.
+    """
     n_neighbours = setup.config.network.neighbours
     for name, table in batch.inputs.items():
         if name in (OBJECTS, OUTPUTS):
@@ -95,7 +106,7 @@ def _count_special_cases(batch: Batch, setup: Setup, counts: Counter[str]) -> No
     for name, offline in batch.labels[OBJECTS].items():
         online = batch.objects[name]
         if setup.schemas[OBJECTS][name].is_azimuth:
-            crosses_seam = np.abs(online - offline) > np.pi  # The seam is where the angle jumps from pi to -pi.
+            crosses_seam = np.abs(online - offline) > np.pi
             counts[f"pairs across the seam in {name}"] += int(crosses_seam.sum())
         is_masked = np.isnan(online + offline)
         if is_masked.any():

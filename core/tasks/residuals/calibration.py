@@ -1,4 +1,12 @@
-"""The last step of training: measure on the validation split how far the finished model can be trusted."""
+"""The last step of training: measure on the validation split how far the finished model can be trusted.
+
+`Corrector.calibrate` calls this. It adjusts each object's uncertainty to cover 68% of the errors, measures the
+systematic uncertainty of the scale (the main momentum or energy, usually pt), and stores two sets of response and pull
+values to compare later data with. The "reference" holds within the training period. The "forecast" is measured with the
+event time hidden, which is how the model runs outside that period.
+
+A replica is the network's last layer, fitted again to a bootstrap copy of the training events; see `systematics`.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -38,7 +46,7 @@ def calibrate(model: CorrectionNetwork, evidence: Evidence) -> None:
 
 
 def _calibrate_within_period(model: CorrectionNetwork, evidence: Evidence) -> bool:
-    """Do all of `calibrate` but the forecast, and return whether any object has a time that a forecast would hide."""
+    """Do all of `calibrate` except the forecast, and return whether any validation object has an event time."""
     scale = model.fitted.scaling.scale
     scale_target = _target_that_corrects_scale(model)
     hidden_layers = _calibrate_uncertainties(model, evidence.validation, keep_hidden=scale_target is not None)
@@ -97,6 +105,7 @@ def _replica_shifts(
     fitted = model.fitted
     spread = fitted.whitening.scales[fitted.learned.index(target)]
     replicas = Replicas()
+    # `spread` is the standard deviation of the uncorrected residuals, and "digest" is a hash that identifies an event.
     for batch, offline, correction in _corrected_batches(model, train):
         residuals = model.targets.residuals([target], correction.outputs, offline, torch)[:, 0].cpu().numpy()
         weights = fitted.training_weights(batch.meta["weight"], batch.objects.columns, batch.labels[OBJECTS])

@@ -1,4 +1,9 @@
-"""`Corrector`, the model of `Residuals` as the training loop, `apply` and the export see it."""
+"""`Corrector`, the model of the `Residuals` task as the training loop, `sr apply` and the ONNX export use it.
+
+`Predictor` is the interface that those callers use for every model. The layers are in `network`, and `self.fitted`
+holds what is stored beside the weights. A target is a field that is corrected. It is "passed through" if it keeps its
+online value. The crossings are a table of tracks that are followed to the calorimeter and paired with deposits there.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,7 +19,8 @@ from scouting_sr.core.tasks.residuals import calibration, learning
 from scouting_sr.core.tasks.residuals.network import CorrectionNetwork
 
 _UNCERTAINTY_WEIGHT = 0.1
-"""An uncertainty need not be as exact as a value. In `disagreement`, 1% of it counts like 0.001 standard deviations."""
+"""An uncertainty need not be reproduced as exactly as a value. In `disagreement`, a change of an uncertainty by 1%
+counts like a change of a value by 0.001 standard deviations."""
 
 
 class Corrector(CorrectionNetwork, Predictor):
@@ -22,7 +28,7 @@ class Corrector(CorrectionNetwork, Predictor):
 
     @property
     def inputs(self) -> Mapping[str, Sequence[str]]:
-        """The columns that the encoder reads, and the fields that the outputs are made from."""
+        """The columns to read from each table: the network's inputs, and the fields that the outputs are made from."""
         # The crossings are computed from the particles, and not read.
         inputs = {name: table.read for name, table in self.fitted.scaling.tables.items() if name != CROSSINGS}
         inputs[OBJECTS] = list(dict.fromkeys([*inputs[OBJECTS], *self.fitted.fields]))
@@ -31,7 +37,9 @@ class Corrector(CorrectionNetwork, Predictor):
     @property
     def outputs(self) -> Sequence[str]:
         """The corrected fields, followed by their uncertainties."""
-        return [*self.targets.outputs(self.fitted.fields), *(name + ERROR for name in self.fitted.judged)]
+        # `judged` names the outputs that had offline values in training. Only those get an uncertainty.
+        uncertainties = [name + ERROR for name in self.fitted.judged]
+        return [*self.targets.outputs(self.fitted.fields), *uncertainties]
 
     def encode(self, batch: Batch) -> Batch:
         """Return the batch as the first phase of training takes it."""
@@ -50,9 +58,10 @@ class Corrector(CorrectionNetwork, Predictor):
         return self.fitted.model_dump(mode="json")
 
     def disagreement(self, ours: Columns, theirs: Columns) -> Array:
-        """Return each object's largest difference, in standard deviations of the uncorrected residuals.
+        """Return for each object the largest difference between two sets of outputs that should be equal.
 
-        It is infinite if an output is missing on one side only.
+        This checks, for example, the ONNX export against torch. The unit is the standard deviation of the uncorrected
+        residuals. The difference is infinite if an output is missing in only one of the two sets.
         """
         residuals = self.targets.residuals(self.fitted.learned, ours, theirs)
         differences = [np.abs(residuals) / np.array(self.fitted.whitening.scales)]
@@ -69,6 +78,8 @@ class Corrector(CorrectionNetwork, Predictor):
         notes = [f"The target {name} is passed through: {reason}." for name, reason in self.fitted.passed.items()]
         scaling = self.fitted.scaling
         has_tracks = PARTICLES in scaling.tables and "normChi2" in scaling.tables[PARTICLES].read
+        # A nonzero `reach` asks for crossings. They need constants such as the magnetic field, which come from the
+        # layout: the description of the input files.
         if has_tracks and scaling.reach and CROSSINGS not in scaling.tables:
             notes.append(
                 "Tracks are not followed to the calorimeter: the layout's [constants] lack one of "

@@ -1,4 +1,8 @@
-"""The settings that a plugin gives to `Residuals`, and the checks that they fit the fields of its object."""
+"""The settings that a plugin gives to `Residuals`, and the checks that they fit the fields of its object.
+
+A field is one quantity of an object, such as its pt or eta, and a target is a field that is corrected. The settings for
+the targets are inherited from `Targets`. `check` is called when the plugin declares its object type.
+"""
 
 from collections.abc import Iterable
 from typing import Annotated
@@ -22,13 +26,16 @@ class ResidualsDeclaration(Targets):
     offline_selection: str | None = None
     """Offline objects that fail it are not matched. A cut on a target biases the correction near it."""
     scale: str | None = "pt"
-    """The momentum whose response is reported, and along which the correction continues past the training range."""
+    """The object's main momentum or energy, whose response is reported. An object beyond the training range of this
+    field is corrected like one at the edge of that range."""
     time_steps: int = Field(1, ge=0, le=1024)
-    """The most time bins of the learned curves that follow a drift of the momenta and energies. Raise it for a type
-    whose calibration jumps. With 0 the time is an input like any other."""
+    """The network learns curves in time that follow a drift of the momenta and energies. This is the largest number
+    of time bins that they may have. Raise it for a type whose calibration jumps.
+    With 0 the time is an input like any other."""
     mirrors: dict[str, str] = Field(default_factory=dict)
-    """Symmetries of the detector: for each, the field that it makes positive. Fields say with `odd` whether they
-    change sign. What breaks a symmetry is learned in a later phase."""
+    """Symmetries of the detector: the name of each reflection, and the field that is made positive by reflecting,
+    such as eta. A field that changes sign under a reflection names it in its setting `odd`. The main network sees
+    only the reflected objects, and a later phase of training learns what breaks the symmetry."""
     checks: dict[str, Annotated[EventCheck, slot(EventCheck)]] = Field(default_factory=dict)
     """Quantities of whole events, such as a pair mass, that the report compares before and after the correction."""
 

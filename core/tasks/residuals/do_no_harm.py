@@ -1,4 +1,8 @@
-"""The safeguard that a target keeps its online value unless the correction clearly improves it."""
+"""The safeguard that a target keeps its online value unless the correction clearly improves it.
+
+A target is a field that the network corrects, and one that keeps its online value is "passed through". This step runs
+once during training, after the corrections are learned and before the uncertainties are; see `learning`.
+"""
 
 import numpy as np
 
@@ -9,8 +13,8 @@ from scouting_sr.core.tasks.residuals.network import CorrectionNetwork
 from scouting_sr.core.tasks.residuals.views import Views
 
 _SIGNIFICANCE = 3.0
-"""Standard errors by which a correction must beat the online value. The validation split has already picked the
-best of many epochs, so two would let noise through."""
+"""Standard errors by which a correction must beat the online value. The best of many epochs was chosen on the same
+validation split, so a limit of two standard errors would accept chance improvements."""
 
 
 def pass_through_unimproved_targets(model: CorrectionNetwork, evidence: Evidence) -> None:
@@ -33,7 +37,7 @@ def pass_through_unimproved_targets(model: CorrectionNetwork, evidence: Evidence
 
 
 def clearly_improves(before: Array, after: Array, weights: Array) -> bool:
-    """Return whether a group's Huber loss falls significantly, and no member's Huber loss or mean |residual| rises.
+    """Return whether a group's Huber loss falls significantly, and no target's Huber loss or mean |residual| rises.
 
     Args:
         before: (objects, targets), the uncorrected residuals over their standard deviations. NaN marks a missing one.

@@ -1,4 +1,10 @@
-"""All that a model of `Residuals` stores beside its weights. The names of the fields are keys in `model.json`."""
+"""All that a model of `Residuals` stores beside its weights. The names of the fields are keys in `model.json`.
+
+`fitting` creates these values, and `do_no_harm` and `calibration` add to them. A target is a field that is corrected,
+and its residual is f(value) - f(offline value) for a transform f such as the logarithm. The "scale" is the object's
+main momentum or energy, usually pt, and its response is its value over the offline one. A pull is (corrected - offline)
+/ uncertainty.
+"""
 
 from typing import Any
 
@@ -13,14 +19,14 @@ from scouting_sr.schemas.values import Value
 
 
 class ScaleUncertainty(Value):
-    """The relative uncertainty of the corrected scale, in bins. The lists run through the last axis first."""
+    """The relative uncertainty of the corrected scale, in bins. The lists are flattened in row-major order."""
 
     axes: dict[str, list[float]]
     """The bin edges, in corrected values."""
     nonclosure: list[float]
     """How far the median response on the validation split is from 1."""
     statistical: list[float]
-    """What the limited sizes of the training and the validation split add."""
+    """The uncertainty from the limited sizes of the training and the validation split."""
 
     def by_source(self) -> dict[str, Array]:
         """Return the two parts, and their sum in quadrature as "total"."""
@@ -30,7 +36,7 @@ class ScaleUncertainty(Value):
 
 
 class Reference(Value):
-    """How the model did on its validation split. Later data are compared with this to tell whether it is stale."""
+    """How the model did on its validation split. Later data are compared with this to see if it still holds."""
 
     response: dict[str, tuple[float, float]]
     """The median response and its error, by region."""
@@ -53,7 +59,7 @@ class Fitted(Value):
     largest: list[float]
     """The largest residual of each learned target in training. No correction is larger."""
     whitening: Whitening
-    """The scales and the correlations of the uncorrected residuals, which define the loss."""
+    """The standard deviations and the correlations of the uncorrected residuals, which define the loss."""
     flattening: Flattening | None
     """The weights that make the offline spectrum flat, or None if the model was trained without them."""
     judged: dict[str, float]
@@ -62,10 +68,11 @@ class Fitted(Value):
     passed: dict[str, str] = Field(default_factory=dict)
     """The targets that are passed through, which means that they keep their online value, each with the reason."""
     scale_uncertainty: ScaleUncertainty | None = None
+    """The systematic uncertainty. Like the next two fields, it is None until training has ended."""
     reference: Reference | None = None
     """The performance within the training period."""
     forecast: Reference | None = None
-    """The performance with the time hidden, as it is outside the training period."""
+    """The performance to expect outside the training period. It is measured with the event time set to missing."""
 
     @property
     def learns_uncertainties(self) -> bool:

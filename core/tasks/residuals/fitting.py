@@ -1,4 +1,10 @@
-"""Measure on the training split what a model needs before its network learns: scales, spectrum and ranges."""
+"""Measure on the training split what a model needs before its network learns: spreads, spectrum and ranges.
+
+`Residuals.fit` calls `fit_statistics` for a new model, and `Residuals.adapt` calls `prepare_fine_tuning` for `sr train
+--from`. A pair is an online object with its matched offline object. A target is a field to correct, and `task.scale`
+names the main momentum or energy. The "whitening" holds the standard deviations and correlations of the uncorrected
+residuals, and the "flattening" the weights that make the offline spectrum flat. `Fitted` describes each stored value.
+"""
 
 from typing import NamedTuple
 
@@ -62,6 +68,7 @@ def fit_statistics(task: ResidualsDeclaration, setup: Setup, train: Blocks) -> F
 
 
 def _read_pairs(task: ResidualsDeclaration, train: Blocks) -> _TrainingPairs:
+    """Read the whole training split, and keep only the fields that have offline values."""
     online, offline, weights = [], [], []
     fields: list[str] = []
     for block in train():
@@ -74,7 +81,7 @@ def _read_pairs(task: ResidualsDeclaration, train: Blocks) -> _TrainingPairs:
 
 
 def _unlearnable_targets(task: ResidualsDeclaration, names: list[str], pairs: _TrainingPairs) -> dict[str, str]:
-    """Return those of the named targets that the sample gives nothing to learn about, each with the reason."""
+    """Return the named targets that have too few pairs or no residual, each with the reason in words."""
     reasons = {}
     for name, column in zip(names, task.residuals(names, pairs.online, pairs.offline).T, strict=True):
         residuals = finite(column)
@@ -102,7 +109,7 @@ def prepare_fine_tuning(task: ResidualsDeclaration, setup: Setup, train: Blocks,
     """Return a model for a new sample that starts from the weights of an earlier one.
 
     It keeps the earlier units of the inputs and the outputs, which those weights rely on. The spectrum is the new
-    sample's, and the curves in time and the calibration of the uncertainties start afresh.
+    sample's. The learned drift in time and the calibration of the uncertainties start afresh.
     """
     assert isinstance(earlier, Corrector)
     old = earlier.fitted
@@ -116,7 +123,7 @@ def prepare_fine_tuning(task: ResidualsDeclaration, setup: Setup, train: Blocks,
 
 
 def _check_same_columns(old: Fitted, new: Fitted) -> None:
-    """Raise DataError unless both have the same inputs, targets and uncertainties, and so networks of one shape."""
+    """Raise DataError unless both models have the same inputs, targets and uncertainties, so that the weights fit."""
     for old_columns, new_columns in zip(_describe_columns(old), _describe_columns(new), strict=True):
         differences = sorted(old_columns ^ new_columns)
         if differences:

@@ -1,12 +1,16 @@
 """The phases in which a model of `Residuals` is trained.
 
-1. Corrections: the regressor learns the shifts of the mirrored objects.
+1. Corrections: the main network (the regressor) learns the shifts of the mirrored objects.
 2. Asymmetries: a small network learns what breaks the mirror symmetries, such as a dead region.
 3. Do no harm: targets that the correction does not clearly improve are set back to their online values.
 4. Uncertainties: a small network learns the size of the errors that remain.
 
-Each phase leaves the earlier ones frozen. So it cannot make them worse, and its `encode` function runs them only once.
+Each phase leaves the earlier networks frozen. Its `encode` function runs them once, and the result serves every epoch.
 Each loss function returns the weighted sum of the losses of a batch, and the sum of the weights.
+
+A target is a field that is corrected, and its shift is how far the network moves it from the online value. An object is
+mirrored by reflecting it to one side of a symmetric detector, such as positive eta. `Corrector.phases` hands these
+phases to the training loop.
 """
 
 from functools import partial
@@ -25,7 +29,8 @@ _MAX_ASYMMETRY_EPOCHS = 8
 _MAX_UNCERTAINTY_EPOCHS = 12
 
 _HIDE_TIME_EVERY = 10
-"""One in so many objects learns its uncertainty without its time, as it will be outside the training period."""
+"""The event time is hidden for one in this many objects. The network then also learns the uncertainty that holds
+outside the training period, where the time counts as missing."""
 
 
 def phases(model: CorrectionNetwork) -> list[Phase]:
@@ -55,6 +60,7 @@ def encode(model: CorrectionNetwork, batch: Batch) -> Batch:
         "mirror_signs": model.mirror_signs(batch.objects),
     }
     if model.has_physical_shifts:
+        # Such shifts are added to the values themselves, so the loss must compute the residuals from the values.
         labels["online"] = torch.stack([online[name] for name in names], 1).nan_to_num()
         labels["offline"] = torch.stack([offline[name] for name in names], 1).nan_to_num()
     weights = model.fitted.training_weights(batch.meta["weight"], online, offline, torch)
@@ -76,7 +82,8 @@ def _loss_of_shifts(model: CorrectionNetwork, shifts: Tensor, batch: Batch) -> t
     if model.training and median_pull:
         # An absolute-value loss pulls the result towards the median. Only its gradient is added, so that the
         # learning curves show the Huber loss itself.
-        absolute_loss = (residuals.nan_to_num(0.0).abs() * (median_pull / model.shift_units)).sum(1)
+        strengths = median_pull / model.shift_units
+        absolute_loss = (residuals.nan_to_num(0.0).abs() * strengths).sum(1)
         losses = losses + (absolute_loss - absolute_loss.detach())
     weights = batch.meta["weight"]
     return (weights * losses).sum(), (weights * n_targets).sum()
@@ -132,9 +139,10 @@ def _uncertainties_phase(model: CorrectionNetwork) -> Phase:
 def _encode_for_uncertainties(model: CorrectionNetwork, batch: Batch) -> Batch:
     """Run the frozen correction, and keep only the inputs of the uncertainty network and the errors that remain."""
     encoded, _ = model.encoder(batch.inputs)
-    encoded[OBJECTS]["clock"][::_HIDE_TIME_EVERY] = torch.nan
+    encoded[OBJECTS]["clock"][::_HIDE_TIME_EVERY] = torch.nan  # "clock" is the encoded event time.
     correction = model.correct(batch.objects, encoded)
-    # A value that is clipped to its bound is often exactly right, by luck that should not look like precision.
+    # A value that is clipped to a physical bound, such as a fraction of 0, often equals the offline value exactly.
+    # That would look like precision, so the error is taken from the value before clipping.
     log_errors = model.log_errors(correction.outputs | correction.unbounded, batch.labels[OBJECTS])
     inputs = Table({"inputs": correction.uncertainty_inputs})
     return Batch({OBJECTS: inputs}, {OBJECTS: {"log_errors": log_errors}}, batch.meta)

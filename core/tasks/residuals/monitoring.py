@@ -1,4 +1,11 @@
-"""The numbers that are measured on the validation split and again on new files, to tell whether a model is stale."""
+"""The numbers that are measured on the validation split and again on new files, to tell whether a model is stale.
+
+A model is stale if it does clearly worse on new data than it did when it was trained. `calibration` stores these
+numbers with the model, `assessment` measures them again, and `report/staleness.py` compares the two.
+
+The "scale" is the object's main momentum or energy, usually pt, and its response is its value over the offline one. A
+pull is (corrected - offline) / uncertainty, and a region is a named selection such as the barrel.
+"""
 
 import numpy as np
 
@@ -14,7 +21,10 @@ Measurements = dict[str, tuple[float, float]]
 
 
 def monitored_values(pairs: Views, setup: Setup, scale: str | None) -> dict[str, Measurements]:
-    """Return the fields of a `Reference`: the median response by region, and the size of the pulls by output."""
+    """Return the median response in each region and the 68% quantile of each output's |pull|.
+
+    The keys are the fields of `fitted.Reference`.
+    """
     responses = _median_responses(pairs, setup, scale) if scale in pairs.corrected else {}
     return {"response": responses, "pulls": _pull_sizes(pairs, setup, has_scale=bool(scale))}
 

@@ -1,4 +1,15 @@
-"""The forward pass of `Residuals`: from online tables to corrected values, their uncertainties and flags."""
+"""The forward pass of `Residuals`: from online tables to corrected values, their uncertainties and flags.
+
+`Corrector` adds the methods for training and storing to this network. A table is a set of named columns, with a row for
+each object or each particle, and a target is a field that is corrected. A "mirror" is a reflection symmetry of the
+detector, such as eta -> -eta. The main network sees every object reflected to the same side.
+
+The encoder gives three columns for the objects. "features" are the standardised inputs. "clock" is the event time, or
+NaN outside the training period. "place" is what the mirrors hide: the object's true side and its azimuth.
+
+Three fields of `Fitted` are used throughout. `learned` names the targets in the loss, `passed` those that keep their
+online value, and `judged` the outputs that get an uncertainty.
+"""
 
 from typing import NamedTuple
 
@@ -42,7 +53,7 @@ class CorrectionNetwork(nn.Module):
     value, in units of `Fitted.units`. With `outputs = "physical"` in the configuration they are in the target's unit.
 
     Attributes:
-        encoder: standardises the inputs, and shows the mirror images of an object as one.
+        encoder: standardises the inputs, and reflects each object so that its mirror images look the same.
         network: the regressor, which predicts the shifts of the mirrored object.
         asymmetry: a small network that adds to the shifts what depends on the object's true side and azimuth. It is
             None if the type has no mirrors.
@@ -69,6 +80,7 @@ class CorrectionNetwork(nn.Module):
         self.network = Regressor(self.encoder.widths, drifts_in_time, fitted.scaling.stretches, config)
         place_width = self.encoder.place_width
         self.asymmetry = _asymmetry_network(place_width, n_shifts) if place_width else None
+        # These are the widths of the pieces that `correct` joins into `uncertainty_inputs`.
         uncertainty_width = config.head + self.encoder.widths[OBJECTS] + place_width + n_shifts + 1
         self.uncertainty = Uncertainty(uncertainty_width, max(len(fitted.judged), 1))
 
@@ -119,14 +131,17 @@ class CorrectionNetwork(nn.Module):
         return Correction(outputs, unbounded, regression.hidden, uncertainty_inputs)
 
     def mirror_signs(self, objects: Table) -> Tensor:
-        """Return (objects, targets) factors of ±1 that turn the shifts of the mirrored objects into their own."""
+        """Return (objects, targets) factors of ±1 that undo the reflection in the predicted shifts.
+
+        A factor is -1 if the object was reflected and the target changes sign under that reflection.
+        """
         sides = self.encoder.sides(objects)
         ones = torch.ones_like(objects[self.fitted.fields[0]])
         signs = [sides.get(str(self.schema[name].odd), ones) for name in self.fitted.learned]
         return torch.stack(signs or [ones], 1)
 
     def asymmetry_inputs(self, encoded_objects: Table, shifts: Tensor, time_curves: Tensor) -> Tensor:
-        """Return the inputs of `asymmetry`: the object's side and azimuth, its shifts, and the curves at its time."""
+        """Return the inputs of `asymmetry`: the side and azimuth, the shifts, and the drift at the event time."""
         return torch.cat([encoded_objects["place"], shifts, time_curves], 1)
 
     def apply_shifts(self, online: Columns, shifts: Tensor) -> Columns:
@@ -154,10 +169,10 @@ class CorrectionNetwork(nn.Module):
         return typical
 
     def _mark_failures(self, online: Table, correction: Correction, uncertainties: Columns, flags: Tensor) -> Columns:
-        """Return the final columns, in which a value that could not be corrected does not look as if it had been.
+        """Return the final columns, with each value that could not be corrected marked by an uncertainty of NaN.
 
-        Such a value has no uncertainty. If it is the scale, or if the arithmetic has overflowed, the whole object keeps
-        its online values and is flagged INVALID.
+        If that value is the main momentum or energy (the scale), or if the arithmetic has overflowed, the whole object
+        keeps its online values and is flagged INVALID.
         """
         uncorrected = self.targets.left_uncorrected(online.columns, correction.unbounded, correction.outputs, torch)
         failed = torch.zeros_like(flags, dtype=torch.bool)

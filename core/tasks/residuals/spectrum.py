@@ -6,12 +6,15 @@ pairs is
     n(x, y) = spectrum(y) * response(y - x; slowly varying) * selection(x),
 
 with x and y the logarithms of the online and the offline scale. A selection on x, such as a trigger threshold, leaves
-p(y | x) alone, but it shapes the histogram of y; dividing by that histogram would print the threshold on the model.
+p(y | x) alone, but it shapes the histogram of y; dividing by that histogram would teach the model the threshold.
 So all three factors are fitted, in `spectrum_fit`, and only the first is divided out.
 
 That picture holds in the core of the response. Far outside it lie mismatches, whose number has nothing to do with the
 spectrum at their offline value. In a triggered sample they land where the spectrum is nearly empty, and dividing by it
 would let a few of them outweigh hundreds of good pairs. So the weight of a pair outside the core is never raised.
+
+The "scale" is the object's main momentum or energy, usually pt. A pair is an online object with its matched offline
+object. A cell is a bin in log(scale). `fitting` calls `fit_flattening` once, and the loss then uses the weights.
 """
 
 from typing import Any
@@ -24,17 +27,22 @@ from scouting_sr.core.tasks.residuals.spectrum_fit import RESPONSE_STEP, Binning
 from scouting_sr.schemas.values import Value
 
 _MIN_PAIRS = 500
+"""A smaller sample is not reweighted."""
+
 _MIN_RESOLUTION = 1e-4
+"""Below this relative resolution, online and offline values count as equal, and the spectrum cannot bias them."""
+
 _MAX_WEIGHT = 20.0
 
 _OFFLINE_ENDS = (0.001, 0.999)
 """The quantiles that count as the ends of the offline sample."""
 
 _MARGIN = 2.0
-"""An online value gets no weight if its partners are expected within so many resolutions of those ends."""
+"""A pair gets the weight 0 if its online value predicts an offline value within this many resolutions of either end
+of the offline sample, or beyond it."""
 
 _MAX_TRIMMED = 0.05
-"""At most this share of the pairs loses its weight in that way, at each end."""
+"""At most this share of the pairs gets the weight 0 because of `_MARGIN`, at each end."""
 
 _CORE_WIDTH = 3.0
 """The core of the response reaches this many resolutions to either side of its median."""
@@ -60,14 +68,14 @@ class Flattening(Value):
     offline: list[float]
     """The term that divides the offline spectrum out."""
     online: list[float]
-    """The term that restores the online spectrum, so that the weights cost few statistics."""
+    """The term that restores the online spectrum, so that the weights cost little statistical power."""
     within: tuple[float, float]
     """The range of the online scale that gets a weight. Objects outside it have partners beyond the end of the offline
     sample, which no weight can make up for. They are corrected like the objects at the ends of this range."""
     heaviest: float = _MAX_WEIGHT
     """The largest weight."""
     core: Core | None = None
-    """Outside it no weight exceeds 1. Without it, every pair counts as inside."""
+    """No pair outside this core has a weight above 1. If it is None, every pair counts as inside."""
 
     def weights(self, online: Any, offline: Any, xp: Any = np) -> Any:
         """Return the weight of each pair, from its two scales. `xp` is numpy or torch, whichever they belong to."""
@@ -134,6 +142,7 @@ def _range_with_partners(
 ) -> tuple[float, float]:
     """Return the range of the online scale whose offline partners lie within the ends of the offline sample."""
     # The partners of the softest and the hardest online objects show whether the offline sample reaches further.
+    # They are the outer 1% at each end, and at least 50. Their own outer 2% are ignored as possible mismatches.
     partners = log_offline[np.argsort(log_online)]
     n_outermost = max(len(partners) // 100, 50)
     offline_low = min(offline_ends[0], np.quantile(partners[:n_outermost], 0.02))
@@ -154,6 +163,7 @@ def _fit_core(log_online: Array, log_ratio: Array, centres: Array) -> Core:
     for knot in knots:
         distance = np.abs(log_online - knot)
         distance_for_enough_pairs = np.partition(distance, _MIN_PAIRS_FOR_CORE)[_MIN_PAIRS_FOR_CORE]
+        # The extra 10% gives the farthest of those pairs a weight above zero.
         radius = max(RESPONSE_STEP, 1.1 * distance_for_enough_pairs)
         is_near = distance < radius
         triangular_weights = 1 - distance[is_near] / radius

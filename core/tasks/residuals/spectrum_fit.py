@@ -1,4 +1,4 @@
-"""Fit the pairs of a sample as offline spectrum times response times online selection. `spectrum` says why.
+"""Fit matched online-offline pairs as offline spectrum times response times online selection.
 
 The pairs are counted in a band along the diagonal of the plane of log(online) and log(offline). A row of the band is
 one offline cell, and a column is one distance from the diagonal. The model of a count is
@@ -6,6 +6,10 @@ one offline cell, and a column is one distance from the diagonal. The model of a
     log(expected) = spectrum[row] + response[column; interpolated between a few rows] + selection[online cell].
 
 That is a Poisson regression. Penalties that keep each term smooth make its solution unique.
+
+Online and offline stand for the object's main momentum or energy (its "scale"), measured by the trigger and by the
+matched offline object. A cell is a bin in log(scale), and the knots are the rows at which the response has parameters
+of its own. `spectrum.fit_flattening` calls this, and turns the result into training weights.
 """
 
 from dataclasses import dataclass
@@ -16,7 +20,7 @@ import numpy as np
 from scouting_sr.core.interfaces.tables import Array
 
 RESPONSE_STEP = 0.7
-"""The response may bend once in this range of log(scale), a factor of two. Anything narrower is put down to the
+"""The usual distance between knots in log(scale), a factor of two. Any narrower structure is attributed to the
 spectrum or the selection."""
 
 _MAX_CELLS = 200
@@ -27,6 +31,8 @@ _HALF_BAND = 10
 _BAND_WIDTH = 2 * _HALF_BAND + 1
 
 _MIN_CELLS_PER_KNOT = 12
+"""The knots are at least about this many cells apart, which is six resolutions or more."""
+
 _N_ITERATIONS = 25
 
 # The strengths of the penalties: on bends of the spectrum, on changes of the response from knot to knot, on steps of
@@ -40,6 +46,7 @@ _LARGE_STEP = 0.2
 """A step in log(selection) that is much larger than this is real, such as a threshold, and is hardly penalised."""
 
 _NEGLIGIBLE_STEP = 0.003
+"""Steps in log(selection) below about this size count as zero. It keeps their penalty finite."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +77,7 @@ class Binning:
         band_limits = offline_range - shift + _HALF_BAND * step * np.array([-1, 1])
         online_range = np.clip([log_online.min(), log_online.max()], *band_limits)
         online_low, online_high = online_range
-        # One edge lies at the lowest online value, which is as a rule a threshold.
+        # One edge lies at the lowest online value, which is usually a trigger threshold.
         start = online_low - step * np.ceil(max(online_low - offline_low, 0) / step)
         n_cells = int((max(online_high, offline_high) - start) / step) + 2
         return cls(start, step, n_cells, online_range, offline_range, shift)
@@ -89,6 +96,7 @@ class SpectrumFit:
 
     def __init__(self, binning: Binning) -> None:
         self._binning = binning
+        # By how many cells the offline value typically exceeds the online one. The band is centred there.
         self._diagonal = round(binning.shift / binning.step)
         # The two outer offline cells are only partly filled, so they get no row.
         first, last = binning.cells(binning.offline_range)
@@ -106,7 +114,10 @@ class SpectrumFit:
         self._online_cell_of_bin = online_cells[self._is_observed]
 
     def log_weights(self, log_online: Array, log_offline: Array, weights: Array) -> tuple[Array, Array]:
-        """Fit the pairs, and return the offline and the online term of log(weight), each with one value per cell."""
+        """Fit the pairs, and return the offline and the online term of log(weight), each with one value per cell.
+
+        The first term divides the offline spectrum out, and the second restores the online spectrum.
+        """
         from scipy import sparse
 
         n_cells = self._binning.n_cells
@@ -160,16 +171,18 @@ class SpectrumFit:
         # A step of the selection must stand out from the statistical noise of the pairs in the nine cells around it.
         pairs_per_cell = design[:, selection].T @ counts
         pairs_nearby = ndimage.convolve1d(pairs_per_cell, np.ones(9), mode="nearest")[1:]
+        # The added 100 pairs keep a step from being free where there are none.
         step_costs = _SELECTION_PENALTY * np.sqrt(pairs_nearby + 100)
 
         parameters = np.zeros(len(smoothness_penalty))
-        expected = counts + 0.1
+        expected = counts + 0.1  # The starting guess must be positive, since its logarithm is taken.
         for iteration in range(_N_ITERATIONS):
             penalty = smoothness_penalty.copy()
             penalty[selection, selection] += _step_penalty(parameters[selection], step_costs, iteration)
             weighted_targets = expected * np.log(expected) + counts - expected
             hessian = (design.T @ design.multiply(expected[:, None])).toarray() + penalty
             parameters = linalg.cho_solve(linalg.cho_factor(hessian), design.T @ weighted_targets)
+            # The limits keep the exponential from underflowing or diverging in the early iterations.
             expected = np.exp(np.clip(design @ parameters, -30, np.log(counts.max() + 1) + 1))
         return parameters
 

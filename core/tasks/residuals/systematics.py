@@ -1,4 +1,10 @@
-"""The systematic uncertainty of the corrected scale, which does not average away over many objects."""
+"""The systematic uncertainty of the corrected scale, which does not average away over many objects.
+
+The "scale" is the object's main momentum or energy, usually pt, and its response is its value over the offline one. In
+each bin (cell), the uncertainty has two parts: how far the median response on the validation split is from 1, and a
+statistical part from bootstrap replicas of the network's last layer. `calibration` measures it at the end of training,
+and `Residuals.exports` writes it as a correctionlib file.
+"""
 
 import math
 from collections.abc import Iterable
@@ -20,7 +26,8 @@ _POISSON_CDF = np.cumsum([math.exp(-1) / math.factorial(count) for count in rang
 """The cumulative distribution of a Poisson number with mean 1."""
 
 _RIDGE = 1e-4
-"""This share of the Hessian's mean diagonal is added to that diagonal, since hidden units can be nearly redundant."""
+"""This share of the Hessian's mean diagonal is added to its diagonal. Nearly redundant hidden units would otherwise
+make the Hessian singular."""
 
 
 class Replicas:
@@ -45,7 +52,9 @@ class Replicas:
         """
         inputs = np.column_stack([hidden, np.ones(len(hidden), np.float32)]).astype(float)
         # A hash stands in for a random number, so that all objects of an event count equally often, in any batch.
-        uniform = mix([event_keys[:, None], np.arange(N_REPLICAS, dtype=np.uint64)]) / 2.0**64
+        hashes = mix([event_keys[:, None], np.arange(N_REPLICAS, dtype=np.uint64)])
+        uniform = hashes / 2.0**64
+        # The Poisson count, less the one time that the event counted in training.
         extra_copies = np.searchsorted(_POISSON_CDF, uniform) - 1
         huber_curvature = np.abs(residuals) < 1
         huber_slope = np.nan_to_num(np.clip(residuals, -1, 1))

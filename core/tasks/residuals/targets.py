@@ -1,6 +1,10 @@
 """Which fields are corrected, and the arithmetic that leads from corrected targets to physical outputs.
 
 Functions with an argument `xp` work on numpy arrays or on torch tensors: `xp` is the module that the arrays belong to.
+
+A field is one quantity of an object, such as its pt, and a target is a field that the network corrects. A derived
+output is computed from the targets by a formula, whose variables are called its ingredients here. The network, the loss
+and the report all use this arithmetic.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -32,7 +36,7 @@ class Targets(Part):
     together: tuple[tuple[str, ...], ...] = ()
     """Groups of targets that are either all corrected or all left at their online values."""
     shares: tuple[str, ...] = ()
-    """Targets that are fractions of one whole, so that their sum cannot exceed 1. They also form such a group."""
+    """Targets that are fractions of one whole, so that their sum cannot exceed 1. They are also a `together` group."""
 
     def groups(self, names: Sequence[str]) -> list[list[str]]:
         """Split the named targets into the groups that are corrected as one. Most groups have a single target."""
@@ -54,7 +58,7 @@ class Targets(Part):
         return [name for name in [*self.targets, *self.derived] if name in available]
 
     def fields_read(self, available: Collection[str]) -> list[str]:
-        """Return those of the available online fields that `physical_outputs` reads."""
+        """Return the names of the available online fields that `physical_outputs` reads."""
         in_formulas = [name.removeprefix(ONLINE) for text in self.derived.values() for name in parse(text).names]
         return [name for name in dict.fromkeys([*self.outputs(available), *in_formulas]) if name in available]
 
@@ -129,7 +133,7 @@ class Targets(Part):
 
 
 def error(spec: FieldSpec, value: Any, offline: Any, xp: Any = np) -> Any:
-    """Return the value minus the offline value, in the field's unit. That of an azimuth lies within ±pi."""
+    """Return the value minus the offline value, in the field's unit. A difference of azimuths is wrapped to ±pi."""
     difference = value - offline
     return wrap(difference, xp) if spec.is_azimuth else difference
 

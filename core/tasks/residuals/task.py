@@ -1,6 +1,10 @@
-"""The `Residuals` task: it pairs and labels objects itself, and hands the rest to its model and its report.
+"""The `Residuals` task: learn to correct online objects towards their matched offline objects.
 
-Those two are imported inside the methods, so that declaring a type imports neither torch nor matplotlib.
+The commands call its methods. Matching and labelling are done here. The model (a `Predictor`) and the report are in
+other modules, which are imported inside the methods, so that declaring a type imports neither torch nor matplotlib.
+
+A target is a field that is corrected. The "scale" is the object's main momentum or energy, usually pt. `Blocks` yields
+one split of the dataset in batches, and `Evidence` holds the splits together with a function that runs the model.
 """
 
 import json
@@ -41,8 +45,8 @@ class Residuals(ResidualsDeclaration, Task):
         match: how each online object finds its offline partner.
         offline_selection: a condition that an offline object must pass to be matched.
         scale: the momentum whose response is reported, or None if the object has none.
-        time_steps: the most time bins of the learned curves that follow a drift. With 0 the time is a plain input.
-        mirrors: symmetries of the detector: for each, the field that it makes positive.
+        time_steps: the largest number of time bins in which a drift is learned. With 0 the time is a plain input.
+        mirrors: reflection symmetries of the detector, each with the field that reflecting makes positive.
         checks: quantities of whole events, such as a pair mass, that the report compares before and after.
     """
 
@@ -71,12 +75,12 @@ class Residuals(ResidualsDeclaration, Task):
         offline = events[OFFLINE]
         is_candidate = usable(offline) & passes(self.offline_selection, offline)
         matched_candidate = self.match.match(objects, offline.where(is_candidate), radius)
-        # The matcher's -1 indexes the last entry, and so stays -1.
+        # The matcher gives -1 for no match. As an index, that picks the -1 which is appended here.
         row_of_candidate = np.append(np.flatnonzero(is_candidate), -1)
         return np.asarray(row_of_candidate[matched_candidate])
 
     def label(self, batch: Batch, partners: Array, events: Events) -> dict[str, Columns]:
-        """Return the partners' values of the outputs and of the scale, as far as both sides have them."""
+        """Return the offline partners' values of the outputs and of the scale, for the fields that both sides have."""
         offline = events[OFFLINE]
         wanted = [*self.targets, *self.derived, self.scale]
         names = [name for name in wanted if name and name in offline and name in batch.objects]
@@ -101,7 +105,7 @@ class Residuals(ResidualsDeclaration, Task):
         return Corrector(self, setup, Fitted.model_validate(state))
 
     def adapt(self, setup: Setup, train: Blocks, earlier: Predictor) -> Predictor:
-        """Return a model with the weights of `earlier`, and the spectrum and the period of the new sample."""
+        """Return a model to fine-tune: the weights of `earlier`, with the new sample's spectrum and time range."""
         from scouting_sr.core.tasks.residuals.fitting import prepare_fine_tuning
 
         return prepare_fine_tuning(self, setup, train, earlier)

@@ -1,6 +1,9 @@
 """The uncertainty of each output: the size that its error stays below for 68% of such objects.
 
 Everything here is a "log error": the logarithm of an error's size, in units of the output's typical online error.
+
+The small network here is part of `CorrectionNetwork`. `learning` trains it after the correction, and `calibration` then
+adjusts it on the validation split.
 """
 
 import numpy as np
@@ -11,6 +14,7 @@ from scouting_sr.core.evaluation.statistics import ONE_SIGMA, weighted_quantile
 from scouting_sr.core.interfaces.tables import Array
 from scouting_sr.core.nn.layers import layers, zero_linear
 
+# Predicted errors lie between about 1e-4 and 400 times the typical online error.
 MIN_LOG_ERROR = -9.0
 MAX_LOG_ERROR = 6.0
 
@@ -19,7 +23,7 @@ _N_KNOTS = 4
 _MIN_OBJECTS_PER_KNOT = 400
 
 _CALIBRATION_ROUNDS = 4
-"""Moving one knot also moves the objects of its neighbours, so the calibration is repeated until that settles."""
+"""The shift at one knot also affects objects near the neighbouring knots, so the shifts are found by iteration."""
 
 
 def quantile_loss(log_errors: Tensor, predicted: Tensor) -> Tensor:

@@ -1,4 +1,9 @@
-"""`Views`: the online, the corrected and the offline values of the same objects."""
+"""`Views`: the online, the corrected and the offline values of the same objects.
+
+Each of the three versions is called a "view". Training and the report use this class to compare a model's outputs with
+the offline values. Objects that have an offline match are called pairs elsewhere, and a region is a named selection on
+the online fields, such as the barrel.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -21,7 +26,7 @@ ALL_OBJECTS = "all objects"
 
 @dataclass(frozen=True)
 class Views:
-    """Three versions of the same objects, as numpy columns with one row per object. It holds no clouds.
+    """Three versions of the same objects, as numpy columns with one row per object, without their particles.
 
     Attributes:
         online: the fields as the trigger measured them.
@@ -42,7 +47,7 @@ class Views:
 
     @classmethod
     def joined(cls, parts: Iterable["Views"]) -> "Views":
-        """Return the objects of all parts. With no parts, the result has no columns."""
+        """Concatenate several `Views`. If none is given, the result has no columns."""
         parts = list(parts)
         if not parts:
             return cls({}, {}, {}, {})

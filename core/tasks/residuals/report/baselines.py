@@ -1,4 +1,12 @@
-"""Compare the model's test loss with those of simpler methods."""
+"""Compare the model's test loss with those of simpler methods.
+
+`Residuals.baselines` calls this for `sr evaluate --baselines`. The methods are no correction, a binned scale factor,
+boosted trees, and the same network trained again with some inputs removed (an ablation).
+
+A target is a field that is corrected, and a region is a named selection such as the barrel. The "whitening" holds the
+standard deviations and correlations of the uncorrected residuals, which define the loss. Uncorrected objects have a
+loss of about 1.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -135,6 +143,7 @@ def _bootstrap_losses(residuals_by_method: Mapping[str, Array], test: Views, whi
 
     Whole events are drawn, since the objects of one event are not independent.
     """
+    # "digest" is a hash that identifies an object's event.
     _, event_of_object = np.unique(test.meta["digest"], return_inverse=True)
 
     def sum_by_event(values: Array) -> Array:
@@ -145,12 +154,13 @@ def _bootstrap_losses(residuals_by_method: Mapping[str, Array], test: Views, whi
     for residuals in residuals_by_method.values():
         object_losses, _ = whitened_huber(residuals, matrices, np)
         event_losses.append(sum_by_event(object_losses))
-    _, n_unmasked_targets = whitened_huber(residuals_by_method[_NO_CORRECTION], matrices, np)
+    _, n_labelled_targets = whitened_huber(residuals_by_method[_NO_CORRECTION], matrices, np)
     # One row for each method, and a last one for the denominator that they share.
-    event_sums = np.array([*event_losses, sum_by_event(n_unmasked_targets)])
+    event_sums = np.array([*event_losses, sum_by_event(n_labelled_targets)])
 
     rng = np.random.default_rng(0)
     n_events = event_sums.shape[1]
+    # In each bootstrap sample, an event counts a Poisson number of times.
     totals = np.array([event_sums @ rng.poisson(1, n_events) for _ in range(_N_BOOTSTRAP_SAMPLES)]).T
     denominator = np.maximum(totals[-1], 1e-30)  # A bootstrap sample of very few events can be empty.
     losses = totals[:-1] / denominator / whitening.norm

@@ -1,4 +1,9 @@
-"""Closure: whether the corrected scale agrees with the offline one, in bins of several quantities."""
+"""Closure: whether the corrected scale agrees with the offline one, in bins of several quantities.
+
+`contents.py` calls this to make one section of the report. The "scale" is the object's main momentum or energy, usually
+pt, and its response is its value over the offline one. An "axis" is a quantity to bin in. The flattening weights make
+the offline spectrum flat, as it is in training by default; see `spectrum`.
+"""
 
 import functools
 from collections.abc import Mapping
@@ -55,6 +60,7 @@ def _axes(report: ReportInputs, scale: str) -> Columns:
 
 
 def _profiles(report: ReportInputs, scale: str, x: Array) -> Profiles:
+    """Return the response in bins of `x`: online, corrected, and corrected with the flattening weights."""
     pairs = report.pairs
     edges = equal_bins(x)
     profiles = {
@@ -75,7 +81,8 @@ def _draw_closure(by_axis: Mapping[str, Profiles], schema: Schema, scale: str) -
         if axis == f"offline_{scale}":
             plotting.x_axis(panel, scale, schema, "Offline", bins.centre)
         else:
-            plotting.x_axis(panel, axis, schema, "Corrected" if axis in (scale, "eta") else "", bins.centre)
+            prefix = "Corrected" if axis in (scale, "eta") else ""
+            plotting.x_axis(panel, axis, schema, prefix, bins.centre)
     panels[0].set_ylabel(f"Response of {scale}")
     plotting.top_legend(figure, panels[0])
     return figure

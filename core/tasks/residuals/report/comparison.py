@@ -1,4 +1,9 @@
-"""Show runs side by side, and measure the ratios of a run on data to its twin on simulation."""
+"""Show the response of several runs side by side, and measure data-over-simulation ratios of it.
+
+`Residuals.compare` calls this for `sr compare`. A run is one trained model with its test predictions, and the "twins"
+are a run on data and a run on simulation. The "scale" is the object's main momentum or energy, usually pt, and its
+response is its value over the offline one. A cell is a bin in the corrected scale and eta.
+"""
 
 import functools
 import json
@@ -145,7 +150,11 @@ def _table_cells(ratio: _Measurement) -> list[str]:
 
 
 def _variations(ratio: _Measurement) -> dict[str, Array]:
-    """Return the nominal, up and down values. A cell with too few pairs gets 1, with an error that covers the rest."""
+    """Return the nominal, up and down values of the ratio.
+
+    A cell with too few pairs gets 1, with an error that is large enough to reach the up and down values of all measured
+    cells.
+    """
     reach_from_one = ratio.error + np.abs(ratio.value - 1)
     covering_error = reach_from_one[ratio.is_known].max(initial=0)
     nominal = np.where(ratio.is_known, ratio.value, 1)

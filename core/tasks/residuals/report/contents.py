@@ -2,6 +2,9 @@
 
 A section function takes `ReportInputs` and returns an `Assessment`: its `metrics` go into `metrics.json`, and its
 `sections` onto the page. It returns `Assessment({})` if it has nothing to show.
+
+`assessment.assess` calls `all_sections`. If the dataset records which trigger paths fired, some sections are repeated
+for the events of each path.
 """
 
 from collections.abc import Callable, Sequence
@@ -43,6 +46,7 @@ def all_sections(report: ReportInputs) -> Assessment:
 
 
 def _sections_by_trigger(report: ReportInputs) -> Assessment:
+    """Return the sections of `REPEATED_FOR_EACH_TRIGGER`, once for the objects whose event fired each path."""
     metrics = {}
     sections: list[Section] = []
     columns = [column for column in report.pairs.meta if column.startswith(TRIGGER)]
@@ -62,7 +66,7 @@ def _sections_by_trigger(report: ReportInputs) -> Assessment:
 
 
 def _merge(parts: Sequence[Assessment]) -> Assessment:
-    """Return the metrics and the sections of all parts, and the binned numbers of the one that has some."""
+    """Join several results. At most one of them has `binned`, the numbers behind the response figure."""
     metrics = {key: value for part in parts for key, value in part.metrics.items()}
     sections = [section for part in parts for section in part.sections]
     binned = next((part.binned for part in parts if part.binned is not None), None)

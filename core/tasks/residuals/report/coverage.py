@@ -1,4 +1,8 @@
-"""Coverage: whether 68% of the errors lie within the predicted uncertainties."""
+"""Coverage: whether 68% of the errors lie within the predicted uncertainties.
+
+`contents.py` calls this to make one section of the report. A pull is (corrected - offline) / uncertainty, so an error
+is covered if |pull| <= 1. An "axis" is a quantity, such as pt, in whose quartiles the coverage is measured as well.
+"""
 
 import functools
 from collections.abc import Mapping
@@ -48,7 +52,10 @@ def coverage(report: ReportInputs) -> Assessment:
 
 
 def _field_axes(report: ReportInputs) -> Columns:
-    """Return the online fields to take quartiles of, by label. One that a mirror flips is taken without its sign."""
+    """Return the online fields to take quartiles of, by label. A field such as eta is taken without its sign.
+
+    Such a field is declared as `odd`: it changes sign under a reflection symmetry of the detector.
+    """
     online = report.pairs.online
     axes = {}
     for name in report.setup.axes[:_MAX_FIELD_AXES]:
@@ -79,7 +86,8 @@ def _coverage_metrics(pull: Array, axes: Columns) -> dict[str, Any]:
     pull = pull[known]
     quartiles = {}
     for axis, x in axes.items():
-        groups = [pull[rows] for rows in np.array_split(np.argsort(x[known], kind="stable"), 4)]
+        order = np.argsort(x[known], kind="stable")
+        groups = [pull[rows] for rows in np.array_split(order, len(_QUARTILES))]
         quartiles[axis] = {
             "coverage": [float(np.mean(np.abs(group) <= 1)) for group in groups],
             "median_pull": [float(np.median(group)) for group in groups],

@@ -1,4 +1,10 @@
-"""The distribution of each output and of its residual, and the correlations between the residuals."""
+"""The distribution of each output and of its residual, and the correlations between the residuals.
+
+`contents.py` calls this to make two sections of the report. A "view" is one version of the objects' values: online,
+corrected or offline. A target is an output that the network corrects directly, and its residual is f(value) - f(offline
+value) for a transform f such as the logarithm. Other outputs are derived from the targets, and their plain difference
+from offline is shown.
+"""
 
 import functools
 from typing import Any

@@ -1,4 +1,10 @@
-"""Drift: whether the response is stable in time."""
+"""Drift: whether the response is stable in time.
+
+`contents.py` calls this to make one section of the report. The "scale" is the object's main momentum or energy, usually
+pt, and its response is its value over the offline one. A region is a named selection such as the barrel, and a profile
+is the median response in bins of time. Each is shown for the online and for the corrected values, which are called the
+two "views".
+"""
 
 import functools
 from collections.abc import Mapping
@@ -22,7 +28,7 @@ _MAX_REGIONS = 3
 _MIN_PAIRS_IN_REGION = 200
 
 _UNIX_TIME = 1e8
-"""A clock that is this far on is taken to count seconds since 1970."""
+"""Event times above this value are taken to be seconds since 1970, and are plotted in hours."""
 
 
 def drift(report: ReportInputs) -> Assessment:
@@ -62,6 +68,7 @@ def _summarise(profiles: Mapping[str, ResponseProfile]) -> tuple[dict[str, Any],
     before = metrics["online"]["variation"]
     after = metrics["corrected"]["variation"]
     noise = np.nanmedian(profiles["online"].response_error)
+    # A variation below the typical error of one bin is too small to say how much of it was removed.
     metrics["removed"] = 1 - after / before if before > noise else None
     if after > max(before, noise):
         removed = "none: it has grown"

@@ -1,4 +1,10 @@
-"""Fit the peak of each event quantity that the task declares, such as a pair mass, before and after the correction."""
+"""Fit the peak of each event quantity that the task declares, such as a pair mass, before and after the correction.
+
+`contents.py` calls this to make a section of the report for each such "check". A "view" is one version of the objects'
+values: online, corrected or offline. A pair is an online object with its matched offline object. The "scale" is the
+object's main momentum or energy, usually pt. The fitted function is a Cruijff: a Gaussian core with a separate tail on
+each side.
+"""
 
 import functools
 from collections.abc import Mapping
@@ -26,7 +32,7 @@ def event_checks(report: ReportInputs) -> Assessment:
         return Assessment({})
     pairs, offsets = _group_by_event(report.pairs, report.scale)
     event_weights = pairs.weight[offsets[:-1]]
-    # What a view lacks, such as the charge, is the online object's.
+    # A field that a view lacks, such as the charge, is taken from the online object.
     tables = {view: Table(pairs.online | pairs.view(view), offsets) for view in (*BEFORE_AND_AFTER, "offline")}
 
     metrics = {}
@@ -55,11 +61,11 @@ def _fit_check(
     """Return the metrics and the section of one check.
 
     Args:
-        name: of the check.
-        figure_name: of its figure in the report.
+        name: the name of the check.
+        figure_name: the file name of its figure in the report.
         window: the range to fit the quantity in. Without one, its ratio to the offline value is fitted.
         values: the quantity in each view, as (events,). It is NaN in an event that does not have it.
-        weights: (events,).
+        weights: the event weights, as (events,).
     """
     title = name[0].upper() + name[1:]
     is_finite = np.all([np.isfinite(column) for column in values.values()], axis=0)

@@ -1,4 +1,9 @@
-"""Rank the network's inputs by how much the test loss rises when each is shuffled."""
+"""Rank the network's inputs by how much the test loss rises when each is shuffled.
+
+`baselines.py` calls this for `sr evaluate --baselines`. The inputs are shuffled after the encoder, which standardises
+them. They are held in tables, with a row for each object or for each particle. A block is one large batch of the test
+split. The input "place" is the object's side of the detector and its azimuth, which the main network does not see.
+"""
 
 import functools
 from collections.abc import Mapping
@@ -39,6 +44,7 @@ def _loss_rises(model: Corrector, block: Batch) -> dict[str, float]:
 
     generator = torch.Generator().manual_seed(0)
     rises = {}
+    # One input can fill several positions of an encoded column, as an angle does with its sine and cosine.
     for label, (table, column, positions) in model.encoder.columns().items():
         shuffled = _shuffle_rows(encoded[table][column], positions, generator)
         shuffled_table = encoded[table].with_columns(**{column: shuffled})

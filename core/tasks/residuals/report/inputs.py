@@ -1,4 +1,7 @@
-"""`ReportInputs`: what every section function is given."""
+"""`ReportInputs`: the test sample and the model, from which the report on a correction is made.
+
+`assessment.assess` fills it once, and `contents.py` passes it to each function that makes a section of the report.
+"""
 
 from dataclasses import dataclass
 
@@ -9,7 +12,7 @@ from scouting_sr.core.tasks.residuals.spectrum import Flattening
 from scouting_sr.core.tasks.residuals.views import Views
 
 MIN_PAIRS = 20
-"""A loss or a closure is not measured on fewer pairs."""
+"""The report measures no loss or response on fewer matched online-offline pairs than this."""
 
 
 @dataclass(frozen=True)
@@ -18,9 +21,9 @@ class ReportInputs:
 
     Attributes:
         task: the declared settings.
-        setup: the object's fields and regions, and the configuration.
+        setup: the object's fields, its regions (named selections such as the barrel), and the configuration.
         fitted: what the model stores beside its weights.
-        pairs: the matched objects.
+        pairs: the online, corrected and offline values of the objects that have an offline match.
         unmatched: the objects of the same events that have no offline partner.
         scale: the momentum whose response is reported, or None if the model has no such output.
         flattening: the weights for a flat offline spectrum, if there are any.

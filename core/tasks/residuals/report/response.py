@@ -1,4 +1,9 @@
-"""The loss in each region, and the response and the resolution in bins."""
+"""The loss in each region, and the response and the resolution in bins.
+
+`contents.py` calls this to make two sections of the report. A region is a named selection such as the barrel. The
+"scale" is the object's main momentum or energy, usually pt, and its response is its value over the offline one. An
+"axis" is a quantity to bin in, and the two "views" are the online and the corrected values.
+"""
 
 import functools
 
@@ -36,7 +41,11 @@ def regions(report: ReportInputs) -> Assessment:
 
 
 def _region_loss(before: Array, after: Array) -> float | None:
-    """Return the loss of the corrected residuals, with the whitening fitted to the uncorrected ones."""
+    """Return the loss of the corrected residuals, or None if the pairs are too few.
+
+    The residuals are whitened, that is scaled and decorrelated, by a matrix that is fitted to the region's uncorrected
+    residuals. Those therefore have a loss of 1.
+    """
     if len(before) < MIN_PAIRS:
         return None
     if not np.nan_to_num(before).any():
@@ -56,7 +65,8 @@ def response(report: ReportInputs) -> Assessment:
     variables = {}
     for name, x in axes.items():
         profiles = [response_profile(x, pairs.response(scale, view), equal_bins(x)) for view in BEFORE_AND_AFTER]
-        variables[name] = (("view", f"{name}_bin", "quantity"), np.stack([np.column_stack(p) for p in profiles]))
+        values = np.stack([np.column_stack(profile) for profile in profiles])
+        variables[name] = (("view", f"{name}_bin", "quantity"), values)
     coordinates = {"view": list(BEFORE_AND_AFTER), "quantity": list(PROFILE_KEYS)}
     binned = xr.Dataset(variables, coords=coordinates, attrs={"response_of": scale})
     text = (

@@ -1,4 +1,8 @@
-"""The table of the scale's systematic uncertainty."""
+"""The table of the scale's systematic uncertainty.
+
+The "scale" is the object's main momentum or energy, usually pt. `systematics` measured its uncertainty at the end of
+training, and `contents.py` calls this to show it in the report. `comparison.py` uses `grid_table` as well.
+"""
 
 import itertools
 from collections.abc import Mapping, Sequence

@@ -2,6 +2,10 @@
 
 The dataset holds online objects only. An offline object that the trigger did not reconstruct is not in it, so every
 efficiency here is that of the cut, for objects that have a match.
+
+`contents.py` calls this to make one section of the report. The cut is on the "scale", the object's main momentum or
+energy. A pair is an online object with its matched offline object. A "view" is one version of the objects' values:
+online, corrected or offline.
 """
 
 import functools
@@ -28,6 +32,7 @@ _TURN_ON_START = 0.75
 """The turn-on curve starts at this multiple of the cut, and ends as far above it on a logarithmic axis."""
 
 _PAIRS_PER_TURN_ON_BIN = 150
+"""The turn-on curve gets one bin for this many pairs of the whole sample, within limits."""
 
 
 def selections(report: ReportInputs) -> Assessment:

@@ -1,4 +1,9 @@
-"""Predict the residuals from an object's own fields without a network: by binned medians, or by boosted trees."""
+"""Predict the residuals from an object's own fields without a network: by binned medians, or by boosted trees.
+
+`baselines.py` fits these to show how much the network gains over simpler methods. A target is a field to correct, and
+its residual is f(online value) - f(offline value) for a transform f such as the logarithm. The "whitening" holds the
+standard deviations and correlations of the residuals, and computes the same loss that the network is judged by.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -16,7 +21,7 @@ SimpleModel = Callable[[Columns], Array]
 """From online fields to the expected residuals, as (objects, targets)."""
 
 _LEAF_COUNTS = (7, 31)
-"""Small trees do better on a few thousand pairs, and large ones on more."""
+"""The numbers of leaves to try. Small trees do better on a few thousand objects, and large ones on more."""
 
 
 class Sample(NamedTuple):
@@ -76,7 +81,8 @@ def _fit_trees_with(
 ) -> SimpleModel:
     """Return boosted trees for each target that minimise `objective`, which is scikit-learn's name of a loss."""
     schema = setup.schemas[OBJECTS]
-    # The network sees mirror images as one object. Without the absolute values, the trees would learn each side anew.
+    # An `odd` field, such as eta, changes sign under a symmetry of the detector, which the network makes use of.
+    # The trees get the absolute values too, or they would have to learn each side separately.
     mirrored = [name for name in inputs if schema[name].odd and not schema[name].is_azimuth]
 
     def features(online: Columns) -> Array:
@@ -84,15 +90,17 @@ def _fit_trees_with(
         columns += [np.abs(online[name]) for name in mirrored]
         return np.column_stack(columns)
 
-    def unmasked_rows(sample: Sample, target: int) -> Rows:
-        unmasked = np.isfinite(sample.residuals[:, target])
-        return Rows(features(sample.online)[unmasked], sample.residuals[unmasked, target], sample.weights[unmasked])
+    def labelled_rows(sample: Sample, target: int) -> Rows:
+        has_residual = np.isfinite(sample.residuals[:, target])
+        return Rows(
+            features(sample.online)[has_residual], sample.residuals[has_residual, target], sample.weights[has_residual]
+        )
 
     settings = [{"loss": objective, "max_leaf_nodes": n_leaves} for n_leaves in _LEAF_COUNTS]
     forests = []
     for target in range(train.residuals.shape[1]):
-        train_rows = unmasked_rows(train, target)
-        validation_rows = unmasked_rows(validation, target)
+        train_rows = labelled_rows(train, target)
+        validation_rows = labelled_rows(validation, target)
         forests.append(best_trees(train_rows, validation_rows, settings, _huber_loss, setup.config.seed))
 
     def predict(online: Columns) -> Array:

@@ -1,4 +1,11 @@
-"""Whether a model still does on new data what it did on its validation split."""
+"""Test whether a model performs as well on new data as it did on its validation split.
+
+`Residuals.staleness` calls this when `sr evaluate` is given new files. A model is "stale" if its median response
+(corrected / offline) has moved, or if its pulls ((corrected - offline) / uncertainty) have grown.
+
+The model stores two sets of expected values: the "reference" for objects within its training period, and the "forecast"
+for those outside it. They are mixed in the proportion that the new files have.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -8,13 +15,17 @@ import numpy as np
 from scouting_sr.core.interfaces.results import Assessment, Section
 
 _PULL_TOLERANCE = 0.25
-"""By how much the errors may outgrow their uncertainties."""
+"""The relative growth of the pulls that is allowed."""
 
 _SIGNIFICANCE = 3.0
+"""A change counts only if it exceeds this many standard errors."""
 
 
 class _Comparison(NamedTuple):
-    """One monitored value on the new files, beside what the validation split predicts. The last three are relative."""
+    """One value measured on the new files, beside the value that is expected from the validation split.
+
+    `change`, `change_error` and `tolerance` are fractions of the expected value.
+    """
 
     label: str
     name: str

@@ -1,4 +1,9 @@
-"""The verdict and the table of residuals that open the report."""
+"""The verdict and the table of residuals that open the report.
+
+`assessment.assess` calls this. The verdict is the conclusion in a few sentences. A target is a field that the model
+corrects, and its residual is f(value) - f(offline value) for a transform f such as the logarithm. A target that is
+"passed through" keeps its online value. The two "views" are the online and the corrected values.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -40,7 +45,7 @@ def _describe_gain(before: float, after: float) -> str:
 
 
 def _got_worse(statistics_by_view: Mapping[str, Any]) -> bool:
-    """Return whether the correction raised a target's mean absolute residual. That is None if no pair has one."""
+    """Return whether the correction raised a target's mean absolute residual. "mae" is None if there are no pairs."""
     before = statistics_by_view["online"]["mae"] or 0
     after = statistics_by_view["corrected"]["mae"] or 0
     return bool(after > before)
