@@ -1,4 +1,8 @@
-"""`Fixed`, the task of an algorithm that learns nothing."""
+"""`Fixed`, the task of an algorithm that learns nothing.
+
+Every object type names a task, which normally says how to label the objects and train a model on them. A type with
+nothing to train names this one, so that `sr apply` can run it like any other. The methods for training raise an error.
+"""
 
 from collections.abc import Collection, Mapping
 from typing import Any, NoReturn
@@ -12,13 +16,14 @@ from scouting_sr.schemas.fields import Schema
 
 
 class Fixed(Task):
-    """The task of an object type whose builder and finaliser do all the work, such as a geometric clustering.
+    """The task of an object type that needs no network, such as a geometric clustering.
 
-    Such a type has no labels and no run folder. `sr apply --model` takes its name.
+    The type's builder, which makes the objects, and its finaliser, which decides on them event by event, do all the
+    work. Such a type has no labels and no run folder. `sr apply --model` takes the type's name.
     """
 
     def truth(self, fields: Schema) -> Mapping[str, Schema]:
-        """Return no tables. That is how the core knows that the type does not learn."""
+        """Return no tables of true values. An empty result tells the commands that there is nothing to train."""
         return {}
 
     def supported(self, online: Collection[str], truth: Mapping[str, Collection[str]]) -> Mapping[str, bool]:
@@ -26,7 +31,7 @@ class Fixed(Task):
         return {}
 
     def restore(self, setup: Setup, state: Mapping[str, Any]) -> Predictor:
-        """Return a predictor with no inputs and no outputs."""
+        """Return a placeholder model with no inputs and no outputs."""
         from scouting_sr.core.nn.learner import Idle
 
         return Idle()

@@ -1,4 +1,9 @@
-"""Putting together a classifier's metrics, predictions and report."""
+"""Put together a classifier's metrics, predictions and report.
+
+`Classification.assess` calls this after training and for `sr evaluate`. The network is compared with two other
+"methods", a simple cut and boosted trees. The verdict is the conclusion that opens the report. The "certificate" is the
+share of the decisions that provably cannot flip when the inputs are slightly wrong; see `robustness`.
+"""
 
 import itertools
 from collections.abc import Iterable, Mapping
@@ -18,7 +23,7 @@ from scouting_sr.core.tasks.classification.fitted import Fitted
 from scouting_sr.core.tasks.classification.labelled import LabelledObjects
 from scouting_sr.core.tasks.classification.scored_split import CUT, NETWORK, TREES, ScoredSplit, cross_entropy, logit
 
-_STUDIES = (
+_SECTION_FUNCTIONS = (
     separation.overall,
     separation.working_points,
     separation.binned,
@@ -33,7 +38,7 @@ _SIGNIFICANT_ERRORS = 2
 
 
 def assess(task: ClassificationDeclaration, setup: Setup, state: Mapping[str, Any], evidence: Evidence) -> Assessment:
-    """Judge a trained classifier by the outputs in `evidence.scored`."""
+    """Evaluate a trained classifier. `evidence.scored` holds each split's batches with the outputs attached."""
     fitted = Fitted.model_validate(state)
     splits = {split: _read_with_scores(batches) for split, batches in evidence.scored.items()}
     test_objects, test_scores = splits["test"]
@@ -45,8 +50,8 @@ def assess(task: ClassificationDeclaration, setup: Setup, state: Mapping[str, An
         "parameters": _count_parameters([len(fitted.columns), *task.hidden, 1]),
     }
     sections = []
-    for study in _STUDIES:
-        result = study(test)
+    for section_function in _SECTION_FUNCTIONS:
+        result = section_function(test)
         metrics |= result.metrics
         sections += list(result.sections)
     predictions = _predictions(test, passed=test_scores > np.float32(fitted.threshold))
@@ -64,9 +69,9 @@ def _read_with_scores(batches: Iterable[Batch]) -> tuple[LabelledObjects, Array]
 
 def _balanced_loss(task: ClassificationDeclaration, fitted: Fitted, objects: LabelledObjects, scores: Array) -> float:
     """Return the cross-entropy as training weights it, or NaN if no object counts."""
-    was_scored = scores > 0
-    counts = task.is_trained_on(objects.labels) & was_scored
-    weights = np.where(counts, objects.weights_times(fitted.class_weights), 0.0)
+    was_scored = scores > 0  # An object that lacks an input has the score 0.
+    is_counted = task.is_trained_on(objects.labels) & was_scored
+    weights = np.where(is_counted, objects.weights_times(fitted.class_weights), 0.0)
     if not weights.any():
         return np.nan
     return float(np.average(cross_entropy(logit(scores), objects.is_signal), weights=weights))
@@ -93,7 +98,9 @@ def _predictions(test: ScoredSplit, passed: Array) -> xr.Dataset:
 
 def _verdict(metrics: Mapping[str, Any]) -> str:
     """Return a sentence on each background, and one on the certificate."""
-    sentences = [_against(background, by_method) for background, by_method in metrics["backgrounds"].items()]
+    sentences = [
+        _describe_separation(background, by_method) for background, by_method in metrics["backgrounds"].items()
+    ]
     if not sentences:
         sentences.append("The test objects lack a signal or a background, so there is no ROC curve.")
     certified = robustness.percent_rounded_down(metrics["certificate"]["certified"])
@@ -105,7 +112,7 @@ def _verdict(metrics: Mapping[str, Any]) -> str:
     return " ".join(sentences)
 
 
-def _against(background: str, by_method: Mapping[str, Any]) -> str:
+def _describe_separation(background: str, by_method: Mapping[str, Any]) -> str:
     """Return a sentence that compares the network with the other methods against one background."""
     network = by_method[NETWORK]
     sentence = f"Against {background} the AUC is {network['auc']:.4f}"
@@ -115,6 +122,7 @@ def _against(background: str, by_method: Mapping[str, Any]) -> str:
     other_aucs = [f"{method}: {by_method[method]['auc']:.4f}" for method in (CUT, TREES) if method in by_method]
     sentence += f" ({', '.join(other_aucs)})"
     cut_background = cut["background_efficiency"]["0.95"]
+    # "lead" is the network's AUC minus the cut's.
     if abs(cut["lead"]) < _SIGNIFICANT_ERRORS * cut["lead_error"]:
         sentence += ", the same as the cut's within errors"
     elif cut_background:

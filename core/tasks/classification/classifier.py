@@ -1,4 +1,9 @@
-"""The predictor of `Classification`. It trains networks with many Lipschitz constants at once, and keeps one."""
+"""`Classifier`, the model of `Classification`. It trains networks with many Lipschitz constants, and keeps one.
+
+A Lipschitz constant bounds how fast a network's logit can change with its inputs. A small one makes the network robust,
+and a large one lets it separate better. The networks in training are called candidates. The training loop runs
+`phases`, and then `calibrate` keeps a candidate with the smallest constant that separates as well as the best.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
@@ -20,13 +25,14 @@ from scouting_sr.core.tasks.classification.labelled import LabelledObjects
 
 _CONSTANTS_TO_TRY = [2.0**power for power in range(12)]
 _NETWORKS_PER_CONSTANT = 3
-"""Such small networks often end in a poor minimum."""
+"""Each constant is tried from several random starts, since such small networks often end in a poor minimum."""
 _FEW_OBJECTS = 200
 """The user is warned of a signal or a background with fewer training objects."""
 _TRAINING_RANGE = (-5.0, 6.0)
 """Rescaled inputs are clipped to this while fitting, so that one wild value cannot outweigh all others."""
 _VALIDATION_BATCH_SIZE = 4096
-_PACE = Pace(epochs=100, batch_size=256, learning_rate=0.02, weight_decay=0.0)
+_OPTIMISER_DEFAULTS = Pace(epochs=100, batch_size=256, learning_rate=0.02, weight_decay=0.0)
+"""The optimiser's default settings."""
 
 
 class Classifier(Learner):
@@ -37,8 +43,10 @@ class Classifier(Learner):
     """
 
     UNITS: ClassVar[Mapping[str, float]] = {"score": 0.01, "passed": 10.0}
+    """The outputs, each with the unit in which `disagreement` measures a difference between two evaluations."""
 
-    # The lists of the same names in `Fitted`, each of shape (columns, 1).
+    # Copied from `Fitted`, each of shape (columns, 1). `low` and `high` are rescaled to 0 and 1, and `least` and
+    # `most` are the extreme values in training.
     low: Tensor
     high: Tensor
     least: Tensor
@@ -66,7 +74,7 @@ class Classifier(Learner):
         is_scored = (logit + distance_outside_range).isfinite()
         score = torch.where(is_scored, logit.sigmoid(), 0.0)
         range_flag = (distance_outside_range > 0).int() * Flag.OUTSIDE_RANGE.value
-        # A score of 0 that stands for "not scored" must not pass for a measurement.
+        # An object with a missing or infinite input gets the score 0. The flags tell that apart from a real score.
         unscored_flags = (~is_scored).int() * (Flag.BAD_INPUT | Flag.INVALID).value
         return {"score": score, "passed": score > self.fitted.threshold, "flags": range_flag + unscored_flags}
 
@@ -90,7 +98,15 @@ class Classifier(Learner):
     def phases(self) -> Sequence[Phase]:
         """Return the one phase, in which all candidate networks learn."""
         parameters = list(self.network.parameters())
-        return [Phase("scores", parameters, self._loss, self._is_trained_on, start=self._check_validation, pace=_PACE)]
+        phase = Phase(
+            "scores",
+            parameters,
+            self._loss,
+            self._is_trained_on,
+            start=self._check_validation,
+            pace=_OPTIMISER_DEFAULTS,
+        )
+        return [phase]
 
     def _loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Return the weighted sum of the cross-entropy, averaged over the candidates, and the sum of the weights."""
@@ -118,7 +134,8 @@ class Classifier(Learner):
         objects = self._validation_objects(evidence)
         logits = self._logits_of_all_candidates(objects)
         weights = objects.weights_times(self.fitted.class_weights)
-        losses = _cross_entropy(logits, torch.tensor(objects.is_signal).float()).numpy() @ weights / weights.sum()
+        object_losses = _cross_entropy(logits, torch.tensor(objects.is_signal).float()).numpy()
+        losses = object_losses @ weights / weights.sum()
 
         # Each constant is represented by the candidate with the lowest loss.
         constant_of_candidate = self.network.constants.cpu().numpy().ravel()
@@ -130,6 +147,7 @@ class Classifier(Learner):
         best_roc = rocs[one_minus_auc.argmin()]
         error_from_best = np.array([roc.area_error(best_roc) for roc in rocs])
         chosen = first_as_good_as_best(one_minus_auc, error_from_best, self.task.tolerance)
+        # From here on, `network` holds only the chosen candidate.
         self.network = self.network.settled(best[chosen])
 
         scan = {

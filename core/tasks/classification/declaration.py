@@ -1,4 +1,9 @@
-"""What a plugin declares about a classification, and how that turns into labels. It needs no torch."""
+"""The settings of a classification, and how they turn true values into labels. This module needs no torch.
+
+A plugin writes each class as an expression of the true fields, such as "abs(pdgId) == 13". When the dataset is
+prepared, `pair` finds each online object's row of true values and gives the object the number of its class. The
+docstring of `Classification`, in `task.py`, explains every setting.
+"""
 
 from collections.abc import Collection, Mapping
 from typing import Annotated, Literal
@@ -35,7 +40,7 @@ class Cut(Value):
 
 
 class ClassificationDeclaration(Task):
-    """The fields of `Classification`, which describes them, and the methods that need neither a model nor a report."""
+    """The settings of `Classification`, and those of its methods that need neither a model nor a report."""
 
     labels: DeclaredFields
     signal: str
@@ -84,10 +89,11 @@ class ClassificationDeclaration(Task):
                 raise ValueError(f"matching needs {', '.join(sorted(missing))} among both the fields and the labels")
 
     def _check_names(self, fields: Schema) -> None:
+        """Raise ValueError if a setting names a field, an input or a background that does not exist."""
         for name, expression in {"signal": self.signal, **self.backgrounds}.items():
             check_names(f"the class '{name}'", expression, self.labels)
         for name in self.train_against:
-            # In backticks, a name that is no identifier parses too.
+            # `check_names` parses an expression. The backticks let it accept a name that is not a Python identifier.
             check_names("train_against", f"`{name}`", self.backgrounds)
         for name in [*self.inputs, *self.bins]:
             check_names("the task", name, fields)
@@ -106,7 +112,7 @@ class ClassificationDeclaration(Task):
         return {TRUTH: self.labels}
 
     def supported(self, online: Collection[str], truth: Mapping[str, Collection[str]]) -> Mapping[str, bool]:
-        """Return whether the files say which class an object is of."""
+        """Return whether the files have the true values from which an object's class follows."""
         return {"class": TRUTH in truth}
 
     def pair(self, objects: Table, events: Events, radius: float | None) -> Array:
@@ -121,7 +127,9 @@ class ClassificationDeclaration(Task):
         if "online" in events and not np.array_equal(truth.offsets, events["online"].offsets):
             cause = "The tables online and truth differ in length."
             raise DataError(cause, "Give the truth from branches with one value for each online object.")
-        return np.asarray(labels[truth.offsets[objects.owners] + objects["row"]])
+        # Without a matcher, the true rows line up with the online ones. `owners` is each object's event.
+        first_row_of_event = truth.offsets[objects.owners]
+        return np.asarray(labels[first_row_of_event + objects["row"]])
 
     def _labels_of(self, truth: Table) -> Array:
         """Return for each true row the label of the first class whose expression holds, or -1."""
@@ -132,9 +140,9 @@ class ClassificationDeclaration(Task):
         return labels
 
     def label(self, batch: Batch, partners: Array, events: Events) -> dict[str, Columns]:
-        """Return the column "class", which is what `pair` found."""
+        """Return the column "class". `partners` is the result of `pair`, and so already holds the labels."""
         return {OBJECTS: {"class": partners.astype(np.int32)}}
 
     def blanks(self) -> Mapping[str, np.generic]:
-        """Return the outputs of an object that is not scored."""
+        """Return the outputs that `sr apply` writes for an object that the network is not run on."""
         return {"score": np.float32(0), "passed": np.False_}

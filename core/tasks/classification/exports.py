@@ -1,4 +1,9 @@
-"""A trained classifier for a trigger: as the JSON that LHCb's Allen framework reads, and as a C++ header."""
+"""Write a trained classifier for a trigger: as JSON for LHCb's Allen framework, and as a C++ header.
+
+`Classification.exports` calls this. Both files hold the same numbers: the weights, the rescaling of the inputs and the
+threshold. The keys of the JSON are those that Allen expects, where "sigma" is the Lipschitz constant. The header is
+filled in from `templates/header.txt`.
+"""
 
 import json
 import re
@@ -11,7 +16,8 @@ from scouting_sr.core.interfaces.predictor import Predictor
 from scouting_sr.core.tasks.classification.classifier import Classifier
 
 _UNSAFE_IN_COMMENT = re.compile(r"[^\w ,.=()+-]", flags=re.ASCII)
-"""The names of inputs come from a layout, and must not be able to end the C++ comment that lists them."""
+"""Characters that are replaced in the names of inputs. Those names can come from a user's file, and must not be able
+to end the C++ comment that lists them."""
 
 
 def exports(name: str, predictor: Predictor) -> dict[str, bytes]:
@@ -24,7 +30,7 @@ def _allen_json(classifier: Classifier) -> str:
     fitted = classifier.fitted
     document: dict[str, Any] = {}
     for number, (weight, bias) in enumerate(_layers(classifier)):
-        # The activations between the layers take the odd numbers.
+        # The layers are numbered 0, 2, 4, ..., because the activations between them count as the odd ones.
         document[f"sigmanet.nn.{2 * number}.weight"] = weight
         document[f"sigmanet.nn.{2 * number}.bias"] = bias
     document |= {
@@ -49,6 +55,7 @@ def _cpp_header(name: str, classifier: Classifier) -> str:
         name=name,
         columns=[_UNSAFE_IN_COMMENT.sub("_", formula) for formula in _input_formulas(classifier)],
         layers=_layers(classifier),
+        # Each input times its "tilt" is added to the logit. That term makes the score monotone in the input.
         tilt=[sign * (fitted.lipschitz or 0) for sign in _monotone_signs(classifier)],
         low=fitted.low,
         high=fitted.high,
@@ -59,6 +66,7 @@ def _cpp_header(name: str, classifier: Classifier) -> str:
 def _layers(classifier: Classifier) -> list[tuple[list[list[float]], list[float]]]:
     """Return each layer's weights, as (outputs, inputs), and its biases."""
     network = classifier.network
+    # The first axis counts the candidate networks, of which only one is left after training.
     layers = zip(network.weights, network.biases, strict=True)
     return [(weight[0].tolist(), bias[0, :, 0].tolist()) for weight, bias in layers]
 

@@ -1,4 +1,9 @@
-"""What a classifier takes from its data, apart from its weights."""
+"""The values that a classifier stores beside its weights, such as the input ranges and the threshold.
+
+`Classification.fit` calls `fit` before training, and `Classifier.calibrate` fills in the rest afterwards. Each input
+field is transformed into one or more columns, and each column is rescaled so that its bulk lies in [0, 1]. The
+Lipschitz constant bounds the slope of the network's logit along those rescaled columns.
+"""
 
 import numpy as np
 from pydantic import Field
@@ -15,7 +20,8 @@ from scouting_sr.schemas.values import Value
 _TAIL_SHARE = 0.002
 """The range that is rescaled to [0, 1] leaves out this share of the training objects at each end."""
 _OUTLIER_DISTANCE = 4.0
-"""That range also ends this many interquartile ranges beyond the quartiles, in case placeholders fill the tails."""
+"""The rescaled range also ends at most this many interquartile ranges beyond the quartiles, in case placeholder values
+such as -999 fill the tails."""
 
 
 class Fitted(Value):
@@ -26,13 +32,13 @@ class Fitted(Value):
         columns: for each column that the inputs' transforms give, the field that it is from.
         low: for each column, the value that is rescaled to 0.
         high: the value that is rescaled to 1.
-        centre: its median in training, after rescaling.
-        least: its lowest value in training. An object beyond it gets the flag OUTSIDE_RANGE.
-        most: its highest value in training.
+        centre: each column's median in training, after rescaling.
+        least: each column's lowest value in training. An object below it gets the flag OUTSIDE_RANGE.
+        most: each column's highest value in training. An object above it gets the same flag.
         counts: the number of objects of each class in the training split.
-        incomplete: the number of those that lack an input.
+        incomplete: the number of training objects that lack an input.
         class_weights: the factors on the weights of the signal and of the background.
-        lipschitz: the chosen constant. It is None until training has ended, and the rest is not yet set then.
+        lipschitz: the chosen Lipschitz constant. This field and the next three are set when training has ended.
         threshold: an object has `passed` if its score is above this.
         scan: lists with a value for each constant that was tried, such as its AUC on the validation split.
         slopes: bounds on the logit's slope along each rescaled column.
@@ -61,6 +67,7 @@ def fit(task: ClassificationDeclaration, setup: Setup, train: Blocks) -> Fitted:
     missing = [name for name in task.inputs if name not in all_objects.fields]
     if missing:
         raise DataError(f"The files do not give the inputs {', '.join(missing)}.", "Add them to the layout.")
+    # The layout, which describes the input files, may add inputs of its own to those that the task declares.
     layout_extras = [name for name, spec in schema.items() if spec == EXTRA]
     inputs = Inputs(schema, [*task.inputs, *layout_extras])
 

@@ -1,4 +1,9 @@
-"""From an object's fields to the columns that a classifier takes."""
+"""Turn an object's fields into the input columns of a classifier.
+
+A field is one quantity of an object, such as its pt. Each input field is declared with a transform, such as a
+logarithm, whose results are the network's columns. The classifier, its exports and its report all apply the transforms
+through this class.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,14 +21,14 @@ class Inputs:
 
     Attributes:
         schema: the declared fields of the object, with their transforms.
-        names: those that are inputs.
+        names: the names of the fields that are inputs.
     """
 
     schema: Schema
     names: Sequence[str]
 
     def transformed(self, fields: Columns, xp: Any) -> list[tuple[str, Any]]:
-        """Return a pair for each column: its field's name and its values. `xp` is numpy or torch, as the arrays are."""
+        """Return (field name, values) for each column. `xp` is the module of the arrays, numpy or torch."""
         columns = []
         for name in self.names:
             transform = self.schema[name].input
@@ -40,7 +45,7 @@ class Inputs:
         return np.asarray(np.isfinite(self.matrix(fields)).all(axis=1))
 
     def formula(self, name: str) -> str:
-        """Return an input after its transform as text: as a formula, if the transform can write one."""
+        """Return text that describes a transformed input: a formula, if the transform's method `written` gives one."""
         transform: Any = self.schema[name].input
         if hasattr(transform, "written"):
             return str(transform.written(name))

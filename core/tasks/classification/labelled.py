@@ -1,4 +1,8 @@
-"""A whole split of a classification's dataset in memory."""
+"""`LabelledObjects`: the objects of a classification with their true classes, held in memory.
+
+A split is the training, validation or test sample. The fit of the input ranges, the choice of the threshold and the
+report all read their objects into `LabelledObjects`. The label 0 is the signal, and the others are backgrounds.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -31,6 +35,7 @@ class LabelledObjects:
     def of(cls, batch: Batch) -> "LabelledObjects":
         """Take the objects of one batch."""
         meta = batch.meta
+        # An event is identified by its run and event number or, in files without those, by a hash (the "digest").
         has_event_numbers = meta["number"].any()
         events = meta["number"] + (meta["run"] << 32) if has_event_numbers else meta["digest"]
         return cls(batch.objects.columns, batch.labels[OBJECTS]["class"], meta["weight"], events)
@@ -76,9 +81,9 @@ class LabelledObjects:
         return np.asarray(self.weights * np.where(self.is_signal, *class_weights))
 
     def of_trained_classes(self, task: ClassificationDeclaration, split: str) -> "LabelledObjects":
-        """Return the objects of the classes that are trained on, or raise DataError if either side has too few.
+        """Return the objects of the classes that are trained on, without the other backgrounds.
 
-        `split` is the name of the split, for the message.
+        It raises DataError if the signal or the background has too few objects. `split` is used in that message.
         """
         trained = self.where(task.is_trained_on(self.labels))
         n_signal = np.count_nonzero(trained.is_signal)

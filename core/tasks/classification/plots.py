@@ -1,4 +1,9 @@
-"""The figures of a classifier's report."""
+"""The figures of a classifier's report.
+
+`separation` and `robustness` call these. A "method" is the network or one of its two baselines, a simple cut and
+boosted trees. The Lipschitz constant bounds how fast the network's output can change with its inputs. A miscalibration
+scales some inputs by a common factor.
+"""
 
 import itertools
 import math
@@ -46,13 +51,13 @@ def input_distributions(test: ScoredSplit) -> Figure:
         high = fitted.high[index]
         margin = _HISTOGRAM_MARGIN * (high - low)
         _class_histograms(panel, test, columns[index], low - margin, high + margin)
-        _mark(panel, low)
-        _mark(panel, high)
+        _vertical_line(panel, low)
+        _vertical_line(panel, high)
         panel.set(xlabel=test.inputs.formula(name))
 
     score_panel = axes.flat[n_panels - 1]
     _class_histograms(score_panel, test, test.scores[NETWORK], 0, 1)
-    _mark(score_panel, fitted.threshold)
+    _vertical_line(score_panel, fitted.threshold)
     score_panel.set(xlabel="Score", yscale="log")
 
     _hide(axes.flat[n_panels:])
@@ -78,7 +83,7 @@ def lipschitz_scan(fitted: Fitted) -> Figure:
     auc_panel.errorbar(scan["lipschitz"], 1 - np.array(scan["auc"]), scan["auc_error"], fmt="o-", color=colour)
     loss_panel.plot(scan["lipschitz"], scan["loss"], "o-", color=colour)
     for panel, quantity in ((auc_panel, "1 - AUC"), (loss_panel, "Balanced cross-entropy")):
-        _mark(panel, fitted.lipschitz, label="chosen")
+        _vertical_line(panel, fitted.lipschitz, label="chosen")
         panel.set(xlabel="Lipschitz constant", ylabel=f"{quantity}, validation", ylim=(0, None))
         plotting.log_x(panel)
     auc_panel.legend()
@@ -102,7 +107,7 @@ def efficiency_losses(scales: Array, lost: Mapping[str, Mapping[str, Sequence[fl
     return figure
 
 
-def _mark(panel: Any, x: float | None, **options: str) -> None:
+def _vertical_line(panel: Any, x: float | None, **options: str) -> None:
     panel.axvline(x, color="grey", linestyle=":", **options)
 
 

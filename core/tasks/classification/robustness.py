@@ -1,4 +1,10 @@
-"""The sections of the report on the Lipschitz bound: its choice, what it proves, and what a miscalibration does."""
+"""The sections of the report on the Lipschitz bound: its choice, what it proves, and what a miscalibration does.
+
+The Lipschitz constant bounds how fast the network's logit can change with its inputs. So a decision cannot flip if the
+logit is further from the threshold than a given shift of the inputs can move it. The "certificate" is the share of the
+test decisions for which that holds. A miscalibration scales some inputs by a common factor, and its effect is measured
+on the network, the simple cut and the boosted trees (the "methods"). `assessment.assess` calls these functions.
+"""
 
 import functools
 from collections.abc import Sequence
@@ -44,10 +50,10 @@ def certificate(test: ScoredSplit) -> Assessment:
     fitted = test.fitted
     shifts = [test.task.shift * multiple for multiple in _SHIFT_MULTIPLES if test.task.shift * multiple < 1]
     shifted_inputs = {_ALL_INPUTS: fitted.inputs} | {name: [name] for name in fitted.inputs}
-    shares = {
-        case: [float(np.average(_is_certified(test, names, shift), weights=test.objects.weights)) for shift in shifts]
-        for case, names in shifted_inputs.items()
-    }
+    shares = {}
+    for case, names in shifted_inputs.items():
+        masks = [_is_certified(test, names, shift) for shift in shifts]
+        shares[case] = [float(np.average(mask, weights=test.objects.weights)) for mask in masks]
 
     slopes = dict(zip(fitted.columns, fitted.slopes, strict=True))
     table = [["Shifted", "Bound on the slope", *(f"{100 * shift:g}%" for shift in shifts)]]
@@ -70,7 +76,8 @@ def certificate(test: ScoredSplit) -> Assessment:
 def _is_certified(test: ScoredSplit, names: Sequence[str], shift: float) -> Array:
     """Return whether each decision holds however these inputs move, each by at most `shift` times its value.
 
-    A transform must be monotone over that interval, as all built-in ones but SinCos and OneHot are.
+    This assumes that each input's transform is monotone over that interval. All built-in transforms are, except
+    SinCos and OneHot.
     """
     fitted = test.fitted
     fields = {name: test.objects.fields[name].astype(float) for name in fitted.inputs}
@@ -114,7 +121,10 @@ def miscalibration(test: ScoredSplit) -> Assessment:
 
 
 def _efficiency_lost(test: ScoredSplit, method: str, names: Sequence[str]) -> list[float]:
-    """Return the loss at each of `_SCALES`. The threshold gives the task's efficiency on the unscaled inputs."""
+    """Return the signal efficiency that is lost when the named inputs are multiplied by each of `_SCALES`.
+
+    The threshold is the one that gives the task's efficiency on the unscaled inputs.
+    """
     signal = test.objects.where(test.objects.is_signal)
     threshold = test.threshold(method, test.task.efficiency)
     efficiencies = []

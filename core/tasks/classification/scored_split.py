@@ -1,4 +1,8 @@
-"""The test split with the scores of three methods: the network, a simple cut, and boosted trees."""
+"""The test split with the scores of three methods: the network, a simple cut, and boosted trees.
+
+The cut and the trees are baselines that the network is compared with. `assessment.assess` builds one `ScoredSplit`, and
+passes it to each function that makes a section of the report.
+"""
 
 import itertools
 from collections.abc import Callable
@@ -26,9 +30,9 @@ RocByMethod = dict[str, Roc]
 
 _TREE_SETTINGS = [{"max_leaf_nodes": leaves, "l2_regularization": 1.0} for leaves in (7, 15, 31)]
 _LOWEST_SCORE = -1e30
-"""What the cut gives an object that lacks its field."""
+"""The score that the cut gives an object whose field is missing, so that the object never passes."""
 _FLOAT32_SCORE_RANGE = (1e-37, 1 - 2e-7)
-"""About the scores closest to 0 and 1 that float32 tells apart from those."""
+"""Roughly the lowest and the highest score that float32 can tell apart from 0 and 1."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,7 @@ class ScoredSplit:
 
     @property
     def binned_fields(self) -> list[str]:
-        """The fields that the task has bins for, of those that the files give."""
+        """The fields that the task declares bins for and that the files have."""
         return [name for name in self.task.bins if name in self.objects.fields]
 
     def backgrounds(self) -> dict[str, Array]:
@@ -106,6 +110,7 @@ class ScoredSplit:
 
 
 def _cut_scorer(cut: Cut) -> Scorer:
+    """Return a method whose score is the cut's field, with the sign that makes it higher for the signal."""
     sign = 1 if cut.keep == "above" else -1
     return lambda fields: np.nan_to_num(sign * fields[cut.on], nan=_LOWEST_SCORE)
 

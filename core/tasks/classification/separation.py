@@ -1,4 +1,8 @@
-"""The sections of the report on how well the classes are told apart."""
+"""The sections of the report on how well the classes are told apart.
+
+`assessment.assess` calls the public functions, each of which returns metrics and sections. A "method" is the network or
+one of its two baselines, a simple cut and boosted trees. The network's "lead" is its AUC minus that of another method.
+"""
 
 import functools
 from typing import Any
@@ -11,7 +15,7 @@ from scouting_sr.core.tasks.classification import plots
 from scouting_sr.core.tasks.classification.scored_split import CUT, NETWORK, TREES, RocByMethod, ScoredSplit
 
 _SIGNAL_EFFICIENCIES = (0.8, 0.9, 0.95, 0.98)
-"""Those at which the background's efficiency is given."""
+"""The signal efficiencies at which the background efficiency is measured."""
 _EFFICIENCIES_IN_TABLES = ("0.9", "0.95")
 _HEADINGS = ["Method", "AUC", "The network's lead", "Background at 90%", "at 95%"]
 
@@ -92,7 +96,10 @@ def _table_rows(title: str, by_method: dict[str, Any]) -> list[list[str]]:
 
 
 def working_points(test: ScoredSplit) -> Assessment:
-    """Give the efficiency of each class at the model's threshold, and at a few others."""
+    """Give the efficiency of each class at the model's threshold, and at a few others.
+
+    Each threshold is named by its "aim": the signal efficiency that it was chosen to give.
+    """
     model_aim = f"{test.task.efficiency:.4g}"
     thresholds = {model_aim: test.fitted.threshold}
     if test.objects.is_signal.any():

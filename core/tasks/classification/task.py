@@ -1,4 +1,9 @@
-"""`Classification`, which joins the declaration to the model and the report. It imports those only when needed."""
+"""The `Classification` task: learn to tell a signal from backgrounds.
+
+The commands call its methods. The settings and the labelling are inherited from `declaration`. The model (a
+`Predictor`) and the report are imported inside the methods, so that declaring a type imports neither torch nor
+matplotlib. A Lipschitz network is one whose output can change by at most a constant times the change of its inputs.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,10 +23,11 @@ class Classification(ClassificationDeclaration):
     Args:
         labels: the fields of the table "truth".
         signal: an expression of those fields.
-        backgrounds: more such expressions, by name. An object that no expression holds for has no label.
+        backgrounds: more such expressions, by name. An object that satisfies none of them has no label.
         train_against: the names of the backgrounds to train on, by default all. The others appear only in the report.
         match: finds each object's row of "truth". Without one, that table has a row for each online row.
-        inputs: the object's fields, in the network's order. A layout's extra inputs follow.
+        inputs: the object's fields, in the network's order. Any extra inputs that the layout (the description
+            of the input files) adds come after them.
         monotone: inputs along which, after their transforms, the score can only fall (-1) or only rise (1).
         hidden: the widths of the hidden layers, each even.
         lipschitz: the bound on the logit's slope. By default it is the smallest power of two that performs as well as
@@ -59,7 +65,7 @@ class Classification(ClassificationDeclaration):
         return Classifier(self, setup, Fitted.model_validate(state))
 
     def adapt(self, setup: Setup, train: Blocks, earlier: Predictor) -> Predictor:
-        """Return the earlier classifier with the classes balanced anew. Its rescaling and Lipschitz constant stay."""
+        """Return the earlier classifier with class weights for the new sample. All else is kept for fine-tuning."""
         from scouting_sr.core.tasks.classification.fitted import fit
 
         new_balance = fit(self, setup, train).model_dump(include={"class_weights", "counts", "incomplete"})
