@@ -6,6 +6,12 @@ clusters that share them out. Every cluster above a threshold in ET is a seed, a
 - `supercluster/` chooses the clusters that belong to a seed.
 - `energy/` measures a supercluster's energy from its hits.
 - `simulation/` simulates showers, and `review/` holds what the two reports share.
+
+DeepSC is a graph network that picks the clusters of a supercluster, and the Mustache is the geometric algorithm of CMS
+for the same job. The DRN is the Dynamic Reduction Network.
+
+This module declares the four object types. In each, `build` makes the objects from clusters and hits, `rules` check the
+input files, `task` says what is learned, and `finalise` makes the output collections of each event.
 """
 
 from pathlib import Path
@@ -59,6 +65,7 @@ ECAL_ENERGY = SUPERCLUSTER.replace(
     selection="hits > 0",
     task=EnergyRegression(),
     finalise=WithSeeds(),
+    # This type uses the superclusters of a `supercluster` model if there is one, and otherwise those of the Mustache.
     needs=(SUPERCLUSTER_TYPE,),
     stands_alone=True,
 )
@@ -72,5 +79,5 @@ def sr_object_types() -> list[sr.ObjectType]:
 
 @sr.hookimpl
 def sr_layouts() -> list[Path]:
-    """Return the folder that holds the layout `ecal`."""
+    """Return the folder of the layout `ecal`, the TOML file that says which branch holds each field."""
     return [LAYOUTS]

@@ -1,4 +1,10 @@
-"""Sorting an event's clusters, finding those around a seed, and adding them up."""
+"""Sorting an event's clusters, finding those around a seed, and adding them up.
+
+A seed is a cluster above a threshold in ET. The builders of superclusters call `select_around_seeds` to find the
+clusters that could join each seed. An `sr.Table` holds flat columns whose rows are grouped, for example clusters by
+event or by seed. `owners` is each row's group, `positions` its place within the group, and `sums` adds up over each
+group.
+"""
 
 import itertools
 from collections.abc import Callable
@@ -14,10 +20,10 @@ MAX_DISTANCE = 0.7
 """No region around a seed reaches further than this, in eta or in phi."""
 
 Region = Callable[[sr.Table], sr.Array]
-"""An area around a seed. It takes a table of neighbours, as `select_around_seeds` describes, and masks those inside."""
+"""A function that takes the neighbours that `select_around_seeds` describes, and returns which are inside an area."""
 
 _PAIRS_AT_ONCE = 1 << 18
-"""About so many pairs of a seed and a cluster are held in memory at a time."""
+"""About this many pairs of a seed and a cluster are held in memory at a time."""
 
 
 def sorted_clusters(events: sr.Events) -> sr.Table:
@@ -40,8 +46,8 @@ def sorted_clusters(events: sr.Events) -> sr.Table:
 def select_around_seeds(clusters: sr.Table, seed_rows: sr.Array, *regions: Region) -> list[sr.Table]:
     """Return for each region a table of the clusters inside it, grouped by seed.
 
-    A region chooses among a seed's neighbours. Those are the seed itself, which comes first, and the softer clusters
-    in the same part of the detector. Their table has these columns:
+    A region chooses among a seed's neighbours. Those are the seed itself, which comes first, and the clusters of lower
+    ET in the same barrel or endcap. Their table has these columns:
 
     - `cluster` and `seed`: rows of `clusters`. `isSeed` says whether they are the same.
     - `dEta` and `dPhi`: the cluster's offset from the seed. `dEta` is positive towards higher abs(eta).
@@ -53,6 +59,7 @@ def select_around_seeds(clusters: sr.Table, seed_rows: sr.Array, *regions: Regio
         regions: the areas to select.
     """
     end_of_event = clusters.offsets[clusters.owners[seed_rows] + 1]
+    # The clusters are sorted by ET, so a seed is paired with every row from its own to the end of its event.
     pair_counts = end_of_event - seed_rows
     chunk_ends = np.arange(_PAIRS_AT_ONCE, pair_counts.sum(), _PAIRS_AT_ONCE)
     chunk_edges = [0, *np.searchsorted(np.cumsum(pair_counts), chunk_ends), len(seed_rows)]

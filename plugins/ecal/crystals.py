@@ -1,4 +1,10 @@
-"""The hits of a cluster, in coordinates that do not change under the detector's symmetries."""
+"""The hits of a cluster, in coordinates that do not change under the detector's symmetries.
+
+The builders `Windows` and `Showers` use this module to make the per-hit inputs of their networks. A hit is one crystal
+with energy, and a link gives a fraction of a hit to a cluster. An `sr.Table` holds flat columns whose rows are grouped,
+for example hits by cluster. `owners` is each row's group, `positions` its place within the group, and `sums` adds up
+over each group.
+"""
 
 import numpy as np
 from pydantic import Field
@@ -7,13 +13,17 @@ import scouting_sr as sr
 from scouting_sr.plugins.ecal.links import may_have_invalid_link, valid_links
 
 MAX_HITS = 200
-"""A network sees at most so many hits of a cluster or shower, the hardest ones."""
+"""A network sees at most this many hits of a cluster or shower, those with the most energy."""
 
 _INDICES = ("ieta", "iphi", "iz")
 
 
 class Crystal(sr.Fields):
-    """A hit as a network sees it. The peak is the hardest hit of its cluster or shower."""
+    """A hit as a network sees it. The peak is the hit with the most energy in its cluster or shower.
+
+    `outward` and `along` are the hit's offsets from the peak in eta and phi, counted in crystals. `etaCrack` and
+    `phiCrack` are 1 or -1 next to a gap between modules, and fall as 1 / distance.
+    """
 
     energy: float = sr.field("GeV", "The part of the hit's energy that belongs here", input=sr.Log())
     share: float = sr.field("", "That energy over the whole", input=sr.Log1p(scale=0.1))
@@ -101,7 +111,7 @@ def hardest_first(hits: sr.Table) -> sr.Table:
 
 
 def hits_by_cluster(clusters: sr.Table, events: sr.Events) -> tuple[sr.Table, sr.Array]:
-    """Return the hits of each cluster, hardest first, and for each cluster whether they are faulty.
+    """Return the hits of each cluster by falling energy, and for each cluster whether they are faulty.
 
     They are faulty if there are none, or if the cluster, a hit or a link is flagged.
 

@@ -1,4 +1,12 @@
-"""Flags for the objects that an invalid cluster may have changed."""
+"""Flags for the objects that an invalid cluster may have changed.
+
+A cluster is invalid if a required field is missing or out of range. It is left out of the superclustering, so the
+superclusters near it may be wrong. Those get the bit BAD_PARTICLES in their `flags` column. A seed is a cluster above a
+threshold in ET. Its window is the region in which it collects other clusters.
+
+An `sr.Table` holds flat columns whose rows are grouped, for example clusters by event. `owners` is each row's group,
+`positions` its place within the group, and `sums` adds up over each group.
+"""
 
 import numpy as np
 
@@ -8,7 +16,7 @@ from scouting_sr.plugins.ecal.fields import RECO_TABLES
 
 
 def is_invalid(table: sr.Table) -> sr.Array:
-    """Return which rows have an invalid required field. A row that the layout leaves out on purpose does not count."""
+    """Return which rows have an invalid required field. Rows that fail the file's selection do not count."""
     relevant_flags = table["flags"] & (sr.Flag.INVALID | sr.Flag.NOT_SELECTED).value
     return np.asarray(relevant_flags == sr.Flag.INVALID.value)
 
@@ -38,7 +46,7 @@ def near_invalid_cluster(clusters: sr.Table, events: sr.Events) -> sr.Array:
     whole_event_affected = invalid.sums(~has_direction) > 0
     is_near |= whole_event_affected[clusters.owners]
 
-    # Taking one invalid cluster of each event at a time keeps the number of pairs down to that of the clusters.
+    # To bound the memory, each pass compares only one invalid cluster of each event with that event's clusters.
     located = invalid.where(has_direction)
     rows_by_event = sr.Table({"row": np.arange(clusters.size)}, clusters.offsets)
     for position in range(np.diff(located.offsets).max()):

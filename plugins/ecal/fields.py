@@ -1,4 +1,9 @@
-"""The tables that are read from a file, and their fields."""
+"""The tables that the ECAL object types read from a file, and their fields.
+
+Each class declares the columns of one table, and layouts/ecal.toml says which branch holds each. `sr.field` takes the
+unit, a description and the valid range. Many values above `usual` suggest a wrong unit. A `formula` computes a field
+that the file lacks, and `row_of` names the table that an index points into.
+"""
 
 import scouting_sr as sr
 
@@ -78,5 +83,6 @@ class ClusterTruth(sr.Fields):
     simEnergy: float = sr.field("GeV", "The particle's deposit in the cluster", ge=0, le=14_000, usual=1000)
 
 
+# The reconstructed tables give the inputs of the networks. The truth tables give only the training labels.
 RECO_TABLES = {"clusters": Cluster.specs(), "hits": Hit.specs(), "links": Link.specs()}
 TRUTH_TABLES = {"generated": Generated.specs(), "cluster_truth": ClusterTruth.specs()}

@@ -1,4 +1,9 @@
-"""The encoding of inputs that DeepSC and the DRN share."""
+"""The encoding of inputs that DeepSC and the DRN share.
+
+DeepSC is the superclustering network, and the DRN is the network of the energy regression. Each is wrapped in a
+predictor, the torch module that goes from raw columns to physical outputs. Encoding means transforming and
+standardising those columns. The leakage is the energy measured behind the ECAL, as in H/E.
+"""
 
 import torch
 from torch import Tensor
@@ -8,11 +13,11 @@ from scouting_sr import networks as net
 
 _LEAKAGE_INPUTS = ("leakage", "leaked")
 _HIDE_LEAKAGE_EVERY = 10
-"""One in so many objects is learned without its leakage, since a file may give it for only one cluster of an event."""
+"""Training hides the leakage of every tenth object, since a file may give it for only one cluster of each event."""
 
 
 class EcalLearner(net.Encoding):
-    """The base of the two predictors."""
+    """The base of `DeepSCPredictor` and `EnergyPredictor`."""
 
     def encode_inputs(self, tables: dict[str, sr.Table]) -> tuple[dict[str, sr.Table], Tensor]:
         """Return the tables of standardised `features`, and each object's flags.
@@ -27,7 +32,7 @@ class EcalLearner(net.Encoding):
         """Return the same tables as `encode_inputs`, with the leakage of some objects hidden."""
         objects = tables[sr.OBJECTS]
         missing = torch.full_like(objects["seedEt"], torch.nan)
-        # A simulated batch lacks a layout's extra inputs, which then count as missing.
+        # A simulated batch lacks any extra inputs that the user's files have, so those are set to NaN.
         columns = {name: objects.columns.get(name, missing) for name in self.inputs[sr.OBJECTS]}
 
         rows = torch.arange(len(missing), device=missing.device)

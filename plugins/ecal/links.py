@@ -1,4 +1,9 @@
-"""The links that say which hits belong to which cluster."""
+"""The links that say which hits belong to which cluster.
+
+A link gives a fraction of one crystal hit's energy to one cluster. A row is invalid if a required field is missing or
+out of range. Each table holds the rows of many events: `offsets[i]` is the first row of event i, and `owners` is each
+row's event.
+"""
 
 import numpy as np
 
@@ -23,17 +28,21 @@ def valid_links(events: sr.Events) -> sr.Table:
 
 def may_have_invalid_link(events: sr.Events) -> sr.Array:
     """Return for each cluster of the file whether one of its links, or the hit at the end of one, may be invalid."""
-    clusters, hits, links = events["clusters"], events["hits"], events["links"]
+    clusters = events["clusters"]
+    hits = events["hits"]
+    links = events["links"]
     affected = np.zeros(clusters.size, bool)
     bad_link = is_invalid(links)
     bad_hit = is_invalid(hits)
     if not bad_link.any() and not bad_hit.any():
         return affected
 
+    # A valid link also counts as bad if its hit is invalid.
     usable = sr.usable(links)
     linked_hit = hits.offsets[links.owners[usable]] + links["hit"][usable].astype(int)
     bad_link[usable] = bad_hit[linked_hit]
 
+    # Mark the cluster that each bad link points to, if its index is a whole number within the event.
     event = links.owners[bad_link]
     index = links["cluster"][bad_link]
     clusters_in_event = np.diff(clusters.offsets)[event]

@@ -1,7 +1,9 @@
 """The Mustache, the geometric superclustering of CMS.
 
 A cluster joins a seed if it lies between two parabolas in eta and phi, and within a limit in phi that narrows as the
-cluster gets harder. The formulas and parameters are those of CMSSW's RecoEcal/EgammaCoreTools.
+cluster's ET rises. The formulas and parameters are those of CMSSW's RecoEcal/EgammaCoreTools.
+
+A seed is a cluster above a threshold in ET. A tuning is the set of parameters of Run 2 or of Run 3.
 """
 
 from typing import Literal, NamedTuple
@@ -102,7 +104,7 @@ def phi_limit(seed_eta: sr.Array, et: sr.Array, tuning: Tuning) -> sr.Array:
 
 
 def mustache_region(tuning: Tuning) -> Region:
-    """Return the Mustache as a region for `select_around_seeds`."""
+    """Return a function that says which of a seed's neighbours are inside its Mustache, for `select_around_seeds`."""
 
     def is_inside(neighbours: sr.Table) -> sr.Array:
         lower, upper = eta_band(neighbours["seedEta"], neighbours["energy"], neighbours["dPhi"], tuning)

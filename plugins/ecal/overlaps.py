@@ -1,10 +1,13 @@
-"""Sharing out the clusters that several windows want. The hardest seed chooses first, which CMS calls the cascade.
+"""Deciding which supercluster gets a cluster that several of them accept.
 
-A window is the set of clusters around one seed. In every function here:
+A window is the set of clusters around one seed, a cluster above a threshold in ET. Windows overlap, but a cluster may
+belong to only one supercluster. So the window with the highest seed ET takes its clusters first, then the next, and so
+on. CMS calls this the cascade. In every function here:
 
-- `windows` is a table with the column `cluster`, grouped by window, with the seed first.
-- `rank` is each window's place in its event, from 0 for the hardest seed.
-- `n_clusters` is the number of clusters that `cluster` counts.
+- `windows` has a row for each cluster of each window, with the seed first. The column `cluster` numbers the
+  clusters, and `windows.owners` is each row's window.
+- `rank` is each window's place in its event by falling seed ET, from 0.
+- `n_clusters` is the total number of clusters.
 """
 
 import numpy as np
@@ -13,7 +16,7 @@ import scouting_sr as sr
 
 
 def resolve_overlaps(windows: sr.Table, rank: sr.Array, n_clusters: int) -> sr.Table:
-    """Return the windows with only the clusters that each gets. One whose seed has been taken is left empty."""
+    """Return the windows with only the clusters that each wins. A window whose seed was taken is left empty."""
     winner = _winning_windows(windows, rank, n_clusters)
     return windows.where(winner[windows["cluster"]] == windows.owners)
 
@@ -21,8 +24,9 @@ def resolve_overlaps(windows: sr.Table, rank: sr.Array, n_clusters: int) -> sr.T
 def propagate_flags(flagged: sr.Array, windows: sr.Table, rank: sr.Array, n_clusters: int) -> sr.Array:
     """Return for each window whether it is `flagged`, or may have won or lost a cluster because of one that is.
 
-    `windows` has all candidates here, and the column `accepted` says which of them the window wants. A flagged window
-    might have wanted any of them.
+    A window is flagged if its inputs were faulty, so that its choice of clusters cannot be trusted. Here `windows` has
+    all nearby clusters, and the column `accepted` says which of them the window chose. With correct inputs, a flagged
+    window might have chosen any of them.
     """
     if not flagged.any():
         return flagged
@@ -39,7 +43,7 @@ def propagate_flags(flagged: sr.Array, windows: sr.Table, rank: sr.Array, n_clus
         cluster = wanted["cluster"][rows]
         seed = seed_of_window[window]
         affected[window[cluster_in_doubt[cluster]]] = True
-        # A window without its seed chooses nothing, and a cluster that a harder window has surely taken stays there.
+        # A window without its seed chooses nothing, and a cluster that an earlier window has taken stays there.
         seed_is_free = taken_at_rank[seed] >= current_rank
         cluster_is_free = taken_at_rank[cluster] >= current_rank
         choice_in_doubt = cluster_in_doubt[seed] | (flagged[window] & seed_is_free)

@@ -1,4 +1,8 @@
-"""Pretraining: before a network sees the dataset, it learns from showers that are simulated anew in each epoch."""
+"""Pretraining: before a network sees the dataset, it learns from showers that are simulated anew in each epoch.
+
+The tasks of DeepSC and of the energy regression call `fit_conditions`, and their predictors call the other two
+functions. An `sr.Phase` is one step of the training schedule, and its `sr.Pace` holds the optimiser's settings.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,7 +15,9 @@ from scouting_sr.plugins.ecal.simulation.particles import single_particles
 
 _SHOWERS_PER_EPOCH = 24_000
 _USES_PER_SHOWER = 3
+"""Each simulated shower is trained on this many times, which saves time in the simulation."""
 _PT_QUANTILES = (0.05, 0.995)
+"""The simulated range of pt spans these quantiles of the training split, within `_PT_LIMITS`."""
 _PT_LIMITS = (2, 1000)
 """In GeV."""
 
@@ -35,7 +41,7 @@ def fit_conditions(setup: sr.Setup, train: sr.Blocks) -> dict[str, float]:
 
     size = _SHOWERS_PER_EPOCH
     if setup.config.training.epochs is not None:
-        # Who sets the epochs by hand wants a quick run, so a simulated epoch is then no longer than a real one.
+        # A user who sets the epochs wants a quick run, so a simulated epoch is then no longer than a real one.
         size = min(size, len(labels["pt"]))
     return {"low": low, "high": max(high, 1.01 * low), "pileup": pileup, "size": size}
 
@@ -54,7 +60,7 @@ def simulated_showers(
         builder: makes the objects from the simulated clusters and hits.
         conditions: as `fit_conditions` returns them.
         flavour_mix: each particle's flavour is drawn from this list, so a repeated one is more common.
-        pt_exponent: as in `single_particles`.
+        pt_exponent: 1 gives a spectrum that is flat in ln(pt), and a lower value gives more showers at high pt.
     """
 
     def make_batch(rng: np.random.Generator, size: int) -> sr.Batch:
@@ -70,7 +76,10 @@ def simulated_showers(
 
 
 def with_pretraining(phase: sr.Phase, showers: sr.Synthetic, epochs: int) -> list[sr.Phase]:
-    """Return a copy of the phase that trains for so many epochs on simulated showers, followed by the phase itself."""
+    """Return a copy of `phase` that trains for `epochs` epochs on simulated showers, followed by `phase` itself.
+
+    With 0 epochs, return only `phase`, with settings that suit training from random weights.
+    """
     if not epochs:
         return [replace(phase, pace=_PACE_WITHOUT_PRETRAINING)]
     pretraining = replace(

@@ -1,4 +1,9 @@
-"""Checks that the tables of a file agree with each other. Each is an `sr.Rule`."""
+"""Checks that the tables of a file agree with each other. Each is an `sr.Rule`.
+
+The core runs them when it reads a file. `broken` returns which rows fail the check. `about` returns the checked field,
+and the words that follow "3 values of FIELD" in the message. A failing row is flagged, and a file with many is refused.
+A link gives a fraction of one hit's energy to one cluster.
+"""
 
 import math
 
@@ -13,7 +18,7 @@ from scouting_sr.plugins.ecal.links import valid_links
 _CORE_SHARE = 0.15
 """A hit with more than this share of a cluster's energy is in the cluster's core."""
 _MAX_CORE_DISTANCE = 6
-"""A core hit lies within so many crystals of its cluster."""
+"""A core hit lies within this many crystals of its cluster."""
 _MAX_MOMENTUM_FACTOR = 3
 _MAX_ETA = 10
 
@@ -34,7 +39,7 @@ class LinksGiveTheEnergy(sr.Part):
 
 
 class HitsAreSharedOnce(sr.Part):
-    """The fractions of one hit add up to at most 1."""
+    """The fractions of one hit's energy that the clusters get add up to at most 1."""
 
     def about(self) -> tuple[str, str]:
         return "hits.energy", "are shared out in fractions that add up to more than 1"
@@ -53,7 +58,8 @@ class HitsLieAtTheirClusters(sr.Part):
         return "hits.ieta", "are, with their iphi and iz, no crystal, or not where their cluster is"
 
     def broken(self, events: sr.Events) -> sr.Array:
-        hits, clusters = events["hits"], events["clusters"]
+        hits = events["hits"]
+        clusters = events["clusters"]
         no_such_ring = (hits["ieta"] == 0) | (np.abs(hits["ieta"]) > max(self.grid.eta_cracks))
         is_broken = (hits["iz"] == 0) & (no_such_ring | (hits["iphi"] > self.grid.phi_crystals))
 
@@ -61,6 +67,7 @@ class HitsLieAtTheirClusters(sr.Part):
         in_core = links["energy"] > _CORE_SHARE * clusters["energy"][links["cluster"]]
         core = links.where(sr.usable(clusters)[links["cluster"]] & in_core)
         hit_iz = hits["iz"][core["hit"]]
+        # `iz` is 0 in the barrel, and -1 or 1 in an endcap.
         in_other_part = hit_iz != clusters["iz"][core["cluster"]]
         is_broken[core["hit"][in_other_part]] = True
 
@@ -70,7 +77,7 @@ class HitsLieAtTheirClusters(sr.Part):
         return np.asarray(is_broken)
 
     def _distances(self, links: sr.Table, hits: sr.Table, clusters: sr.Table) -> sr.Array:
-        """Return for each barrel link how many crystals its hit is from its cluster, in eta or phi if that is more."""
+        """Return for each barrel link the distance in crystals from hit to cluster: the larger of eta and phi."""
         hit, cluster = links["hit"], links["cluster"]
         d_eta = hits["ieta"][hit] - clusters["eta"][cluster] * (max(self.grid.eta_cracks) / BARREL_ETA)
         # iphi may start at any phi, so each hit's offset is compared with that of the first one in its event.

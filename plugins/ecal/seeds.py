@@ -1,4 +1,9 @@
-"""Seeds: the clusters from which windows and showers grow."""
+"""Seeds: the clusters above a threshold in ET, around which superclusters are built.
+
+A builder is the class that makes an object type's objects from the tables of a file. `FromSeeds` is the base of the
+three ECAL builders, which make at most one object for each seed: a window of nearby clusters for superclustering, or a
+shower (a supercluster with its hits) for the energy regression.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -43,7 +48,8 @@ class FromSeeds(sr.Part):
     def find_seeds(self, clusters: sr.Table) -> sr.Table:
         """Return the seeds among the sorted clusters, grouped by event.
 
-        They have the fields of `Seeded`, any extra inputs of the layout, and in `cluster` their row in `clusters`.
+        Each seed has the fields of `Seeded`, and any more cluster inputs that the user's layout (the map from branches
+        to fields) declares. The column `cluster` is the seed's row in `clusters`.
         """
         seeds = clusters.with_columns(cluster=np.arange(clusters.size)).where(clusters["et"] > self.seed_et)
         columns = {
@@ -63,7 +69,7 @@ class FromSeeds(sr.Part):
 
 
 def as_built_table(table: sr.Table, parent: str | None = None) -> sr.Table:
-    """Return a table as a builder hands it over: without working columns, and in float32 apart from the flags."""
+    """Return a table in the form that `build` must return: no temporary columns, and float32 except for the flags."""
     columns = {
         name: column if name == "flags" else column.astype(np.float32, copy=False)
         for name, column in table.columns.items()

@@ -1,4 +1,8 @@
-"""Matching seeds to generated particles. This gives labels only, and never a network's inputs."""
+"""Matching seeds to generated particles. This gives labels only, and never a network's inputs.
+
+A seed is a cluster above a threshold in ET. Each object is built around one seed. When a dataset is prepared, the core
+calls `SeedTask.pair` to find each object's particle, and then `SeedTask.label`. `sr.Task` documents the methods.
+"""
 
 from collections.abc import Collection, Mapping
 from typing import ClassVar
@@ -30,7 +34,7 @@ def particle_of_cluster(events: sr.Events) -> sr.Array:
 
 
 class SeedTask(sr.Task):
-    """The base of both tasks. A generated particle labels the object whose seed is its hardest cluster."""
+    """The base of both ECAL tasks. A particle labels the object whose seed is the particle's highest-ET cluster."""
 
     FLAVOURS: ClassVar[tuple[int, ...]]
     """The flavours of the particles that are learned from."""
@@ -46,19 +50,21 @@ class SeedTask(sr.Task):
         return TRUTH_TABLES
 
     def truth_read(self, fields: sr.Schema) -> Collection[str]:
+        """Return the names of the truth fields that are read from the files."""
         return {*TRUTH_TABLES["generated"], "isSignal"}
 
     def supported(self, online: Collection[str], truth: Mapping[str, Collection[str]]) -> Mapping[str, bool]:
+        """Return whether the files have the generated particles, without which the energy cannot be learned."""
         return {"energy": "generated" in truth}
 
     def pair(self, objects: sr.Table, events: sr.Events, radius: float | None) -> sr.Array:
-        """Return for each object the row of the generated particle whose hardest cluster is its seed, or -1."""
+        """Return for each object the row of the generated particle whose highest-ET cluster is its seed, or -1."""
         particle = particle_of_cluster(events)
         by_falling_et = sorted_clusters(events)["source"]
         particles, first_occurrence = np.unique(particle[by_falling_et], return_index=True)
         hardest_cluster = by_falling_et[first_occurrence]
 
-        # The appended entry answers for -1, which stands for no particle.
+        # The index -1 means no particle, and picks the appended False.
         is_learned = np.append(np.isin(np.abs(events["generated"]["flavour"]), self.FLAVOURS), False)
         partner_of_cluster = np.full(len(particle), -1)
         partner_of_cluster[hardest_cluster] = np.where(is_learned[particles], particles, -1)

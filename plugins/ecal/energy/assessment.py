@@ -1,4 +1,10 @@
-"""The report of `ecal_energy`, and the comparison of several of its runs."""
+"""The report of `ecal_energy`, and the comparison of several of its runs.
+
+`EnergyRegression` calls `assess` and `compare`. The report compares the energies of the Dynamic Reduction Network (DRN)
+with those of boosted trees and with the raw sum of the clusters. A scored batch is one with the network's outputs
+attached. A run is chained if its superclusters come from an earlier `supercluster` model, and not from the Mustache,
+the geometric algorithm of CMS.
+"""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -121,7 +127,7 @@ def _assess_coverage(test: sr.Columns) -> sr.Assessment:
 
 
 def _verdict(metrics: Mapping[str, Any], reference: str) -> str:
-    """Return the report's opening sentences, on the hard photons' resolution and the mass peak."""
+    """Return the report's opening sentences, on the resolution of photons above 25 GeV and the mass peak."""
     hard_photons = metrics["resolution"].get("photon", {}).get(HIGH_PT_BIN.key)
     if not hard_photons:
         return "There are too few photons above 25 GeV to judge the resolution."
@@ -168,6 +174,6 @@ def compare(runs: Mapping[str, xr.Dataset]) -> sr.Assessment:
 
 
 def _particle_keys(predictions: xr.Dataset) -> sr.Array:
-    """Return records that name each generated particle in the same way in every run, whichever its seed."""
+    """Return a key for each generated particle that is the same in every run, even if its seed cluster differs."""
     identifiers = [predictions[name].values for name in ("run", "event", "true_energy", "true_phi")]
     return np.asarray(np.rec.fromarrays(identifiers))

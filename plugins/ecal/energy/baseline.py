@@ -1,4 +1,10 @@
-"""The DRN's baseline: boosted trees on shower-shape variables, which is how CMS corrects its photons."""
+"""The baseline of the energy regression: boosted trees on shower-shape variables, as CMS uses for its photons.
+
+The report calls `fit_trees`, and compares the trees with the Dynamic Reduction Network (DRN). A shower is a
+supercluster with its crystal hits, and its raw energy is the sum of its clusters' energies. The peak is its hit with
+the most energy. `outward` and `along` are a hit's offsets from the peak in eta and phi, in crystals, and `share` is its
+fraction of the shower's energy. `hits.sums` adds up over each shower.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -15,7 +21,7 @@ _FOREST_SETTINGS = [
     _COMMON_SETTINGS | {"max_leaf_nodes": 40, "min_samples_leaf": 20, "max_features": 0.5},
     _COMMON_SETTINGS | {"max_leaf_nodes": 24, "min_samples_leaf": 10, "max_features": 0.25},
 ]
-"""The mean of these three forests did better in validation than any one of them, or than a squared error."""
+"""The predictions of these three sets of trees are averaged, which gives a better resolution than any one alone."""
 
 _MIN_PHOTONS = 50
 _HARD_ET = 12.0
@@ -41,7 +47,7 @@ def shower_variables(batch: sr.Batch) -> sr.Columns:
 
 
 def _distance_from_peak(hits: sr.Table) -> sr.Array:
-    """Return 0 for the hardest crystal, 1 for the eight around it, and so on."""
+    """Return 0 for the peak crystal, 1 for the eight around it, and so on."""
     return np.asarray(np.maximum(np.abs(hits["outward"]), np.abs(hits["along"])))
 
 
@@ -80,7 +86,10 @@ def _moments(hits: sr.Table, weights: sr.Array, prefix: str) -> sr.Columns:
 
 
 def _crack_variables(hits: sr.Table, crack: str) -> sr.Columns:
-    """Return the peak's closeness to a crack, and the shares of energy in the crystals that touch one."""
+    """Return the peak's closeness to a crack, and the shares of energy in the crystals that touch one.
+
+    A crack is a gap between modules. The column `crack` is -1 or 1 for the crystals on its two sides.
+    """
     share_before = hits.sums(hits["share"] * (hits[crack] == -1))
     share_after = hits.sums(hits["share"] * (hits[crack] == 1))
     is_peak = hits.positions == 0
@@ -111,7 +120,10 @@ class _Photons(NamedTuple):
 
 
 def fit_trees(evidence: sr.Evidence, seed: int) -> Callable[[sr.Batch], sr.Array] | None:
-    """Fit trees to the photons and return a function that gives a batch's energies, or None if photons are too few."""
+    """Fit trees to the photons and return a function that gives a batch's energies, or None if photons are too few.
+
+    `evidence` gives the training split, and the validation split on which the boosting is stopped.
+    """
     train = _read_photons(evidence.train)
     validation = _read_photons(evidence.validation)
     if _too_few(train, validation):

@@ -1,4 +1,8 @@
-"""The double-sided Crystal Ball density: a Gaussian core with a power-law tail on each side."""
+"""The double-sided Crystal Ball density: a Gaussian core with a power-law tail on each side.
+
+The energy network gives its parameters for each shower, as the density of ln(raw / true energy). `EnergyPredictor`
+trains the network by minimising minus `log_density`.
+"""
 
 import math
 from typing import NamedTuple
@@ -32,6 +36,8 @@ class CrystalBall(NamedTuple):
     def from_outputs(cls, outputs: Tensor) -> "CrystalBall":
         """Turn unbounded network outputs of shape (showers, 6) into valid parameters."""
         outputs = outputs.float()
+        # Softplus makes a parameter positive, and the 0.001 keeps it away from its limit. The shifts by 1 and 2 set the
+        # tails of an untrained network, whose outputs are 0.
         width = _TYPICAL_RESOLUTION * softplus(outputs[:, 1]) + 0.001
         mean = _TYPICAL_RESOLUTION * outputs[:, 0]
         tail_starts = softplus(outputs[:, 2:4] + 1) + 0.001

@@ -2,6 +2,9 @@
 
 Each hit becomes a point in a learned space. Every step convolves a point with its nearest neighbours there, and then
 merges pairs of points. docs/ecal.md lists the departures from the paper.
+
+`EnergyPredictor` runs this network. The points of all showers are the rows of one tensor, and a `Packing` says which
+rows belong to which shower. `net.cloud_sum` and `net.cloud_max` reduce over the points of each shower.
 """
 
 import torch
@@ -39,6 +42,7 @@ class EdgeConvolution(nn.Module):
         degree = (neighbour_rows >= 0).sum(1, keepdim=True)
         own_message = (as_centre + as_neighbour).relu()
         mean_message = net.edge_mean(as_centre, as_neighbour, neighbour_rows, packing)
+        # The point's own message, plus its neighbours' mean message times their number.
         message_sum = torch.addcmul(own_message, mean_message, degree.to(points.dtype))
         return self.out(message_sum / NEIGHBOURS, add=points), neighbour_rows
 
@@ -59,6 +63,7 @@ def merge_pairs(
     offsets = kept_before_row[packing.offsets]
 
     kept_points = net.take_rows(points, kept_rows)
+    # This is the elementwise maximum of the two points: a + relu(b - a) = max(a, b).
     maximum = kept_points + (net.take_rows(points, partner_rows) - kept_points).relu()
     is_pair = partner_rows != kept_rows
     summed_weights = weights[kept_rows] + weights[partner_rows] * is_pair[:, None]
@@ -66,9 +71,10 @@ def merge_pairs(
 
 
 class DynamicReduction(nn.Module):
-    """The whole network. Its head gets the maximum over the last points and, since energy is a sum, sums as well.
+    """The whole network: an embedding of the hits, steps of convolution and merging, and a dense head.
 
-    There are two sums after every step: one weighted by energy, and one by the number of hits.
+    The head gets the maximum over the last points. Since energy is additive, it also gets two sums over the points
+    after every step: one weighted by energy, and one by the number of hits.
     """
 
     def __init__(self, hit_inputs: int, shower_inputs: int, channels: int, steps: int, outputs: int) -> None:
@@ -89,6 +95,7 @@ class DynamicReduction(nn.Module):
             showers: standardised features, of shape (showers, shower_inputs).
         """
         points = self.embed(hits)
+        # The second weight counts hits. It is scaled down so that both sums have a similar size.
         weights = torch.stack([share, torch.full_like(share, 1 / NEIGHBOURS)], 1)
         sums = []
         for number, convolution in enumerate(self.steps, start=1):

@@ -1,4 +1,10 @@
-"""The predictor of `ecal_energy`: the DRN with its input encoding, its loss and its phases of training."""
+"""The predictor of `ecal_energy`: the DRN with its input encoding, its loss and its phases of training.
+
+A predictor is the torch module that goes from raw columns to physical outputs, and `EnergyRegression` creates this one.
+The DRN is the Dynamic Reduction Network. A shower is a supercluster with its crystal hits, and its raw energy is the
+sum of its clusters' energies. Training runs the steps of `phases` on batches that `encode` has standardised, and then
+calls `calibrate`.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
@@ -27,6 +33,8 @@ class EnergyPredictor(EcalLearner):
     are added to them for an electron, so that electrons can train the shared layers too.
     """
 
+    # The typical spread of each output, against which differences between two evaluations are judged. For the outputs
+    # in RELATIVE it is a fraction of the value.
     UNITS: ClassVar[Mapping[str, float]] = {"energy": 0.05, "energyErr": 10.0}
     RELATIVE = ("energy", "energyErr")
 
@@ -73,6 +81,7 @@ class EnergyPredictor(EcalLearner):
         """Train the whole network, first on simulated showers and then on the dataset."""
         pace = sr.Pace(epochs=12, learning_rate=0.0003)
         phase = sr.Phase("energies", list(self.network.parameters()), self._loss, pace=pace)
+        # Three in four simulated showers are photons, and the exponent below 1 gives more of them a high pt.
         flavour_mix = [PHOTON, PHOTON, PHOTON, ELECTRON]
         showers = simulated_showers(self.task, Showers(), self.fitted["conditions"], flavour_mix, pt_exponent=0.7)
         return with_pretraining(phase, showers, self.pretraining_epochs)

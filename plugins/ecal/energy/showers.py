@@ -1,4 +1,13 @@
-"""Showers: superclusters with their hits. They are an earlier model's if there is one, and otherwise the Mustache's."""
+"""The inputs and the outputs of the energy regression.
+
+A shower is a supercluster with its crystal hits, and its raw energy is the sum of its clusters' energies. The
+superclusters come from a `supercluster` model if one has run first, and otherwise from the Mustache, the geometric
+algorithm of CMS. Each has a seed, its cluster of highest ET, and its clusters are called members.
+
+The core calls `Showers.build` before the network (the DRN) runs, and `WithSeeds.finalise` after it. An `sr.Table` holds
+flat columns whose rows are grouped, for example hits by shower. `owners` is each row's group, `positions` its place
+within the group, and `sums` adds up over each group.
+"""
 
 from collections.abc import Mapping
 
@@ -79,7 +88,7 @@ class Showers(FromSeeds):
         return {sr.OBJECTS: as_built_table(showers), "crystals": as_built_table(crystals, parent=sr.OBJECTS)}
 
     def _superclusters(self, clusters: sr.Table, events: sr.Events) -> tuple[sr.Table, sr.Table]:
-        """Return the seeds that no harder one has taken, with `mustacheEnergy` and `flags`, and their clusters."""
+        """Return the seeds that no higher-ET seed has taken, with `mustacheEnergy` and `flags`, and their members."""
         seeds = self.find_seeds(clusters)
         (mustaches,) = select_around_seeds(clusters, seeds["cluster"], mustache_region(self.tuning))
         if _EARLIER_SUPERCLUSTERS in events:
@@ -97,7 +106,7 @@ class Showers(FromSeeds):
 def _members_from_mustache(
     clusters: sr.Table, seeds: sr.Table, mustaches: sr.Table, events: sr.Events
 ) -> tuple[sr.Table, sr.Array]:
-    """Return for each seed the clusters that its Mustache keeps, and whether an invalid cluster puts them in doubt."""
+    """Return for each seed the clusters that its Mustache keeps, and whether an invalid cluster may affect them."""
     rank = seeds.positions
     flagged = mustaches.sums(faults.near_invalid_cluster(clusters, events)[mustaches["cluster"]]) > 0
     candidates = mustaches.with_columns(accepted=np.ones(mustaches.size, bool))
@@ -113,6 +122,7 @@ def _members_from_earlier_model(clusters: sr.Table, seeds: sr.Table, events: sr.
     seed_of_file_cluster[clusters["source"][seeds["cluster"]]] = np.arange(seeds.size)
     seed_of_supercluster = seed_of_file_cluster[file_clusters.offsets[superclusters.owners] + superclusters["seedIdx"]]
 
+    # `superIdx` is the row, within its event, of a cluster's supercluster, or -1.
     super_index = events[_EARLIER_CLUSTERS]["superIdx"][clusters["source"]]
     member_rows = np.flatnonzero(super_index >= 0)
     supercluster_of_member = superclusters.offsets[clusters.owners[member_rows]] + super_index[member_rows]
@@ -128,10 +138,11 @@ def _members_from_earlier_model(clusters: sr.Table, seeds: sr.Table, events: sr.
 
 
 def _merge_hits(members: sr.Table, cluster_hits: sr.Table) -> sr.Table:
-    """Return each shower's hits, hardest first. A crystal that several of its clusters share becomes one hit."""
+    """Return each shower's hits by falling energy. A crystal that several of its clusters share becomes one hit."""
     fractions = cluster_hits.of_parents(members["cluster"])
     member = fractions.owners
     shower = members.owners[member]
+    # One integer for each pair of shower and hit lets `np.unique` find the shared crystals.
     n_hits = fractions["hit"].max(initial=0) + 1
     _, first_row, merged_row = np.unique(shower * n_hits + fractions["hit"], return_index=True, return_inverse=True)
 
@@ -145,7 +156,7 @@ def _merge_hits(members: sr.Table, cluster_hits: sr.Table) -> sr.Table:
 
 
 class WithSeeds(sr.Part):
-    """The `sr.Finaliser` of showers, which writes each energy with the index of its seed.
+    """The last step of the energy regression, which writes each shower's energy with the index of its seed.
 
     A shower that the network cannot measure, such as one with no valid hit, keeps its raw energy.
     """

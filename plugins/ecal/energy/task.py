@@ -1,4 +1,9 @@
-"""The task of `ecal_energy`. Modules that import torch or matplotlib are imported only when they are needed."""
+"""The task of the object type `ecal_energy`: regressing a supercluster's energy from its hits.
+
+A task tells the core what is learned. The core calls `fit` for a new predictor (the torch module that goes from raw
+columns to energies), `restore` for a stored one, `assess` for the report and `compare` for `sr compare`. Modules that
+import torch or matplotlib are imported inside the methods, so that commands start quickly.
+"""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -34,6 +39,7 @@ class EnergyRegression(SeedTask):
             raise sr.DataError(cause, "Add photons, or check `flavour` under [generated].")
         state = sr.networks.fit_inputs(setup, train, "rawEt")
         state["conditions"] = fit_conditions(setup, train)
+        # `EnergyPredictor.calibrate` sets this factor on the energy uncertainty after training.
         state["error_factor"] = 1.0
         return self.restore(setup, state)
 

@@ -1,1 +1,1 @@
-"""The measurements and figures that the reports of DeepSC and the DRN share."""
+"""The measurements and figures that the reports on superclustering and on the energy regression share."""

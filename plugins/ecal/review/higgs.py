@@ -1,6 +1,10 @@
 """The report's section on the mass peak of H to two photons.
 
 The photons keep their generated directions, so that the peak's width comes from the energies alone.
+
+The reports on superclustering and on the energy regression both call `assess_mass_peak`. A method is one way to measure
+the energy, such as a network or the plain sum of clusters, and its response is the measured over the true energy. If
+the test files have no two-photon resonance, Higgs decays are emulated by pairing single test photons.
 """
 
 from typing import Any
@@ -14,11 +18,12 @@ from scouting_sr.plugins.ecal.review.peaks import Sample, assess_peaks
 from scouting_sr.plugins.ecal.review.responses import Responses
 from scouting_sr.plugins.ecal.simulation.particles import HIGGS_MASS, two_photon_decays
 
-# The files have a resonance if they have so many pairs, and the true masses of those have so small a relative spread.
+# The files count as having a resonance if there are enough photon pairs, and their true masses have a small relative
+# standard deviation.
 _MIN_PAIRS = 200
 _MAX_MASS_SPREAD = 0.005
 
-# Without one, decays are drawn. Each of their photons is replaced by one of the most similar test photons.
+# Without a resonance, decays are drawn. Each of their photons is replaced by one of the most similar test photons.
 _N_DECAYS = 40_000
 _N_SIMILAR_PHOTONS = 30
 _MIN_PHOTONS = 200
@@ -71,7 +76,7 @@ def pair_masses(photons: sr.Columns, pairs: sr.Array) -> sr.Array:
 def _measured_masses(responses: Responses, pairs: sr.Array, true_masses: sr.Array) -> Sample:
     """Return each method's masses. At fixed directions, the mass squared goes as the product of the two energies."""
     masses = {method: true_masses * np.sqrt(ratio[pairs].prod(1)) for method, ratio in responses.by_method.items()}
-    # A photon that is in many pairs makes them less than independent.
+    # Pairs that share a photon are correlated. Kish's effective sample size says how many independent ones they equal.
     uses = np.bincount(pairs.ravel())
     effective_photons = uses.sum() ** 2 / np.square(uses).sum()
     effective_pairs = min(int(effective_photons / 2) + 1, len(pairs))
@@ -97,6 +102,9 @@ def _emulated_pairs(truth: sr.Columns, photons: sr.Array) -> sr.Array:
 
 
 def _similarity_coordinates(pt: sr.Array, eta: sr.Array) -> sr.Array:
-    """Return points that are less than 1 apart for photons of a similar resolution. Barrel and endcaps never are."""
+    """Return coordinates in which photons with a similar resolution are less than 1 apart.
+
+    The third coordinate keeps barrel photons far from endcap photons.
+    """
     abs_eta = np.abs(eta)
     return np.column_stack([np.log(pt), 2 * abs_eta, np.where(abs_eta > BARREL_ETA, 10.0, 0.0)])

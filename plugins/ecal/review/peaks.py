@@ -1,4 +1,8 @@
-"""Fits of the Cruijff function, a Gaussian with a separate width and tail on each side, and their report section."""
+"""Fits of the Cruijff function, a Gaussian with a separate width and tail on each side, and their report section.
+
+The ECAL reports fit it to the energy response and to the two-photon mass. A method is one way to measure the energy,
+such as a network or the plain sum of clusters, and its response is the measured over the true energy.
+"""
 
 import functools
 import math
@@ -26,7 +30,7 @@ class Sample(NamedTuple):
     Attributes:
         values: the entries, by the method's name.
         weights: the weight of each entry.
-        effective_size: the number of independent entries that they are worth. It is lower if some share a shower.
+        effective_size: the equivalent number of independent entries. It is lower if entries share a shower.
     """
 
     values: dict[str, sr.Array]
@@ -90,6 +94,7 @@ def _fit(sample: Sample, method: str) -> _Fit:
     metrics = {"median": median, "spread": relative_width}
     peak = review.fit_peak(values, _range_around(median, relative_width, _FIT_RANGE), sample.weights)
     if peak is not None:
+        # The fit takes the entries to be independent, so its errors are scaled up if they are not.
         error_factor = (len(sample.weights) / sample.effective_size) ** 0.5
         metrics |= peak.figures()
         metrics["resolution"] = peak.width / peak.position

@@ -1,4 +1,9 @@
-"""The report's section on the energy resolution: a table in bins of ET, and a figure for each flavour."""
+"""The report's section on the energy resolution: a table in bins of ET, and a figure for each flavour.
+
+The ECAL reports call `assess_resolution`. A method is one way to measure the energy, such as a network or the plain sum
+of clusters, and its response is the measured over the true energy. The resolution, or width, is half the response's
+16-84% range. A flavour is photon or electron.
+"""
 
 import functools
 from typing import Any
@@ -20,7 +25,7 @@ from scouting_sr.plugins.ecal.review.responses import (
 
 _AXIS_LABELS = {"pt": "Generated ET [GeV]", "absEta": "Generated |eta|", "pileup": "Collisions"}
 _MIN_PT = 10
-"""Against eta and pile-up, particles below this ET in GeV are left out. They would dominate the width."""
+"""The plots against eta and pile-up leave out particles below this ET in GeV, which would dominate the width."""
 _PARTICLES_PER_POINT = 300
 _MIN_PARTICLES_PER_POINT = 5
 _MAX_POINTS = 8

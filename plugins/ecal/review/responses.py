@@ -1,4 +1,9 @@
-"""The energy response of several methods on the same particles, and how wide it is for each."""
+"""The energy response of several methods on the same particles, and how wide it is for each.
+
+A method is one way to measure the energy, such as a network or the plain sum of clusters, and its response is the
+measured over the true energy. The sections of the ECAL reports all start from a `Responses`. A flavour is photon,
+electron or jet, and `truth` holds the generated quantities of the particles.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +15,7 @@ from scouting_sr import review
 from scouting_sr.plugins.ecal.fields import BARREL_ETA, FLAVOURS
 
 MIN_PARTICLES = 30
-"""A width is not measured on fewer."""
+"""The smallest number of particles on which a width is measured."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,7 @@ _MAX_BOOTSTRAP_SIZE = 5000
 _PARTICLES_PER_TREND_POINT = 200
 _MAX_TREND_POINTS = 20
 _ENTRY_BITS = 40
+"""An event's key has its entry number in this many low bits, and its file's number above them."""
 
 
 def event_keys(batch: sr.Batch) -> sr.Array:
@@ -64,7 +70,7 @@ def truth_columns(batch: sr.Batch) -> sr.Columns:
 
 
 def measurable_flavours(truth: sr.Columns) -> list[str]:
-    """Return those of "photon" and "electron" of which there are enough."""
+    """Return the flavours, of "photon" and "electron", that have at least `MIN_PARTICLES` particles."""
     counts = {name: np.count_nonzero(truth["flavour"] == FLAVOURS[name]) for name in ("photon", "electron")}
     return [name for name, count in counts.items() if count >= MIN_PARTICLES]
 
@@ -85,7 +91,7 @@ def escape_label(name: str) -> str:
 
 
 def combine(parts: Sequence[sr.Assessment]) -> sr.Assessment:
-    """Return one assessment with the metrics and the sections of all the parts."""
+    """Merge several assessments, each a set of metrics and report sections, into one."""
     metrics = {key: value for part in parts for key, value in part.metrics.items()}
     return sr.Assessment(metrics, sections=[section for part in parts for section in part.sections])
 
@@ -162,5 +168,6 @@ class Responses:
             low, high = np.quantile(response[selected][draws], [0.16, 0.84], axis=1)
             replica_widths[method] = high - low
         reference_widths = np.maximum(replica_widths[self.reference], 1e-12)
+        # A replica may be smaller than the sample, and the error falls as the square root of the size.
         to_full_sample = np.sqrt(sample_size / len(weights))
         return {method: np.std(widths / reference_widths) * to_full_sample for method, widths in replica_widths.items()}

@@ -6,6 +6,8 @@ The steps, which `detector` runs in order after `particles` has generated the ev
 2. `deposits`: each particle that arrives spreads its energy over the crystals of `geometry`.
 3. `readout`: pile-up and noise are added, and crystals above a threshold become hits.
 4. `clustering`: the hits are shared out among particle-flow clusters.
+
+`sr simulate` calls `ShowerSimulator.simulate`, and writes the tables that it returns to a file.
 """
 
 import numpy as np
@@ -21,11 +23,11 @@ class ShowerSimulator(sr.Part):
 
     @property
     def layout(self) -> str:
-        """The name of the layout in which the events are written."""
+        """The name of the layout, the TOML file that says which branch each field is written to."""
         return "ecal"
 
     def simulate(self, rng: np.random.Generator, events: int, settings: toy.Settings) -> dict[str, sr.Table]:
-        """Return the tables of so many events."""
+        """Simulate `events` events, and return their clusters, hits, links and truth as tables."""
         # Importing these brings in scipy, which would slow the start of every command.
         from scouting_sr.plugins.ecal.simulation.detector import simulate_detector
         from scouting_sr.plugins.ecal.simulation.particles import generate_events

@@ -1,4 +1,8 @@
-"""Particle-flow clustering. Each local maximum starts a cluster, and clusters that touch share out their hits."""
+"""Particle-flow clustering. Each local maximum starts a cluster, and clusters that touch share out their hits.
+
+`simulate_detector` calls `cluster_hits`. A peak is a hit above a threshold with more energy than all its neighbours. A
+link gives a fraction of one hit to one cluster, and a cell is a crystal's number on the grid of `geometry`.
+"""
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -48,6 +52,8 @@ def cluster_hits(keys: sr.Array, energy: sr.Array) -> tuple[sr.Table, sr.Array]:
     linked_xyz = xyz[hit]
     cluster_energy = energy[peaks]
     cluster_xyz = xyz[peaks]
+    # Alternate two steps: share each hit by the energy that each cluster's Gaussian predicts there, and then update the
+    # clusters' energies and log-weighted positions.
     for _ in range(_ITERATIONS):
         exponent = np.square(linked_xyz - cluster_xyz[cluster]).sum(1) / (2 * _SHOWER_WIDTH**2)
         expected = cluster_energy[cluster] * np.exp(-np.minimum(exponent, _MAX_EXPONENT))
@@ -73,7 +79,7 @@ def _touching_pairs(keys: sr.Array) -> tuple[sr.Array, sr.Array]:
     """Return the rows of the two hits of every pair that has a side or a corner in common. Each pair comes once."""
     column = keys % geometry.COLUMNS
     start_of_row = keys - column
-    # A search may end one past the last key.
+    # `searchsorted` may return the index one past the last key, so an entry that matches nothing is appended.
     padded_keys = np.append(keys, -1)
     first, second = [], []
     for row_step, column_step in ((0, 1), (1, -1), (1, 0), (1, 1)):

@@ -1,4 +1,9 @@
-"""How the energy of a particle that reaches the calorimeter spreads over the crystals. Energies are in GeV."""
+"""How the energy of a particle that reaches the calorimeter spreads over the crystals. Energies are in GeV.
+
+`simulate_detector` calls `simulate_showers`. A cell is a crystal's number on the grid of `geometry`, and a crack is a
+gap between modules. A particle's `primary` is the row of the generated particle that it comes from, and its `slant` is
+the sine of its angle of incidence in phi.
+"""
 
 from typing import NamedTuple
 
@@ -14,7 +19,7 @@ _ENDCAP_WIDTH_FACTOR = 0.82
 _HALF_CRACK = np.float32(0.057)
 """Half the width of a crack, in crystals."""
 _TILT = 0.16
-"""The barrel's crystals do not point at the vertex, so a shower drifts by so many of them for each unit of depth."""
+"""The barrel's crystals do not point at the vertex, so a shower drifts by this many crystals per unit of depth."""
 _CONTAINED_FRACTION = 0.997
 _MIN_DEPOSIT = 0.015
 """A smaller deposit cannot matter beside the noise."""
@@ -56,7 +61,7 @@ def simulate_showers(rng: np.random.Generator, particles: sr.Table) -> Showering
 
 
 def _deposit(rng: np.random.Generator, particles: sr.Table, n_rings: int) -> tuple[sr.Columns, sr.Array]:
-    """Return the deposits within so many rings of each particle's crystal, and the energy that this accounts for.
+    """Return the deposits within `n_rings` rings of each particle's crystal, and the energy that this accounts for.
 
     That energy includes what is lost in cracks and beyond the detector's edges.
     """

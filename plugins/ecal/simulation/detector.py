@@ -1,4 +1,11 @@
-"""The whole detector simulation, from generated particles to the tables of a file. Energies are in GeV."""
+"""The whole detector simulation, from generated particles to the tables of a file. Energies are in GeV.
+
+`ShowerSimulator` and the pretraining call `simulate_detector`. A hit is a crystal above its threshold, and a link gives
+a fraction of a hit to a cluster. An event's `activity` is its effective number of pile-up collisions, and `primary` is
+the row of the generated particle that a deposit comes from. An `sr.Table` holds flat columns whose rows are grouped,
+for example clusters by event. `owners` is each row's group, `positions` its place within the group, and `sums` adds up
+over each group.
+"""
 
 import numpy as np
 
@@ -24,7 +31,7 @@ _LEAKAGE_THRESHOLD = 0.5
 
 
 def simulate_detector(rng: np.random.Generator, generated: sr.Table, pileup: float | None) -> dict[str, sr.Table]:
-    """Return the tables of the layout `ecal` for these generated particles, with a mean of `pileup` collisions."""
+    """Return the clusters, hits, links and truth of these generated particles, with a mean of `pileup` collisions."""
     n_events = len(generated.offsets) - 1
     mean_collisions = DEFAULT_PILEUP if pileup is None else pileup
     collisions = np.rint(mean_collisions * rng.uniform(0.85, 1.15, n_events))
@@ -36,6 +43,7 @@ def simulate_detector(rng: np.random.Generator, generated: sr.Table, pileup: flo
     hits = read_out(rng, generated, signal.deposits, overlaid.deposits)
     clusters, links = _make_clusters(hits, n_events)
 
+    # A particle's true deposit includes the faint deposits that are too small to be listed crystal by crystal.
     listed_energy = np.bincount(signal.deposits["primary"], signal.deposits["energy"], generated.size)
     faint_energy = np.bincount(arriving["primary"], signal.faint, generated.size)
     leaked_energy = np.bincount(arriving["primary"], signal.leaked, generated.size)
@@ -80,7 +88,10 @@ def _make_clusters(hits: sr.Table, n_events: int) -> tuple[sr.Table, sr.Table]:
 def _leakage(
     rng: np.random.Generator, clusters: sr.Table, generated: sr.Table, leaked_energy: sr.Array, activity: sr.Array
 ) -> sr.Array:
-    """Return the measured energy behind each cluster over its own. It comes from showers, hadrons and pile-up."""
+    """Return the measured energy behind each cluster over the cluster's own, as in H/E.
+
+    That energy comes from the tails of showers, from the hadrons of jets and from pile-up.
+    """
     hadronic_energy = generated["energy"] * np.minimum(generated["pt"] / 40, 0.6) * rng.beta(0.5, 2, generated.size)
     behind_particle = leaked_energy + np.where(generated["flavour"] == JET, hadronic_energy, 0)
     nearby_particle = sr.simulation.members(generated, clusters, _LEAKAGE_RADIUS)

@@ -3,6 +3,9 @@
 All crystals lie on one grid of cells, so that a single integer, `row * COLUMNS + column`, names any of them. The rows
 are the barrel's rings, then the negative endcap's, then the positive endcap's. Empty rows before and after each part
 keep a shower from spreading into the next.
+
+In the barrel a row is a ring in eta and a column a step in phi. In an endcap they are steps in x and y. A crack is a
+gap between modules. The other modules of the simulation look up crystals through `grid_position` and `cells`.
 """
 
 import functools
@@ -61,6 +64,7 @@ def cells() -> sr.Table:
     """
     row, column = np.divmod(np.arange(N_CELLS), COLUMNS)
     part_starts = np.array([_BARREL_START, _NEGATIVE_ENDCAP_START, _POSITIVE_ENDCAP_START])
+    # `part` is 0 for the barrel, 1 for the negative endcap and 2 for the positive one.
     part = np.searchsorted(part_starts[1:] - _EMPTY_ROWS / 2, row, side="right")
     iz = np.array([0, -1, 1])[part]
     in_barrel = iz == 0

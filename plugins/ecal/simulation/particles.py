@@ -1,4 +1,8 @@
-"""The event generator. Each function returns `pt` in GeV, `eta`, `phi` and `flavour`, grouped by event."""
+"""The event generator. Each function returns `pt` in GeV, `eta`, `phi` and `flavour`, grouped by event.
+
+The shower simulator and the pretraining take their particles from here. A flavour is the PDG code 22 for a photon or 11
+for an electron, or 0 for a jet.
+"""
 
 import math
 
@@ -14,7 +18,7 @@ HIGGS_MASS = 125.0
 _MAX_ETA = 2.5
 _BARREL_SHARE = 0.8
 _JET_PT_FACTOR = 1.4
-"""A jet is harder than the other particles, since only a part of its energy is seen."""
+"""A jet's pt is raised by this factor, since the ECAL sees only a part of its energy."""
 _MAX_COS_THETA = 0.9
 """This limit on a decay's angle keeps both photons above a fifth of the mass in pt."""
 
@@ -39,7 +43,7 @@ def single_particles(
 ) -> sr.Table:
     """Return one event with one particle for each of the flavours.
 
-    The spectrum is flat in ln(pt). A `pt_exponent` below 1 makes it harder.
+    The spectrum is flat in ln(pt). A `pt_exponent` below 1 shifts it to higher pt.
     """
     size = len(flavours)
     in_barrel = rng.random(size) < _BARREL_SHARE

@@ -1,6 +1,10 @@
 """Pile-up, noise and thresholds, which turn deposits into hits. Energies are in GeV.
 
 Pile-up and noise are simulated only in a rectangle around each generated particle, which saves most of the time.
+
+`simulate_detector` calls this module. A deposit is the energy that one particle leaves in one cell, which is a
+crystal's number on the grid of `geometry`. Its `primary` is the row of the generated particle that it comes from or
+lies near.
 """
 
 import numpy as np
@@ -13,11 +17,12 @@ _HALF_WIDTH_PHI = 0.75
 
 _PILEUP_DENSITY = 1.7
 """The particles from one collision in a unit area of eta and phi."""
+# The ET of a pile-up particle follows a Pareto distribution with this mean and this power.
 _PILEUP_MEAN_ET = 0.22
 _PILEUP_ET_POWER = 5
 
 _NOISE_HIT_DENSITY = 0.00135 / geometry.BARREL_CRYSTAL_SIZE**2
-"""The barrel's crystals in a unit area of eta and phi that noise alone takes past three standard deviations."""
+"""The barrel's noise hits in a unit area of eta and phi. 0.00135 is the Gaussian tail beyond 3 sigma."""
 _ENDCAP_NOISE_HIT_FACTOR = 0.4
 
 # The stochastic terms of the resolution, in the square root of GeV.
@@ -26,7 +31,10 @@ _ENDCAP_STOCHASTIC = 0.05
 
 
 def pileup_particles(rng: np.random.Generator, generated: sr.Table, activity: sr.Array) -> sr.Table:
-    """Return soft particles at the calorimeter around each generated one, for its effective number of collisions."""
+    """Return soft pile-up particles at the calorimeter, around each generated particle.
+
+    `activity` is the effective number of collisions in each generated particle's event.
+    """
     points = _random_points_around(rng, generated, _PILEUP_DENSITY * activity)
     size = len(points["eta"])
     et = _PILEUP_MEAN_ET * (_PILEUP_ET_POWER - 1) * rng.pareto(_PILEUP_ET_POWER, size)
@@ -74,7 +82,7 @@ def _noise_hits(rng: np.random.Generator, generated: sr.Table) -> tuple[sr.Colum
 
 
 def _random_points_around(rng: np.random.Generator, generated: sr.Table, density: sr.Array) -> sr.Columns:
-    """Return the `eta` and `phi` of points that are spread evenly around each generated particle, their `primary`."""
+    """Return points spread evenly around each generated particle: their `eta`, `phi` and `primary`."""
     area = 4 * _HALF_WIDTH_ETA * _HALF_WIDTH_PHI
     primary = np.repeat(np.arange(generated.size), rng.poisson(density * area, generated.size))
     eta = generated["eta"][primary] + rng.uniform(-_HALF_WIDTH_ETA, _HALF_WIDTH_ETA, len(primary))

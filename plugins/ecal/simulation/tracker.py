@@ -1,4 +1,4 @@
-"""The way from the vertex to the calorimeter, through a magnetic field and the tracker's material.
+"""Propagation of particles from the vertex to the calorimeter, through a magnetic field and the tracker's material.
 
 A particle in flight has these columns. Lengths are in cm.
 
@@ -7,6 +7,8 @@ A particle in flight has these columns. Lengths are in cm.
 - `phi` and `z`: its current position. `slope` is the change of z along its path in the transverse plane.
 - `final_radius`: the radius at which it will reach the calorimeter.
 - `impact`: its current radius, times the sine of the angle between its direction and the radial one.
+
+`simulate_detector` calls `propagate`.
 """
 
 import itertools
@@ -141,6 +143,7 @@ def _cross_layer(rng: np.random.Generator, particles: sr.Columns) -> sr.Columns:
     size = len(particles["pt"])
     thickness = np.interp(np.abs(particles["eta"]), _MATERIAL_ETA, _RADIATION_LENGTHS) / len(_LAYERS)
     is_charged = particles["charge"] != 0
+    # A photon's mean free path is 9/7 of a radiation length.
     conversion_probability = 1 - np.exp(-7 / 9 * thickness)
     converts = ~is_charged & (rng.random(size) < conversion_probability)
 

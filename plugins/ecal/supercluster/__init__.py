@@ -1,1 +1,1 @@
-"""Superclustering: DeepSC, and the Mustache on its own."""
+"""Superclustering, which groups the clusters of one particle: by the network DeepSC, or by the geometric Mustache."""

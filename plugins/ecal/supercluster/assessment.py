@@ -1,4 +1,9 @@
-"""The report of `supercluster`."""
+"""The report of `supercluster`, which compares the network DeepSC with the Mustache, the geometric algorithm of CMS.
+
+`Superclustering.assess` calls `assess`. A window is the set of clusters around one seed, a cluster above a threshold in
+ET. Its clusters are called members. The raw energy is the sum of the members that a method accepts. A batch's tables
+"run2" and "run3" hold the clusters that the Mustache takes with the parameters of each run.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -52,6 +57,7 @@ def assess(evidence: sr.Evidence) -> sr.Assessment:
         splits[split] = sr.concatenate(parts)
     assert displays is not None
     test = splits["test"]
+    # Unpaired windows match no generated particle, but they still compete for clusters.
     unpaired_choices = [_chosen_clusters(batch) for batch in evidence.unpaired]
 
     raw = _raw_responses(test, {method: test[column] for method, column in _RAW_ENERGY_COLUMNS.items()})
@@ -130,6 +136,7 @@ def _chosen_clusters(batch: sr.Batch) -> dict[str, sr.Table]:
 def _energy_after_overlaps(windows: sr.Table) -> sr.Array:
     """Return the raw energy that each window keeps when those of one event compete for its clusters."""
     _, event = np.unique(windows["event"], return_inverse=True)
+    # Give each cluster one number across all events.
     cluster_keys, cluster = np.unique(event * MAX_CLUSTERS + windows["index"].astype(int), return_inverse=True)
     rank = windows["window_rank"][windows.offsets[:-1]]
     members = resolve_overlaps(windows.with_columns(cluster=cluster), rank, len(cluster_keys))
@@ -137,7 +144,10 @@ def _energy_after_overlaps(windows: sr.Table) -> sr.Array:
 
 
 def _assess_whole_events(test: sr.Columns, choices: list[dict[str, sr.Table]]) -> sr.Assessment:
-    """Return the raw resolution after the cascade. `choices` has the test windows first, and then their rivals."""
+    """Return the raw resolution after each shared cluster has gone to the window with the highest seed ET.
+
+    `choices` has the windows of the test particles first, and then the other windows of the same events.
+    """
     is_shower = test["flavour"] != JET
     energies = {}
     seeds_lost = {}
@@ -164,7 +174,7 @@ def _assess_corrected_energy(test: sr.Columns) -> sr.Assessment:
 
 
 def _loss(windows: sr.Columns) -> float:
-    """Return the mean share of a photon's or an electron's window whose energy is assigned wrongly."""
+    """Return the mean fraction of a window's energy that is wrongly accepted or rejected, for photons and electrons."""
     weights = windows["weight"] * (windows["flavour"] != JET)
     return float(np.average(windows["misassigned"], weights=weights)) if weights.any() else np.nan
 

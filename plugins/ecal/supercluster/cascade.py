@@ -1,4 +1,10 @@
-"""The last step of superclustering, which turns overlapping windows into superclusters that share no cluster."""
+"""The last step of superclustering, which turns overlapping windows into superclusters that share no cluster.
+
+A window is the set of clusters around one seed, a cluster above a threshold in ET. Its clusters are called members.
+After the network DeepSC has scored the members, the core calls `Cascade.finalise`. There, `outputs` has a row for each
+window, and `scored` is the batch of windows with the scores attached. The Mustache, the geometric algorithm, uses the
+same step without scores.
+"""
 
 from collections.abc import Mapping
 
@@ -39,7 +45,10 @@ def _is_accepted(scored: sr.Batch) -> sr.Array:
 
 
 class Cascade(sr.Part):
-    """The `sr.Finaliser` that makes superclusters. The hardest seed takes its clusters first, softer seeds included."""
+    """Makes the superclusters of each event. Windows take their clusters in the order of falling seed ET.
+
+    A window may take the seed of a later window, which then gives no supercluster.
+    """
 
     learned: bool = True
     """Whether a network has given an energy correction and flavour scores."""
@@ -62,6 +71,8 @@ class Cascade(sr.Part):
 
     def finalise(self, outputs: sr.Table, scored: sr.Batch, events: sr.Events) -> dict[str, sr.Table]:
         clusters = events["clusters"]
+        # `corrected` marks the windows that were processed. They are sorted by seed ET, so their position is their
+        # rank.
         windows = outputs.where(outputs["corrected"])
         rank = windows.positions
         candidates = scored.inputs["members"]
@@ -78,6 +89,7 @@ class Cascade(sr.Part):
 
         # A window that has lost its seed has no energy, so this drops it too.
         is_written = superclusters["rawEnergy"] / np.cosh(superclusters["eta"]) > self.least_et
+        # Keep the superclusters above the threshold, and give each cluster its supercluster's row in the event, or -1.
         written = superclusters.where(is_written)
         super_index_of_window = np.full(windows.size, -1)
         super_index_of_window[is_written] = written.positions

@@ -1,4 +1,9 @@
-"""Event displays that show the Mustache's choice of clusters beside DeepSC's."""
+"""Event displays that show the Mustache's choice of clusters beside DeepSC's.
+
+The Mustache is the geometric superclustering of CMS, and DeepSC is the network. A window is the set of clusters around
+one seed, a cluster above a threshold in ET. Its clusters are called members. The report calls `event_displays` on a
+batch of windows with DeepSC's scores attached. Its table "run3" holds the clusters that the Mustache of Run 3 takes.
+"""
 
 import functools
 from typing import Any
@@ -22,7 +27,7 @@ _FLAVOUR_NAMES = {code: name for name, code in FLAVOURS.items()}
 
 
 def event_displays(batch: sr.Batch) -> sr.Assessment:
-    """Return a section on the first windows of a scored batch in which the two differ, whichever of them is right."""
+    """Return a report section on the first windows in which DeepSC and the Mustache collect different energies."""
     deepsc = accepted_members(batch)
     mustache = batch.inputs["run3"]
     difference = np.abs(deepsc.sums(deepsc["energy"]) / mustache.sums(mustache["energy"]) - 1)

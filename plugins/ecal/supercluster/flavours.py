@@ -1,4 +1,9 @@
-"""The report's section on how well DeepSC tells photons from jets and from electrons."""
+"""The report's section on how well DeepSC tells photons from jets and from electrons.
+
+DeepSC, the superclustering network, gives each supercluster a score for each flavour: photon, electron and jet. The
+report calls `assess_flavours` with those scores and the truth for the test split. The Mustache is the geometric
+superclustering of CMS.
+"""
 
 import functools
 
@@ -35,7 +40,7 @@ def assess_flavours(test: sr.Columns) -> sr.Assessment:
 
 
 def _rocs_by_bin(test: sr.Columns, background: str) -> dict[str, review.Roc]:
-    """Return a ROC curve for each bin with enough particles. It cuts on the photon's share of the two scores."""
+    """Return a ROC curve for each bin with enough particles, from photon score / (photon + background score)."""
     score = test["photonScore"] / np.maximum(test["photonScore"] + test[f"{background}Score"], 1e-30)
     et = test["mustacheEnergy"] / np.cosh(test["eta"])
     is_photon = test["flavour"] == PHOTON

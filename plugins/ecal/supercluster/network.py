@@ -4,6 +4,11 @@ A trunk encodes each cluster's hits, and then lets the clusters of a window exch
 they assign the clusters, correct the energy, and tell the flavour. docs/ecal.md lists the departures from the paper.
 
 Nothing is padded. The rows of all groups follow one another, and a `Packing` says where each group begins.
+
+`DeepSCPredictor` runs this network. A window is the set of clusters around one seed, a cluster above a threshold in ET,
+and its `summary` holds the features of the window as a whole. A group is the hits of one cluster, or the clusters of
+one window. `packing.pairs` lists every pair of rows within a group, and `net.cloud_sum` gives weighted sums over each
+group.
 """
 
 from typing import NamedTuple
@@ -70,7 +75,7 @@ class SelfAttention(nn.Module):
         receiver, sender = packing.pairs
         products = net.pair_dots(self.query(features), self.key(features), receiver, sender)
         logits = products.float() * self.query.out_features**-0.5
-        # Bounded logits cannot overflow, which spares the search for each row's largest.
+        # This is a softmax. Clamping the logits prevents overflow, so each row's maximum need not be subtracted.
         weights = logits.clamp(-_MAX_ATTENTION_LOGIT, _MAX_ATTENTION_LOGIT).exp()
         weighted_values = net.pair_sum(weights, self.value(features), receiver, sender)
         return weighted_values / net.add_rows(features.shape[0], receiver, weights[:, None])
@@ -134,7 +139,10 @@ class HitEncoder(nn.Module):
 
 
 class Trunk(nn.Module):
-    """The layers that all three heads share. `placing` and `place` learn where each cluster lies in the graph."""
+    """The layers that all three heads share.
+
+    `placing` and `place` give each cluster learned coordinates, whose distances weight the graph convolution.
+    """
 
     def __init__(self, hit_inputs: int, cluster_inputs: int, channels: int) -> None:
         super().__init__()

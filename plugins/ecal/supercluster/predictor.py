@@ -1,4 +1,11 @@
-"""The predictor of `supercluster`: DeepSC with its input encoding, its losses and its phases of training."""
+"""The predictor of `supercluster`: DeepSC with its input encoding, its losses and its phases of training.
+
+A predictor is the torch module that goes from raw columns to physical outputs, and `Superclustering` creates this one.
+A window is the set of clusters around one seed, a cluster above a threshold in ET. Its clusters are called members. A
+member is signal if it belongs to the seed's particle. DeepSC has shared layers, the trunk, whose output is called
+`graph`. Its three heads score the members, correct the energy and tell the flavour (photon, electron or jet). Training
+runs the steps of `phases` on batches that `encode` has standardised.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
@@ -30,6 +37,7 @@ _ENERGY_ERROR_SCALE = 0.02
 class DeepSCPredictor(EcalLearner):
     """Gives each member a `score`, and each window flavour scores and the factor `correction` for its raw energy."""
 
+    # The typical spread of each output, against which differences between two evaluations are judged.
     UNITS: ClassVar[Mapping[str, float]] = {
         "correction": 0.05,
         **dict.fromkeys(FLAVOUR_SCORES, 1.0),
@@ -50,7 +58,11 @@ class DeepSCPredictor(EcalLearner):
         self.register_buffer("flavour_shares", torch.tensor(state["flavour_shares"]), persistent=False)
 
     def encode_inputs(self, tables: dict[str, sr.Table]) -> tuple[dict[str, sr.Table], Tensor]:
-        """Also keep each window's `total` energy, each member's `share` of it and `isSeed`, and each hit's `place`."""
+        """Return the standardised tables and the flags, with some raw columns that the network and the losses need.
+
+        Those are each window's `total` energy, each member's `share` of that total and its `isSeed`, and each hit's
+        `place`, which is its offset in crystals from the cluster's most energetic hit.
+        """
         encoded, flags = super().encode_inputs(tables)
         members, crystals = tables["members"], tables["crystals"]
         packing = net.Packing.of(members)
@@ -86,6 +98,7 @@ class DeepSCPredictor(EcalLearner):
         return torch.where(self.flavour_shares > 0, logits, _IMPOSSIBLE_LOGIT)
 
     def notes(self) -> list[str]:
+        """Return a note to the user for each flavour that the training split lacks."""
         absent = [name for name, share in zip(FLAVOURS, self.fitted["flavour_shares"], strict=True) if not share]
         return [f"The training split has no {name}, so {name}Score is always 0." for name in absent]
 
@@ -143,6 +156,7 @@ class DeepSCPredictor(EcalLearner):
         accepted = (score > SCORE_THRESHOLD).float()
         raw_over_total = _sum_by_window(share * accepted, packing)
         log_correction = self.network.log_correction(graph, accepted, share, windows)
+        # This is ln(corrected energy / true energy).
         energy_error = log_correction + torch.log(raw_over_total / labels["energy_over_total"])
 
         losses = _ASSIGNMENT_WEIGHT * _sum_by_window(member_loss, packing)
@@ -173,7 +187,7 @@ class DeepSCPredictor(EcalLearner):
     def _cross_entropy(self, logits: Tensor, flavour_class: Tensor) -> Tensor:
         """Return each window's cross-entropy, or 0 if the training split lacks its flavour."""
         is_in_training_split = self.flavour_shares[flavour_class] > 0
-        # With the sample's own mix added here, the logits learn the probabilities for equally common flavours.
+        # The log of each flavour's share is added only in the loss, so the bare logits are for equally common flavours.
         log_prior = self.flavour_shares[: logits.shape[1]].clamp(min=1e-9).log()
         return is_in_training_split * functional.cross_entropy(logits + log_prior, flavour_class, reduction="none")
 

@@ -1,4 +1,11 @@
-"""The task of `supercluster`. Modules that import torch or matplotlib are imported only when they are needed."""
+"""The task of the object type `supercluster`, which trains the network DeepSC.
+
+A window is the set of clusters around one seed, a cluster above a threshold in ET. Its clusters are called members.
+
+A task tells the core what is learned. The core calls `label` when it prepares a dataset, `fit` for a new predictor (the
+torch module that goes from raw columns to outputs), `restore` for a stored one, and `assess` for the report. Modules
+that import torch or matplotlib are imported inside the methods, so that commands start quickly.
+"""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -22,7 +29,10 @@ class Superclustering(SeedTask):
     """Epochs on the simulator, each with new showers."""
 
     def label(self, batch: sr.Batch, partners: sr.Array, events: sr.Events) -> dict[str, sr.Columns]:
-        """Label the windows, and give each member a `signal` of 1 if it belongs to the window's particle."""
+        """Label the windows, and give each member a `signal` of 1 if it belongs to the window's particle.
+
+        `partners` has the row of each window's generated particle.
+        """
         members = batch.inputs["members"]
         particle = partners[members.owners]
         event = events["generated"].owners[particle]

@@ -1,4 +1,12 @@
-"""Builders that open a window around every seed, and fill it with clusters and their hits."""
+"""Builders that open a window around every seed, and fill it with clusters and their hits.
+
+A window is the set of clusters around one seed, a cluster above a threshold in ET. Its clusters are called members. The
+core calls `build` on each chunk of events, to make the objects from the file's clusters and hits. `Windows` does so for
+the network DeepSC, and `Mustaches` for the Mustache, the geometric algorithm of CMS.
+
+An `sr.Table` holds flat columns whose rows are grouped, for example members by window. `owners` is each row's group,
+`positions` its place within the group, and `sums` adds up over each group.
+"""
 
 from collections.abc import Mapping
 
@@ -14,7 +22,7 @@ from scouting_sr.plugins.ecal.mustache import Tuning, mustache_region
 from scouting_sr.plugins.ecal.seeds import FromSeeds, Seeded, as_built_table
 
 MAX_MEMBERS = 64
-"""DeepSC sees at most so many clusters of a window, the hardest ones."""
+"""DeepSC sees at most this many clusters of a window, those of highest ET."""
 
 _BASELINE_TUNINGS: tuple[Tuning, ...] = ("run3", "run2")
 """For the report, a table under each of these names holds what that Mustache takes around the same seed."""
