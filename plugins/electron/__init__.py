@@ -1,6 +1,11 @@
 """Electrons. The trigger's simpler track fit misses bremsstrahlung, and its ECAL calibration lags behind in time.
 
 The variant "paper" reproduces the method of the paper that docs/method.md describes.
+
+This module declares the object type `electron`: its input fields, and the task of correcting the trigger's (online)
+values towards the offline ones. Each of the task's `targets` names a corrected field and how its online-offline
+difference is measured. The `cloud` is the set of nearby particles that the network sees beside the fields. The report
+gives the loss in each of the `regions`.
 """
 
 from pathlib import Path
@@ -12,7 +17,10 @@ LAYOUTS = Path(__file__).parent / "layouts"
 
 
 class PaperElectron(sr.Kinematics):
-    """The electron's inputs in the paper, beside pt, eta and phi. sc stands for the ECAL supercluster."""
+    """The electron's inputs in the paper, beside pt, eta and phi. sc stands for the ECAL supercluster.
+
+    `odd` names the reflection, in eta or in phi, under which a field changes sign.
+    """
 
     energy: float = sr.field("GeV", "Energy", gt=0, le=1e5, usual=10_000, input=sr.Log(), formula="pt * cosh(eta)")
     scEta: float = sr.field("", "Supercluster pseudorapidity", ge=-10, le=10, required=True, formula="eta")
@@ -44,6 +52,7 @@ class Electron(PaperElectron):
     scDEta: float = sr.field("", "Supercluster minus track", input=sr.Linear(), odd="eta", formula="scEta - eta")
     scDPhi: float = sr.field("", "Supercluster minus track", input=sr.Linear(), odd="phi", formula="wrap(scPhi - phi)")
     curvature: float = sr.field("1/GeV", "Inverse pt", input=sr.Linear(), formula="1 / pt")
+    # The field bends a track by an angle that goes as 1 / pt, so this product takes out the dependence on pt.
     kick: float = sr.field("GeV", "dPhiIn times pt", input=sr.Linear(), odd="phi", formula="dPhiIn * pt")
     relativeEcalIso: float = sr.field("", "ecalIso over pt", input=sr.Log1p(scale=0.3), formula="ecalIso / pt")
 
@@ -61,6 +70,7 @@ TASK = sr.Residuals(
     derived={"pt": "energy / cosh(eta)"},
     # The detector is symmetric under eta -> -eta, and under phi -> -phi together with a flip of the charge.
     mirrors={"eta": "eta", "phi": "charge"},
+    # The drift of the calibration is learned in at most this many time bins.
     time_steps=64,
     checks={"Z mass": sr.PairMass(peak=(75, 105), opposite="charge")},
 )
@@ -69,6 +79,8 @@ ELECTRON = sr.ObjectType(
     name="electron",
     description="Energy, direction, ECAL isolation and track-cluster match of electrons",
     fields=Electron,
+    # `alone` hides the decay partner, from which the network could learn the parent's mass. `isolationShare` is each
+    # particle's pt relative to the object's ECAL isolation.
     cloud=sr.Cone(radius=0.4, alone=True, extra={"isolationShare": sr.ISOLATION_SHARE}),
     task=TASK,
     # The paper has no electron selection beyond the trigger's own.
@@ -76,6 +88,7 @@ ELECTRON = sr.ObjectType(
     layouts=LAYOUTS,
     simulator=ElectronSimulator(),
     variants={
+        # The paper lets several online electrons match one offline one, and uses no mirror symmetry and no time bins.
         "paper": {
             "fields": PaperElectron,
             "cloud": sr.Cone(radius=0.5, veto=0.02, exclusive=False, relative=False),
@@ -92,11 +105,11 @@ ELECTRON = sr.ObjectType(
 
 @sr.hookimpl
 def sr_object_types() -> list[sr.ObjectType]:
-    """Announce the object type."""
+    """Return the object type. The core calls this hook when it loads the plugins."""
     return [ELECTRON]
 
 
 @sr.hookimpl
 def sr_layouts() -> list[Path]:
-    """Announce its sections of the built-in layouts."""
+    """Return the folder of this type's layouts, the TOML files that say which branch holds each field."""
     return [LAYOUTS]

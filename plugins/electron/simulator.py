@@ -1,7 +1,11 @@
 """Toy electrons from 2 GeV to 1 TeV.
 
-Each radiates one photon in the tracker. Offline, the supercluster and the track fit recover it. The trigger loses
-part of it into the isolation cone, and its track is pulled towards the side that the electron bends to.
+Each radiates one photon in the tracker. Offline, the supercluster and the track fit recover it. The trigger loses part
+of it into the isolation cone, and its track is pulled towards the side that the electron bends to.
+
+`sr simulate` calls `generate` for the true particles, passes those through the shared toy detector, and then calls
+`reconstruct`. There, `primaries` holds the true electrons, and `collisions` the online (trigger) and offline
+particle-flow candidates. Each `sr.Table` holds flat columns, with `offsets` that group the rows by event.
 """
 
 import numpy as np
@@ -16,6 +20,7 @@ _PHOTON = 22
 _ECAL_RADIUS = 129
 """In cm."""
 _MIN_PT = 2
+"""In GeV."""
 _ONLINE_EFFICIENCY = 0.97
 
 
@@ -43,8 +48,9 @@ class ElectronSimulator(sr.Part):
     def reconstruct(
         self, rng: np.random.Generator, primaries: sr.Table, collisions: toy.Collisions
     ) -> dict[str, sr.Table]:
-        """Return the online and offline electrons. Each view misses some."""
+        """Return the online and offline electrons. Each reconstruction misses some."""
         size = primaries.size
+        # A stochastic term of 4% and a constant term of 0.8%.
         energy_resolution = np.hypot(0.04 / np.sqrt(primaries["pt"]), 0.008)
         energy = primaries["pt"] * np.cosh(primaries["eta"]) * np.exp(rng.normal(0, energy_resolution, size))
         supercluster = _supercluster(rng, primaries, collisions)
@@ -70,7 +76,7 @@ def _interleaved(of_electrons: sr.Array, of_photons: sr.Array) -> sr.Array:
 
 
 def _supercluster(rng: np.random.Generator, electrons: sr.Table, collisions: toy.Collisions) -> sr.Columns:
-    """Return what both views share: the position and shape of the shower, and the charge."""
+    """Return what is the same online and offline: the position and shape of the shower, and the charge."""
     eta = electrons["eta"]
     vertex_z = collisions.of_events("vertex_z", electrons)
     eta_from_origin = np.arcsinh(np.sinh(eta) + vertex_z / _ECAL_RADIUS)
@@ -86,11 +92,12 @@ def _supercluster(rng: np.random.Generator, electrons: sr.Table, collisions: toy
 def _online_view(
     rng: np.random.Generator, electrons: sr.Table, collisions: toy.Collisions, offline: sr.Columns
 ) -> sr.Columns:
-    """Return the offline measurements as the trigger gets them: the more an electron radiates, the worse."""
+    """Return the trigger's measurements: the offline ones, with errors that grow with the radiated energy."""
     size = electrons.size
     charge = electrons["charge"]
     radiated = electrons["radiated"]
     bend = toy.bend(electrons["pt"], electrons["eta"])
+    # `lag` is the relative error of the trigger's ECAL calibration in each event.
     calibration = 1 + collisions.of_events("lag", electrons)
 
     def noise(width: float) -> sr.Array:
@@ -122,7 +129,7 @@ def _online_view(
 def _reconstructed(
     rng: np.random.Generator, columns: sr.Columns, offsets: sr.Array, efficiency: float | sr.Array
 ) -> sr.Table:
-    """Return, with their pt, the electrons that are above the threshold and that the view happens to find."""
+    """Add the pt, and keep each electron above the pt threshold with the probability `efficiency`."""
     pt = columns["energy"] / np.cosh(columns["eta"])
     is_found = rng.random(len(pt)) < efficiency
     return sr.Table(columns | {"pt": pt}, offsets).where((pt > _MIN_PT) & is_found)

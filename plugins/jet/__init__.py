@@ -1,6 +1,11 @@
 """Jets. Tracks that the trigger fails to reconstruct turn into neutral energy, which biases momentum and mass.
 
 The variant "paper" reproduces the method of the paper that docs/method.md describes.
+
+This module declares the object type `jet`: its input fields, and the task of correcting the trigger's (online) values
+towards the offline ones. Each of the task's `targets` names a corrected field and how its online-offline difference is
+measured. The `cloud` is the set of nearby particles that the network sees beside the fields. The report gives the loss
+in each of the `regions`.
 """
 
 from pathlib import Path
@@ -26,6 +31,7 @@ class PaperJet(sr.Kinematics):
 class Jet(PaperJet):
     """The default inputs: the paper's, and two functions of the mass that are hard for a network to form."""
 
+    # `softMass` is the mass on the scale log(1 + mass), which is the scale of the loss.
     softMass: float = sr.field("GeV", "The mass as the loss measures it", input=sr.Log1p(), formula="max(mass, 0)")
     relativeMass: float = sr.field("", "Mass over pt", input=sr.Linear(), formula="mass / pt")
 
@@ -47,6 +53,7 @@ TASK = sr.Residuals(
     shares=("chargedEF", "neutralEF"),
     # The detector is symmetric under eta -> -eta.
     mirrors={"eta": "eta"},
+    # The drift of the calibration is learned in at most this many time bins.
     time_steps=32,
     checks={"dijet mass": sr.PairMass()},
 )
@@ -68,6 +75,7 @@ JET = sr.ObjectType(
     layouts=LAYOUTS,
     simulator=JetSimulator(),
     variants={
+        # The paper lets several online jets match one offline jet, and uses no mirror symmetry and no time bins.
         "paper": {
             "fields": PaperJet,
             "selection": PAPER,
@@ -82,11 +90,11 @@ JET = sr.ObjectType(
 
 @sr.hookimpl
 def sr_object_types() -> list[sr.ObjectType]:
-    """Announce the object type."""
+    """Return the object type. The core calls this hook when it loads the plugins."""
     return [JET]
 
 
 @sr.hookimpl
 def sr_layouts() -> list[Path]:
-    """Announce its sections of the built-in layouts."""
+    """Return the folder of this type's layouts, the TOML files that say which branch holds each field."""
     return [LAYOUTS]

@@ -1,4 +1,9 @@
-"""Toy jets from 15 GeV to 3 TeV. A jet is the sum of each view's candidates in a cone round the true direction."""
+"""Toy jets from 15 GeV to 3 TeV. A jet is the sum of the candidates in a cone around the true direction.
+
+`sr simulate` calls `generate` for the true particles, passes those through the shared toy detector, and then calls
+`reconstruct`. There, `primaries` holds the true jets, and `collisions` the online (trigger) and offline particle-flow
+candidates. Each `sr.Table` holds flat columns, with `offsets` that group the rows by event.
+"""
 
 import numpy as np
 
@@ -10,6 +15,7 @@ _CHARGED_HADRON = 211
 _PHOTON = 22
 _NEUTRAL_HADRON = 130
 
+# In GeV.
 _ONLINE_MIN_PT = 20
 _OFFLINE_MIN_PT = 15
 
@@ -26,6 +32,7 @@ class JetSimulator(sr.Part):
         jet_of_particle = np.repeat(np.arange(jets.size), multiplicity)
         n_particles = len(jet_of_particle)
 
+        # Each particle's share of its jet's pt.
         share = rng.gamma(0.6, size=n_particles) + 1e-3
         share /= np.bincount(jet_of_particle, share)[jet_of_particle]
         species = [_CHARGED_HADRON, -_CHARGED_HADRON, _PHOTON, _NEUTRAL_HADRON]
@@ -52,7 +59,7 @@ class JetSimulator(sr.Part):
 
 
 def _cluster(axes: sr.Table, candidates: sr.Table, radius: float) -> tuple[sr.Table, sr.Array]:
-    """Return a jet for each axis, and for each candidate the row of its jet or -1."""
+    """Return a jet for each true direction (`axes`), and for each candidate the row of its jet or -1."""
     jet_of_candidate = toy.members(axes, candidates, radius)
     jets = toy.four_vector(axes, jet_of_candidate, candidates)
     candidate_energy = candidates["pt"] * np.cosh(candidates["eta"])
@@ -70,7 +77,10 @@ def _cluster(axes: sr.Table, candidates: sr.Table, radius: float) -> tuple[sr.Ta
 
 
 def _links(jets: sr.Table, is_stored: sr.Array, candidates: sr.Table, jet_of_candidate: sr.Array) -> sr.Table:
-    """Return a link for each candidate of a stored jet. Its two indices count within the event, as in a file."""
+    """Return a (jet, candidate) pair of indices for each candidate of a jet that passes the pt threshold.
+
+    Both indices count within the event, as in a file.
+    """
     row_among_stored = np.cumsum(is_stored) - 1
     first_stored_in_event = jets.where(is_stored).offsets[candidates.owners]
     links = {"object": row_among_stored[jet_of_candidate] - first_stored_in_event, "candidate": candidates.positions}

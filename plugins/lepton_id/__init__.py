@@ -2,6 +2,10 @@
 
 The inputs and the networks are those of "Real-time lepton identification at LHCb in Run 3 using Lipschitz neural
 networks". `muons` and `electrons` compute each track's features, and `sr.Classification` learns from them.
+
+This module declares two object types, `muon_id` and `electron_id`. In each task, `inputs` are the features that the
+network sees and `hidden` the widths of its layers. The report compares the network with the simple `cut`, and tests it
+against `miscalibrations`: groups of inputs that one wrong calibration would scale together.
 """
 
 from pathlib import Path
@@ -31,7 +35,7 @@ MUON_ID = sr.ObjectType(
         labels=Truth,
         signal="abs(pdgId) == 13",
         backgrounds={"protons": "abs(pdgId) == 2212", "pions": "abs(pdgId) == 211", "kaons": "abs(pdgId) == 321"},
-        # A pion or kaon that decays in flight leaves a true muon, so neither is trained against.
+        # A pion or kaon that decays in flight leaves a true muon, so training uses only protons as background.
         train_against=("protons",),
         inputs=MuonFeatures.FEATURES,
         hidden=(10,) * 5,
@@ -70,11 +74,11 @@ ELECTRON_ID = MUON_ID.replace(
 
 @sr.hookimpl
 def sr_object_types() -> list[sr.ObjectType]:
-    """Return the two identifiers."""
+    """Return the two object types. The core calls this hook when it loads the plugins."""
     return [MUON_ID, ELECTRON_ID]
 
 
 @sr.hookimpl
 def sr_layouts() -> list[Path]:
-    """Return the folder of the layout "lepton", which both identifiers read."""
+    """Return the folder of the layout "lepton", the TOML file that says which branch holds each field."""
     return [Path(__file__).parent / "layouts"]

@@ -2,6 +2,10 @@
 
 They are the E/p, barycentre distance and second moments of "Real-time lepton identification at LHCb in Run 3 using
 Lipschitz neural networks".
+
+The core calls `ElectronFeatures.build`, inherited from `TrackFeatures`, on each chunk of events. An `sr.Table` holds
+flat columns whose rows are grouped, for example cells by track. `owners` is each row's group, `positions` its place
+within the group, and `sums` adds up over each group.
 """
 
 from typing import ClassVar
@@ -17,7 +21,11 @@ _FARTHEST_CROSSED_CELL = 500.0
 
 
 class ElectronTrack(Track):
-    """A track with the features of its shower. The block is the 3 by 3 cells round the crossed one with most energy."""
+    """A track with the features of its shower.
+
+    A crossed cell is one that the track passes through. The block is the 3 by 3 cells around the crossed cell with the
+    most energy. `eOverP3x3`, `d2` and the moments use the block's cells with positive energy.
+    """
 
     eOverP: float = sr.field("", "Energy of the crossed cells over p", input=sr.Linear(), required=True)
     eOverP3x3: float = sr.field("", "The same for the block's positive cells", ge=0, input=sr.Linear(), required=True)
@@ -51,13 +59,14 @@ class Cell(sr.Fields):
 
 
 class CrossedCellsLieOnTheTrack(sr.Part):
-    """The rule that a cell which a track crosses is near that track.
+    """The input check that a cell which a track crosses is near that track.
 
-    It notices when only one of the two tables is in cm, which no range of a single field can.
+    This catches a file that gives the cells in cm and the tracks in mm, or the reverse. A range check on a single field
+    cannot.
     """
 
     def about(self) -> tuple[str, str]:
-        """Return the field that the rule judges, and what to tell the user about values that break it."""
+        """Return the field that is checked, and the words that follow "3 values of cells.x" in the message."""
         return "cells.x", "are, with their y, crossed cells that lie far from their track"
 
     def broken(self, events: sr.Events) -> sr.Array:
@@ -123,6 +132,6 @@ class ElectronFeatures(TrackFeatures):
 def _from_barycentre(block: sr.Table, position: sr.Array, energy_share: sr.Array) -> sr.Array:
     """Return each cell's position relative to the energy-weighted mean of its block."""
     track = block.owners
-    # Measured from the first cell, cells in one line have a moment of exactly zero across it.
+    # Subtracting the first cell's position avoids rounding errors: cells in one line get a moment of exactly zero.
     from_first_cell = position - position[block.offsets[track]]
     return np.asarray(from_first_cell - block.sums(energy_share * from_first_cell)[track])

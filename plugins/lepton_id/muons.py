@@ -1,7 +1,11 @@
 """The features of muon identification: how well a track's straight continuation fits its hits in the muon stations.
 
-They are the correlated chi-square, D^2 and slope differences of "Real-time lepton identification at LHCb in Run 3
-using Lipschitz neural networks".
+They are the correlated chi-square, D^2 and slope differences of "Real-time lepton identification at LHCb in Run 3 using
+Lipschitz neural networks".
+
+The core calls `MuonFeatures.build`, inherited from `TrackFeatures`, on each chunk of events. An `sr.Table` holds flat
+columns whose rows are grouped, for example hits by track. `owners` is each row's group, `positions` its place within
+the group, and `sums` adds up over each group.
 """
 
 from typing import ClassVar
@@ -129,7 +133,7 @@ def _chi_squares(track: sr.Columns, hits: sr.Table) -> tuple[sr.Array, sr.Array]
     pads_only_chi2 = np.zeros(n_tracks)
     for position, slope, pad in (("x", "tx", "padX"), ("y", "ty", "padY")):
         expected = track[position][track_of_hit] + track[slope][track_of_hit] * flight_in_z
-        # A place with no hit has no residual and a variance of 1, so it adds nothing.
+        # Padding has a residual of 0 and a variance of 1, so it adds nothing. A pad of width w has the variance w^2/12.
         residuals = padded(hits[position] - expected, fill=0)
         pad_variances = padded(hits[pad] ** 2 / 12, fill=1)
         covariance = scattering + pad_variances[:, :, None] * np.eye(most_hits)
@@ -156,7 +160,7 @@ def _quadratic_form(covariance: sr.Array, residuals: sr.Array) -> sr.Array:
     total = np.zeros(len(residuals))
     while residuals.shape[1]:
         total += residuals[:, 0] ** 2 / covariance[:, 0, 0]
-        # Take out of the other hits what the first one predicts of them.
+        # Subtract from the other hits' residuals the part that is correlated with the first hit's.
         gain = covariance[:, 1:, 0] / covariance[:, :1, 0]
         residuals = residuals[:, 1:] - gain * residuals[:, :1]
         covariance = covariance[:, 1:, 1:] - gain[:, :, None] * covariance[:, :1, 1:]
@@ -167,7 +171,7 @@ def _fitted_slope(hits: sr.Table, position: sr.Array, pad_size: sr.Array) -> sr.
     """Return the slope along z of a least-squares line through each track's hits, or NaN if they are in one plane."""
     track = hits.owners
     weights = pad_size**-2
-    # Measured from the first hit, hits in one plane have a spread of exactly zero.
+    # Subtracting the first hit's position avoids rounding errors: hits in one plane get a spread of exactly zero.
     first_hit = hits.offsets[track]
     z = hits["z"] - hits["z"][first_hit]
     displacement = position - position[first_hit]

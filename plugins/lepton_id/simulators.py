@@ -2,6 +2,9 @@
 
 Lengths are in mm, and the beam runs along z. A position across the beam is an array whose first axis is (x, y), whose
 second is the tracks, and whose third is the stations or the cells.
+
+`sr simulate` calls `simulate`, and writes each returned table to the branches that layouts/lepton.toml names. The
+widths and probabilities below are toy values.
 """
 
 import math
@@ -70,6 +73,7 @@ class MuonSimulator(_Spectrometer):
 
 
 def _pad_sizes(positions: sr.Array) -> sr.Array:
+    """Return the pads' sizes in x and y at each station, given where each track crosses the first station."""
     distance_from_beam = np.abs(positions[:, :, :1]).max(0)
     doublings = np.clip(np.floor(np.log2(distance_from_beam / _PAD_REGION_SCALE + 1e-9)), 0, 3)
     return np.asarray(_INNERMOST_PADS[:, None] * 2.0**doublings)
@@ -109,7 +113,7 @@ def _hit_displacements(rng: np.random.Generator, track: sr.Columns, pads: sr.Arr
 class ElectronSimulator(_Spectrometer):
     """Simulates electrons, pions and kaons in the ratio 2 : 2 : 1.
 
-    An electron leaves its energy in a narrow shower. A hadron leaves a part, in a wider and less regular one.
+    An electron leaves all its energy in a narrow shower. A hadron leaves a fraction, in a wider and less regular one.
     """
 
     def simulate(self, rng: np.random.Generator, events: int, settings: toy.Settings) -> dict[str, sr.Table]:
@@ -206,6 +210,6 @@ def _straight_line(track: sr.Columns, z: sr.Array) -> sr.Array:
 
 
 def _table_of(columns: sr.Columns, keep: sr.Array) -> sr.Table:
-    """Return the places of a (tracks, places) grid where `keep` is true. Each column is broadcast to that grid."""
+    """Turn arrays of shape (tracks, stations or cells) into a table with a row for each entry where `keep` is true."""
     kept = {name: np.broadcast_to(values, keep.shape)[keep] for name, values in columns.items()}
     return sr.Table(kept, sr.offsets_of(keep.sum(1)))

@@ -1,6 +1,10 @@
-"""What both identifiers share: tracks whose features a file gives, or that are computed from the tracks' deposits.
+"""The code that muon and electron identification share: it reads each track's features, or computes them.
 
 A deposit is what a track leaves in the detector: a hit in a muon station, or the energy in a calorimeter cell.
+
+`MuonFeatures` and `ElectronFeatures` derive from `TrackFeatures`, whose `build` the core calls on each chunk of events.
+`events` maps names to tables, which are flat columns with `offsets` that group the rows by event. `owners` is each
+row's group. The table "online" holds the tracks. A layout is the TOML file that says which branch holds each field.
 """
 
 import functools
@@ -32,7 +36,7 @@ def track_index() -> Any:
 
 
 class TrackFeatures(sr.Part):
-    """The base of a builder whose objects are the tracks of the table "online", with their features.
+    """The base class that turns the tables of a file into tracks with the features that the network needs.
 
     Attributes:
         FEATURES: the names of the network's inputs.
@@ -65,7 +69,7 @@ class TrackFeatures(sr.Part):
     @classmethod
     @functools.cache
     def tables(cls) -> Mapping[str, sr.Schema]:
-        """Return the tables that it reads. A file need not give what can be computed."""
+        """Return the fields of each table that is read. Features are optional, since they can be computed."""
         online = dict(cls.TRACK_FIELDS.specs())
         for name in (*cls.FEATURES, *cls.PRESELECTIONS):
             online[name] = online[name].replace(required=False)
@@ -81,11 +85,11 @@ class TrackFeatures(sr.Part):
         return [] if has_all_features else list(self.tables())
 
     def schemas(self) -> Mapping[str, sr.Schema]:
-        """Return no tables, since the network sees nothing below a track."""
+        """Return no further tables, since the network sees only the features of a track and not its deposits."""
         return {}
 
     def build(self, events: sr.Events) -> dict[str, sr.Table]:
-        """Return the tracks with their features. One that lacks an input gets the flag INVALID."""
+        """Return the tracks with their features. A track that lacks an input gets the flag INVALID."""
         tracks = events["online"]
         if self.needs(tracks.columns):
             tracks = self._with_computed_features(tracks, events)
@@ -93,6 +97,7 @@ class TrackFeatures(sr.Part):
             if name not in tracks:
                 tracks = tracks.with_columns(**{name: np.ones(tracks.size, np.float32)})
 
+        # A layout may declare more inputs than the standard fields.
         layout_extras = tracks.columns.keys() - self.tables()["online"].keys() - {"flags"}
         needed = (*self.FEATURES, *self.PRESELECTIONS, *layout_extras)
         is_complete = np.all([np.isfinite(tracks[name]) for name in needed], axis=0)
@@ -100,7 +105,7 @@ class TrackFeatures(sr.Part):
         return {sr.OBJECTS: tracks.with_columns(flags=flags)}
 
     def _with_computed_features(self, tracks: sr.Table, events: sr.Events) -> sr.Table:
-        """Add the features that the file does not give, and flag the tracks that have lost a deposit."""
+        """Add the features that the file does not give, and flag the tracks that may have an invalid deposit."""
         state = events[self.STATE_TABLE]
         if not np.array_equal(state.offsets, tracks.offsets):
             cause = f"The tables online and {self.STATE_TABLE} differ in length."
@@ -108,7 +113,7 @@ class TrackFeatures(sr.Part):
         deposits, has_lost_deposit = self._deposits_by_track(tracks, events[self.DEPOSIT_TABLE])
         flags = tracks["flags"] | state["flags"] | _flag_where(has_lost_deposit, sr.Flag.BAD_PARTICLES)
 
-        # An unusable track is computed with harmless numbers, and stays flagged.
+        # An unusable track gets 1.0 in every column, so that the computation cannot fail. It stays flagged.
         is_usable = sr.usable(tracks.with_columns(flags=flags))
         track_columns = state.columns | {"p": tracks["p"]}
         track = {name: np.where(is_usable, column, 1.0).astype(float) for name, column in track_columns.items()}
@@ -119,8 +124,8 @@ class TrackFeatures(sr.Part):
         return sr.Table(computed | tracks.columns | {"flags": flags}, tracks.offsets)
 
     def _deposits_by_track(self, tracks: sr.Table, all_deposits: sr.Table) -> tuple[sr.Table, sr.Array]:
-        """Return the usable deposits with offsets into the tracks, and whether each track may have lost one."""
-        # What the layout leaves out on purpose is no fault, and its track index has not been checked.
+        """Return the usable deposits grouped by track, and whether each track may have lost an invalid one."""
+        # Deposits that fail the layout's selection are dropped first. Their track index has not been checked.
         selected = all_deposits.where(all_deposits["flags"] & sr.Flag.NOT_SELECTED.value == 0)
         by_track = _grouped_by_track(selected, tracks, self.DEPOSIT_TABLE)
         is_usable = sr.usable(by_track)
@@ -131,7 +136,7 @@ class TrackFeatures(sr.Part):
 
 
 def _grouped_by_track(deposits: sr.Table, tracks: sr.Table, table_name: str) -> sr.Table:
-    """Return the deposits with offsets into the tracks, and not into the events. Those of no track are left out."""
+    """Regroup the deposits by track instead of by event. Deposits that belong to no track are dropped."""
     tracks_per_event = np.diff(tracks.offsets)
     most_tracks = tracks_per_event.max(initial=0)
     if "track" not in deposits and most_tracks > 1:

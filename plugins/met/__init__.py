@@ -1,6 +1,12 @@
-"""Missing transverse momentum, as a second stage on top of the corrected objects.
+"""Missing transverse momentum, corrected with the help of jets, leptons and photons that were corrected first.
 
-Its components are regressed, since its size and direction are ill behaved near zero.
+The models of those other objects are the first stage. The network corrects px and py, since the magnitude and the
+direction are ill behaved near zero.
+
+This module declares the object type `met`: its input fields, and the task of correcting the trigger's (online) values
+towards the offline ones. Each of the task's `targets` names a corrected field and how its online-offline difference is
+measured. The `cloud` is the list of corrected objects that the network sees beside the fields. The report gives the
+loss in each of the `regions`.
 """
 
 from pathlib import Path
@@ -14,7 +20,10 @@ FIRST_STAGE = ("jet", "electron", "photon", "muon", "tau")
 """The object types whose corrections the missing momentum can build on."""
 
 CANDIDATE_GROUPS = {"charged": "kind < 2", "neutral": "kind == 2", "photons": "kind == 3"}
-"""Conditions on a particle-flow candidate's `kind`. Each group is mismeasured in its own way."""
+"""Groups of particle-flow candidates, each of which is mismeasured in its own way.
+
+A candidate's `kind` is 0 or 1 if it is charged, 2 for a neutral hadron and 3 for a photon.
+"""
 
 
 class Met(sr.Fields):
@@ -30,7 +39,11 @@ class Met(sr.Fields):
 
 
 def momentum_sums() -> dict[str, sr.Feature]:
-    """Return the x and y momentum sums of what the trigger may have mismeasured, and of the first stage's changes."""
+    """Return more inputs for the network, each a sum of px or py over the event.
+
+    The sums run over each group of candidates, over the lost tracks (those of which the trigger made no candidate), and
+    over the changes that the first stage made to each type of object.
+    """
     features: dict[str, sr.Feature] = {}
     for component, cos_or_sin in (("Px", "cos"), ("Py", "sin")):
         direction = f"{cos_or_sin}(phi)"
@@ -59,6 +72,7 @@ MET = sr.ObjectType(
         targets={"px": sr.Difference(), "py": sr.Difference()},
         derived={"pt": "hypot(px, py)", "phi": "atan2(py, px)"},
         together=(("px", "py"),),
+        # The report shows no momentum response for this type.
         scale=None,
     ),
     regions={"low": "pt < 50", "high": "pt >= 50"},
@@ -70,11 +84,11 @@ MET = sr.ObjectType(
 
 @sr.hookimpl
 def sr_object_types() -> list[sr.ObjectType]:
-    """Announce the object type."""
+    """Return the object type. The core calls this hook when it loads the plugins."""
     return [MET]
 
 
 @sr.hookimpl
 def sr_layouts() -> list[Path]:
-    """Announce its sections of the built-in layouts."""
+    """Return the folder of this type's layouts, the TOML files that say which branch holds each field."""
     return [LAYOUTS]

@@ -1,4 +1,9 @@
-"""Toy missing momentum: minus the sum of each view's candidates, with a hadron that recoils against nothing."""
+"""Toy missing momentum: minus the vector sum of the candidates, in events where a hadron has an invisible recoil.
+
+`sr simulate` calls `generate` for the true particles, passes those through the shared toy detector, and then calls
+`reconstruct`. There, `collisions` holds the online and offline particle-flow candidates. Each `sr.Table` holds flat
+columns, with `offsets` that group the rows by event.
+"""
 
 import numpy as np
 
@@ -26,6 +31,7 @@ class MetSimulator(sr.Part):
 
 
 def _missing_momentum(candidates: sr.Table) -> sr.Table:
+    """Return minus the vector sum of each event's candidates, and their scalar sum."""
     n_events = len(candidates.offsets) - 1
     event = candidates.owners
     pt = candidates["pt"]

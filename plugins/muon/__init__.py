@@ -1,4 +1,9 @@
-"""Muons. The trigger's older tracker alignment shifts the curvature q / pt, by an amount that varies with direction."""
+"""Muons. The trigger's older tracker alignment shifts the curvature q / pt, by an amount that varies with direction.
+
+This module declares the object type `muon`: its input fields, and the task of correcting the trigger's (online) values
+towards the offline ones. Each of the task's `targets` names a corrected field and how its online-offline difference is
+measured. The report gives the loss in each of the `regions`.
+"""
 
 from pathlib import Path
 
@@ -38,6 +43,7 @@ MUON = sr.ObjectType(
     task=sr.Residuals(
         match=sr.Nearest(within=0.1),
         targets={"pt": sr.SignedLog(), "eta": sr.Difference(), "phi": sr.Wrapped()},
+        # The report compares the mass of opposite-charge pairs before and after the correction.
         checks={"Z mass": sr.PairMass(peak=(75, 105), opposite="charge")},
     ),
     regions={"barrel": "abs(eta) < 1.2", "endcap": "abs(eta) >= 1.2"},
@@ -48,11 +54,11 @@ MUON = sr.ObjectType(
 
 @sr.hookimpl
 def sr_object_types() -> list[sr.ObjectType]:
-    """Announce the object type."""
+    """Return the object type. The core calls this hook when it loads the plugins."""
     return [MUON]
 
 
 @sr.hookimpl
 def sr_layouts() -> list[Path]:
-    """Announce its sections of the built-in layouts."""
+    """Return the folder of this type's layouts, the TOML files that say which branch holds each field."""
     return [LAYOUTS]

@@ -1,4 +1,9 @@
-"""Toy muons from 5 GeV to 1 TeV, seen by the trigger through a slightly misaligned tracker."""
+"""Toy muons from 5 GeV to 1 TeV, seen by the trigger through a slightly misaligned tracker.
+
+`sr simulate` calls `generate` for the true particles, passes those through the shared toy detector, and then calls
+`reconstruct`. There, `primaries` holds the true muons, and `collisions` the online (trigger) and offline particle-flow
+candidates. Each `sr.Table` holds flat columns, with `offsets` that group the rows by event.
+"""
 
 import numpy as np
 
@@ -20,7 +25,7 @@ class MuonSimulator(sr.Part):
     def reconstruct(
         self, rng: np.random.Generator, primaries: sr.Table, collisions: toy.Collisions
     ) -> dict[str, sr.Table]:
-        """Return the online and offline muons. Offline, only their pt is smeared."""
+        """Return the online and offline muons. Offline only the pt is smeared; online the misalignment is added."""
         size = primaries.size
         eta = primaries["eta"]
         phi = primaries["phi"]

@@ -1,4 +1,10 @@
-"""Photons. The trigger's ECAL calibration lags behind, and particles whose tracks it misses spoil the isolation."""
+"""Photons. The trigger's ECAL calibration lags behind, and particles whose tracks it misses spoil the isolation.
+
+This module declares the object type `photon`: its input fields, and the task of correcting the trigger's (online)
+values towards the offline ones. Each of the task's `targets` names a corrected field and how its online-offline
+difference is measured. The `cloud` is the set of nearby particles that the network sees beside the fields. The report
+gives the loss in each of the `regions`.
+"""
 
 from pathlib import Path
 
@@ -34,12 +40,16 @@ PHOTON = sr.ObjectType(
     description="Energy, direction and ECAL isolation of photons",
     fields=Photon,
     features=FOOTPRINT,
+    # `alone` hides the decay partner, from which the network could learn the parent's mass. `isolationShare` is each
+    # particle's pt relative to the object's ECAL isolation.
     cloud=sr.Cone(radius=0.4, alone=True, extra={"isolationShare": sr.ISOLATION_SHARE}),
     task=sr.Residuals(
         match=sr.Nearest(within=0.1),
         targets={"energy": sr.SignedLog(), "eta": sr.Difference(), "phi": sr.Wrapped(), "ecalIso": sr.SignedLog()},
         derived={"pt": "energy / cosh(eta)"},
+        # The detector is symmetric under eta -> -eta, so the network sees every object mirrored to positive eta.
         mirrors={"eta": "eta"},
+        # The drift of the calibration is learned in at most this many time bins.
         time_steps=64,
     ),
     regions={"barrel": "abs(eta) < 1.479", "endcap": "abs(eta) >= 1.479"},
@@ -50,11 +60,11 @@ PHOTON = sr.ObjectType(
 
 @sr.hookimpl
 def sr_object_types() -> list[sr.ObjectType]:
-    """Announce the object type."""
+    """Return the object type. The core calls this hook when it loads the plugins."""
     return [PHOTON]
 
 
 @sr.hookimpl
 def sr_layouts() -> list[Path]:
-    """Announce its sections of the built-in layouts."""
+    """Return the folder of this type's layouts, the TOML files that say which branch holds each field."""
     return [LAYOUTS]

@@ -1,4 +1,9 @@
-"""Toy photons from 10 GeV to 1 TeV. The trigger's cluster misses part of a converted photon's shower."""
+"""Toy photons from 10 GeV to 1 TeV. The trigger's cluster misses part of a converted photon's shower.
+
+`sr simulate` calls `generate` for the true particles, passes those through the shared toy detector, and then calls
+`reconstruct`. There, `primaries` holds the true photons, and `collisions` the online (trigger) and offline
+particle-flow candidates. Each `sr.Table` holds flat columns, with `offsets` that group the rows by event.
+"""
 
 import numpy as np
 
@@ -27,8 +32,10 @@ class PhotonSimulator(sr.Part):
         r9 = _UNCONVERTED_R9 - 0.3 * rng.beta(0.6, 2, primaries.size)
         cluster = {"eta": eta, "phi": primaries["phi"], "r9": r9, **toy.shower_shape(rng, eta)}
 
+        # A stochastic term of 4% and a constant term of 0.8%.
         resolution = np.hypot(0.04 / np.sqrt(primaries["pt"]), 0.008)
         offline_pt = primaries["pt"] * np.exp(rng.normal(0, resolution))
+        # `lag` is the relative error of the trigger's ECAL calibration in each event.
         calibration = 1 + collisions.of_events("lag", primaries)
         containment = 1 - 0.1 * (_UNCONVERTED_R9 - r9) + rng.normal(0, 0.004, primaries.size)
         online_pt = offline_pt * calibration * containment

@@ -1,4 +1,10 @@
-"""Hadronic taus. The trigger may miss the track of a prong, and its wider signal cone lets other particles in."""
+"""Hadronic taus. The trigger may miss the track of a prong, and its wider signal cone lets other particles in.
+
+This module declares the object type `tau`: its input fields, and the task of correcting the trigger's (online) values
+towards the offline ones. Each of the task's `targets` names a corrected field and how its online-offline difference is
+measured. The `cloud` is the set of nearby particles that the network sees beside the fields. The report gives the loss
+in each of the `regions`.
+"""
 
 from pathlib import Path
 
@@ -24,7 +30,9 @@ TAU = sr.ObjectType(
     task=sr.Residuals(
         match=sr.Nearest(within=0.2),
         targets={"pt": sr.SignedLog(), "eta": sr.Difference(), "phi": sr.Wrapped(), "mass": sr.SignedLog()},
+        # pt and mass are either both corrected or both left at their online values.
         together=(("pt", "mass"),),
+        # The detector is symmetric under eta -> -eta, so the network sees every object mirrored to positive eta.
         mirrors={"eta": "eta"},
     ),
     regions={"one_prong": "nProngs == 1", "three_prongs": "nProngs == 3"},
@@ -35,11 +43,11 @@ TAU = sr.ObjectType(
 
 @sr.hookimpl
 def sr_object_types() -> list[sr.ObjectType]:
-    """Announce the object type."""
+    """Return the object type. The core calls this hook when it loads the plugins."""
     return [TAU]
 
 
 @sr.hookimpl
 def sr_layouts() -> list[Path]:
-    """Announce its sections of the built-in layouts."""
+    """Return the folder of this type's layouts, the TOML files that say which branch holds each field."""
     return [LAYOUTS]

@@ -1,4 +1,9 @@
-"""Toy taus from 20 to 500 GeV: one or three charged hadrons and two photons, summed in a cone that is wider online."""
+"""Toy taus from 20 to 500 GeV: one or three charged hadrons and two photons, summed in a cone that is wider online.
+
+`sr simulate` calls `generate` for the true particles, passes those through the shared toy detector, and then calls
+`reconstruct`. There, `primaries` holds the true taus, and `collisions` the online (trigger) and offline particle-flow
+candidates. Each `sr.Table` holds flat columns, with `offsets` that group the rows by event.
+"""
 
 import numpy as np
 
@@ -11,9 +16,11 @@ _PHOTON = 22
 
 _N_PHOTONS = 2
 """From the one neutral pion of each decay."""
+# The radii of the signal cone, in eta and phi.
 _ONLINE_RADIUS = 0.25
 _OFFLINE_RADIUS = 0.12
 _MIN_PT = 15
+"""In GeV."""
 
 
 class TauSimulator(sr.Part):
@@ -30,6 +37,7 @@ class TauSimulator(sr.Part):
         # The prongs' charges alternate, so that they add up to the tau's.
         prong_charge = taus["charge"][tau_of_particle] * (-1) ** position_in_tau
         pdg_id = np.where(is_photon, _PHOTON, _CHARGED_HADRON * prong_charge)
+        # Each particle's share of the tau's pt. On average a prong carries three times as much as a photon.
         share = rng.gamma(np.where(is_photon, 1.0, 3.0)) + 1e-3
         share /= np.bincount(tau_of_particle, share)[tau_of_particle]
 
@@ -50,7 +58,7 @@ class TauSimulator(sr.Part):
 
 
 def _taus_in_cones(axes: sr.Table, candidates: sr.Table, radius: float) -> sr.Table:
-    """Sum the candidates round each axis, and keep the sums that are above the threshold and have a track."""
+    """Sum the candidates around each true direction (`axes`), and keep the sums above the pt threshold with a track."""
     tau_of_candidate = toy.members(axes, candidates, radius)
     taus = toy.four_vector(axes, tau_of_candidate, candidates)
     taus["nProngs"] = toy.cone_sum(axes, tau_of_candidate, toy.is_charged(candidates))
