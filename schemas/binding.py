@@ -1,4 +1,11 @@
-"""Bindings. A binding is a layout resolved against one file's branches: one expression for each field of one type."""
+"""Bindings, which say exactly how one object type is read from one file.
+
+A layout is a TOML file that says which branches hold which fields. It may offer several alternatives for a field. A
+binding is the result of choosing among them for one file: it has one expression of branches for each field.
+`core.io.layouts.binder` makes bindings, and models store them.
+
+A table is one collection of rows, such as the online objects or the tracks. A field is one of its columns.
+"""
 
 from collections.abc import Collection, Mapping
 
@@ -27,16 +34,18 @@ class TableBinding(Value):
 
 
 class Binding(Value):
-    """How the tables of one object type are read from a file."""
+    """How the tables of one object type, such as jet or muon, are read from a file."""
 
     layout: str
     """The name of the layout that it was made from."""
     tables: dict[str, TableBinding]
+    """How each table is read, by its name, such as "event", "online" or "tracks"."""
     extras: tuple[str, ...] = ()
-    """The fields of the online objects that come from the layout's section [NAME.extra]."""
+    """The fields of the online objects that come from the layout's section [NAME.extra], where NAME is the type."""
     constants: dict[str, float] = Field(default_factory=dict)
     """Numbers that the expressions can name."""
     geometry: Geometry = Field(default_factory=Geometry)
+    """The radii in (eta, phi) that the layout sets for this object type."""
     trusted_units: tuple[str, ...] = ()
     """The fields that are exempt from the check for wrong units."""
 
@@ -50,7 +59,7 @@ class Binding(Value):
         return self.tables[table].collection if table in self.tables else None
 
     def only(self, fields: Mapping[str, Collection[str]]) -> "Binding":
-        """Return a binding that reads just these fields, which are given by table."""
+        """Return a binding that reads only some fields. `fields` lists them under the name of each table."""
         tables = {}
         for name, table in self.tables.items():
             if name in fields:

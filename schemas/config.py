@@ -1,4 +1,12 @@
-"""The settings of a run."""
+"""The settings of one training run, as `--config` gives them: a TOML file, or the name of a built-in configuration.
+
+A pair is an online object with its matched offline object. A cloud is the set of particles around an object. The
+backbone is the network that reads the cloud, and the head is the dense network that makes the outputs. A deposit is a
+neutral particle seen in the calorimeter. s_q is the spread of the online-offline residual of the corrected quantity q,
+before correction.
+
+The configuration "paper" has the settings of the paper that the README cites. docs/method.md explains the method.
+"""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -121,7 +129,7 @@ class Config(Value):
         return self.network != NetworkConfig(**NAMED_CONFIGURATIONS[self.base].get("network", {}))
 
     def overridden(self, **options: Any) -> "Config":
-        """Return a copy with the given settings, each found by its bare name. None leaves a setting as it is."""
+        """Return a copy with some settings changed, each named without its section. None changes nothing."""
         settings = self.model_dump()
         sections = [settings[name] for name in ("data", "network", "training", "simulation")]
         for name, value in options.items():
@@ -156,8 +164,10 @@ NAMED_CONFIGURATIONS: dict[str, dict[str, dict[str, Any]]] = {
         },
     },
 }
+"""The built-in configurations, each as its differences from the defaults, by section."""
 
 ConfigLike = Config | str | Path | None
+"""A configuration, the name of a built-in one, the path of a TOML file, or None for the defaults."""
 
 
 def load_config(config: ConfigLike) -> Config:

@@ -1,4 +1,10 @@
-"""Where a class was written and what it does, to tell a second run of one definition from another class of its name."""
+"""Tells whether two classes with the same name are really the same class.
+
+A saved model refers to its components, the subclasses of `values.Part`, by class name. A name may be defined twice for
+a harmless reason, as when a plugin file is loaded twice or a notebook cell is run again. Or two different classes may
+share it, and the model could then be rebuilt with the wrong one. So `Part` records a `Definition` of each subclass, and
+compares them when it is saved.
+"""
 
 import inspect
 from contextlib import suppress
@@ -8,14 +14,16 @@ from types import CodeType, FrameType, FunctionType
 
 @dataclass(frozen=True)
 class Definition:
-    """Two definitions are equal if the same code was run again, as when a file is loaded twice."""
+    """The name, source file and code of a class. Running the same code again gives an equal definition."""
 
     name: str
     """The full name, such as "package.module:Outer.Inner"."""
     file: str | None
-    """A notebook has none."""
+    """The source file, or None for a class that was defined in a notebook."""
     body: object
+    """A comparable summary of the base classes, the field names and the members' code."""
     line: int = field(compare=False)
+    """The line number, which is used only in messages."""
 
     def __str__(self) -> str:
         return f"{self.name} (line {self.line} of {self.file or 'a cell'})"
@@ -24,7 +32,8 @@ class Definition:
     def of(cls, new_class: type) -> "Definition | None":
         """Describe a class that is being created. Returns None if cloudpickle is rebuilding it from a pickle.
 
-        cloudpickle makes an empty class. Later it either drops that, or fills in the attributes of the original.
+        cloudpickle sends classes to worker processes. It first makes an empty class, which there is no point in
+        describing. Later it either discards that class, or fills in the attributes of the original.
         """
         frame = _creating_frame()
         if frame.f_globals.get("__name__", "").startswith("cloudpickle"):
@@ -57,7 +66,7 @@ def _summary(value: object) -> object:
     if isinstance(value, property):
         return _summary(value.fget)
     if isinstance(value, FunctionType):
-        return _summary(value.__code__), _summary(value.__defaults__), _enclosed_values(value)
+        return _summary(value.__code__), _summary(value.__defaults__), _closure_values(value)
     if isinstance(value, CodeType):
         return value.co_code, value.co_names, _summary(value.co_consts)
     if isinstance(value, tuple):
@@ -67,12 +76,12 @@ def _summary(value: object) -> object:
     return getattr(value, "__name__", type(value).__name__)
 
 
-def _enclosed_values(function: FunctionType) -> list[object]:
-    """What a method takes from the function in which its class was written."""
+def _closure_values(function: FunctionType) -> list[object]:
+    """Summarise a method's closure: the variables that it uses of the function in which its class was defined."""
     values = []
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # The variable has no value yet.
             value = cell.cell_contents
-            # Only the code of an enclosed function is followed, since it may enclose itself.
+            # A function's closure may contain that same function. Taking only its code avoids endless recursion.
             values.append(_summary(value.__code__ if isinstance(value, FunctionType) else value))
     return values

@@ -35,17 +35,20 @@ class UsageError(SRError):
 
 
 class PluginError(UsageError):
-    """A plugin's declaration is wrong, or the plugin cannot be loaded."""
+    """A plugin declares an object type wrongly, or the plugin cannot be loaded."""
 
 
 def suggest(name: str, known: Iterable[str], likeness: float = 0.7) -> str:
-    """Return " Did you mean ...?" for the known name closest to `name`, or nothing if none is close."""
+    """Return " Did you mean ...?" for the known name closest to `name`, or "" if none is close.
+
+    `likeness` is the least similarity, from 0 to 1, that counts as close.
+    """
     by_lower_case = {candidate.lower(): candidate for candidate in known}
     closest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=likeness)
     return f" Did you mean '{by_lower_case[closest[0]]}'?" if closest else ""
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
-    """Return the error for a name that is not among the `known` ones. `kind` says what it should name."""
+    """Return the error for a name that is not among the `known` ones. `kind` is a noun, such as "object type"."""
     names = sorted(known)
     return UsageError(f"There is no {kind} '{name}'.{suggest(name, names)}", f"Choose from: {', '.join(names)}.")

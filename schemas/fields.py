@@ -1,4 +1,9 @@
-"""Fields: the unit, valid range and input transform of each quantity."""
+"""Declaring fields. A field is one quantity that is read from the files, such as a jet's pt.
+
+Plugins declare each field with `sr.field`, which gives its unit, its valid range, and how it is transformed for the
+network. The fields of one table, which is a collection of rows such as the jets or the tracks, form a `Fields` class.
+Which branch holds a field is said elsewhere, in a TOML file called a layout.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Protocol, runtime_checkable
@@ -14,6 +19,7 @@ _SMALLEST_ENERGY = {"GeV": 1e-6, "MeV": 1e-3}
 """A momentum that must be positive is a placeholder if it is below 1 keV. Files use 1e-38 for "none" too."""
 
 _AZIMUTH = (-3.2, 6.4)
+"""The valid range of an azimuth. It covers both [-pi, pi] and [0, 2 pi], with room for rounding."""
 
 
 @runtime_checkable
@@ -60,6 +66,7 @@ class FieldSpec(Value):
     def accepts(self, x: Any) -> Any:
         """Return whether a number, or each number of an array, is finite and in range."""
         if self.gt is not None:
+            # For gt=0, a tiny positive bound is used, so that placeholders such as 1e-38 are rejected too.
             above = x > (self.gt or _SMALLEST_ENERGY.get(self.unit, 1 / LARGEST))
         else:
             above = x >= (-LARGEST if self.ge is None else self.ge)
@@ -107,19 +114,19 @@ def field(
         gt, ge, le: the valid range.
         usual: a magnitude that nine values in ten stay below. More above it suggest a wrong unit.
         input: how the network sees the field. With None it is not an input.
-        required: whether a row is invalid without it. An optional field becomes a masked input.
+        required: whether a row is invalid without it. If an optional field is missing, the network is told so.
         formula: an expression of other fields, used where the layout does not give this one.
         dtype: how values are held.
-        row_of: for an index, the table whose rows it counts within the event.
-        odd: the mirror, "eta" or "phi", under which it changes sign.
+        row_of: for a field that is an index within the event, the name of the table that it points into.
+        odd: "eta" or "phi", if the field changes sign when the event is reflected in that coordinate.
         scales_with_momentum: whether it doubles when the object's momentum does, as a mass or an isolation sum does.
             Such a field is rescaled beyond the training range, has a relative uncertainty, and can drift in time.
             By default it is true for the unit "GeV".
     """
-    spec = FieldSpec(**locals())
+    spec = FieldSpec(**locals())  # The arguments have the names of the attributes of FieldSpec.
     described: dict[str, Any] = {"description": description, "json_schema_extra": {"unit": unit}}
     info: Any = Field(... if required else None, gt=gt, ge=ge, le=le, **described)
-    info.metadata.append(spec)
+    info.metadata.append(spec)  # `Fields.specs` finds it there.
     return info
 
 
@@ -166,7 +173,7 @@ Schema = Mapping[str, FieldSpec]
 """The declared fields of one table, by name."""
 
 DeclaredFields = Annotated[dict[str, FieldSpec], BeforeValidator(_as_schema)]
-"""A schema in a declaration, where a `Fields` class may stand for it."""
+"""The type of a pydantic attribute that holds a `Schema`, and that also accepts a `Fields` class."""
 
 
 def json_schema(title: str, schema: Schema) -> dict[str, Any]:

@@ -1,7 +1,11 @@
-"""The names under which the experiments store an event generator's information."""
+"""Patterns for the names of the branches in which the experiments store Monte Carlo generator information.
+
+`core.io.layouts.generator` looks for such branches to tell whether a file is simulation or data.
+"""
 
 import re
 
+# `(?i:...)` makes a part of a pattern ignore letter case.
 # In these patterns "_" also stands for the "." and the "/" of a branch name, and any prefix is allowed. So
 # EventInfoAuxDyn.mcChannelNumber, GenJet_pt and GenJet/GenJet.PT all match. Pileup_* is left out on purpose: CMS data
 # can have those branches, with values.
@@ -12,9 +16,10 @@ _COLLECTION = (
     r"|(truthparticles|antikt\d+truth[a-z]*jets)(aux|auxdyn)?"  # ATLAS
     r"|mc_?particles?"  # EDM4hep, LCIO and Belle II
 )
+# The variables of such a collection, as "pt" in GenJet_pt.
 _MEMBER = r"pt|px|momentum_x|met|mass|energy|pdg|pdgid|pid|status|generatorstatus|size"
 # Delphes and EDM4hep call their generated particles just "Particle". An ntuple may use that word for reconstructed
-# ones, so only the exact spelling of those two counts.
+# ones, so only the exact branch names of those two formats count.
 _PLAIN_PARTICLE = r"Particle_(PT|PID|Status|PDG|generatorStatus|momentum_x)"
 _PARTICLES = rf"(?i:({_COLLECTION})(_({_MEMBER}))?)|{_PLAIN_PARTICLE}"
 

@@ -1,4 +1,11 @@
-"""Layouts: which branches of a family of files hold which fields, and how a TOML document is parsed into one."""
+"""Layouts, and their parser. A layout is a TOML file that says which branches of a kind of file hold which fields.
+
+A field is a quantity that the package knows by name, such as pt. For example, the line `pt = "Jet_pt"` in the section
+[jet.offline] says where the offline jets' pt is. NAME stands below for any object type, such as jet. A layout can
+extend another one and change some of its lines. docs/layouts.md describes the format.
+
+This module only parses and merges layouts. `core.io.layouts` finds them, and applies them to files.
+"""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, NamedTuple
@@ -28,6 +35,7 @@ class Section(Value):
     """One table of a layout file, such as `[event]` or `[NAME.online]`, with an entry for each field."""
 
     collection: str | None = None
+    """The common prefix of the branches, such as "Jet", which the layout abbreviates as `$`."""
     entries: dict[str, Entry]
 
     def entry(self, field: str) -> Entry | None:
@@ -99,7 +107,7 @@ class Layout(Value):
         return self.sections.get(f"{object_name}.{table}".lower(), shared)
 
     def merged(self, child: "Layout") -> "Layout":
-        """Return this layout with the keys, sections and fields of `child` laid over it."""
+        """Return this layout as changed by `child`, a layout that extends it. Where both set a value, `child` wins."""
         header = self.header.model_dump() | child.header.model_dump(exclude_defaults=True)
         header["constants"] = self.header.constants | child.header.constants
         header["offline_branches"] = self.header.offline_branches + child.header.offline_branches
@@ -117,7 +125,7 @@ class Layout(Value):
 
 
 def _apply_change(inherited: tuple[Section, ...], change: Section) -> list[Section]:
-    """Lay a section over the inherited alternative whose collection it names, or over all if it names none.
+    """Merge `change` into the inherited section with the same collection, or into all if it names no collection.
 
     A section that names a new collection inherits nothing.
     """
@@ -133,8 +141,8 @@ def _apply_change(inherited: tuple[Section, ...], change: Section) -> list[Secti
 def parse_layout(name: str, document: Mapping[str, Any], *, built_in: bool) -> Layout:
     """Build a layout from a TOML document.
 
-    A built-in layout covers files that vary, so its optional fields may be absent. What users write must exist,
-    unless they give a list of alternatives.
+    A built-in layout serves files with varying content, so a file may lack the branches of its optional fields. In a
+    user's layout, every branch must exist, unless the field is given as a list of alternatives.
     """
     header: dict[str, Any] = {}
     sections: dict[str, tuple[Section, ...]] = {}

@@ -8,10 +8,11 @@ from scouting_sr.schemas.errors import UsageError
 
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+]+://")
 _URL_AS_PATH = re.compile(r"[a-zA-Z][a-zA-Z0-9+]+:/")
-"""`pathlib.Path` drops the second slash of a URL."""
+"""Also matches a URL that has gone through `pathlib.Path`, which drops the second slash."""
 
 
 def is_url(name: str) -> bool:
+    """Return whether a name starts with a scheme, such as "root://"."""
     return _URL.match(name) is not None
 
 

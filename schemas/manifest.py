@@ -1,4 +1,10 @@
-"""The JSON files that describe a prepared dataset and a model."""
+"""Manifests: the JSON files `dataset.json` and `model.json`, which describe a prepared dataset and a trained model.
+
+A dataset holds pairs, which are online objects with their matched offline objects. A declaration is the `ObjectType`
+that says what is read and learned. A layout is a TOML file that says which branches hold which fields. A binding is a
+layout resolved for one file. A stage is an earlier model whose outputs are inputs of this one, as corrected jets are
+for the missing momentum.
+"""
 
 import hashlib
 import json
@@ -65,7 +71,7 @@ class FileRecord(Value):
 
     name: str
     signature: str
-    """A hash of its size and of both its ends."""
+    """A quick hash, of the file's size and of its first and last bytes."""
     entries: int
     checksum: str | None = None
     """A hash of every byte. For a ROOT file at a URL it is the signature. Only format version 1 has none."""
@@ -76,7 +82,7 @@ class StageRecord(Value):
 
     hash: str
     folder: str
-    """Where it was at the time."""
+    """Where that model was when the dataset was prepared."""
 
 
 class Origin(Value):
@@ -98,11 +104,11 @@ class Origin(Value):
 
     @property
     def identifies(self) -> bool:
-        """Whether run and event number are enough to recognise one of its events. Simulated samples reuse them."""
+        """Whether run and event number identify an event. In simulation they do not, as samples reuse them."""
         return self.online.identified and not self.simulation
 
     def without_folders(self) -> "Origin":
-        """Return a copy with bare file names for a model, which must not publish folders, servers or tokens."""
+        """Return a copy with bare file names, so that a shared model reveals no folders, servers or access tokens."""
         layout = _file_name(self.layout.name)
         return self.replace(
             layout=self.layout.replace(name=layout),
@@ -130,12 +136,15 @@ class Shard(Value):
 
 
 class CutFlow(Value):
-    """Under `events` and `objects`, the first count is what was read, and each other one a reason for dropping."""
+    """How many events and objects were read, and why some were dropped.
+
+    In `events` and in `objects`, the first entry is the number read. Each other is the number dropped for one reason.
+    """
 
     events: dict[str, int]
     objects: dict[str, int]
     cautions: dict[str, int]
-    """For each flag, the number of pairs that were kept with it."""
+    """For each `Flag`, such as EMPTY_CLOUD, the number of pairs that have it and were kept."""
     fields: Tallies
     """The invalid values of each field."""
     profiles: dict[str, list[tuple[float, int, int]]]
@@ -146,13 +155,13 @@ class DatasetManifest(Manifest):
     """The content of `dataset.json`."""
 
     request: str
-    """A hash of the files and settings that it was made from. If they are asked for again, the dataset is kept."""
+    """A hash of the files and settings that it was made from. A run with the same hash reuses the dataset."""
     declaration: dict[str, Any]
     config: Config
     origin: Origin
     cut_flow: CutFlow
     parents: dict[str, str | None]
-    """The parent of each table."""
+    """For each table, the table that its rows belong to, as "objects" for "particles". None for the top table."""
     shards: dict[str, list[Shard]]
     """The files of each split."""
     notes: list[str]
@@ -167,6 +176,7 @@ class ModelManifest(Manifest):
     """The content of `model.json`."""
 
     object: str
+    """The name of the object type, such as "jet"."""
     declaration: dict[str, Any]
     """The whole `ObjectType`, from which the model is rebuilt."""
     fingerprint: str
@@ -184,10 +194,10 @@ class ModelManifest(Manifest):
     start: str | None = None
     """The hash of the model that this one was fine-tuned from."""
     parents: dict[str, str] = Field(default_factory=dict)
-    """The parent of each table that the network reads."""
+    """For each table that the network reads, the table that its rows belong to."""
     checksums: dict[str, str] = Field(default_factory=dict)
     """SHA-256 of each other file of the model."""
     magnitudes: dict[str, Magnitudes] = Field(default_factory=dict)
-    """How large each online "table.field" was in the training files. Format version 1 does not record it."""
+    """A histogram of each online "table.field" in training, to detect wrong units. Format version 1 has none."""
     backbone_provider: str | None = None
-    """The package and version, or the plugin file, that its backbone came from. None for a built-in backbone."""
+    """The package and version, or the plugin file, that its particle network came from. None if it is built in."""

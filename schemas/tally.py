@@ -1,4 +1,8 @@
-"""What validation found in each field."""
+"""Tallies: counts of the valid and invalid values of each field, such as the jets' pt, in the files that were read.
+
+The event reader fills them chunk by chunk. `sr validate` prints them, and a dataset stores them. They also hold
+histograms of log10|value|, from which `units` recognises a wrong unit.
+"""
 
 from typing import Any
 
@@ -8,7 +12,7 @@ from scouting_sr.schemas.fields import FieldSpec
 from scouting_sr.schemas.units import (
     Magnitudes,
     WrongUnit,
-    added,
+    add_histograms,
     is_length,
     magnitudes_of,
     magnitudes_of_parts,
@@ -27,15 +31,15 @@ class FieldTally(BaseModel):
 
     Attributes:
         values: all that were read.
-        missing: those that the layout marks as not measured.
+        missing: those that the layout, which maps branches to fields, marks as not measured.
         non_finite: those that are NaN or infinite, or a placeholder such as 3.4e38.
         out_of_range: those that are finite, and outside the field's valid range.
-        inconsistent: those that are valid by themselves, but contradict another table.
+        inconsistent: those that are valid by themselves, but contradict another collection of the event.
         unusual: those that are finite, and larger than the field usually is.
         first_entries: the first few entries of the file that hold a wrong value.
         magnitudes: a histogram of their sizes, against which another file's unit can be checked.
-        extreme_parts: for a length, the histograms of the parts of the file with the smallest and the largest values.
-            They show a file that was merged from two productions with different units.
+        extreme_parts: for a length, the histograms of the two ranges of events with the smallest and the largest
+            values. They reveal a file that was merged from two productions with different units.
     """
 
     values: int = 0
@@ -58,19 +62,20 @@ class FieldTally(BaseModel):
             setattr(self, name, getattr(self, name) + getattr(other, name))
         self.first_entries = (self.first_entries + other.first_entries)[:EXAMPLES]
         if other.magnitudes:
-            self.magnitudes = added(self.magnitudes, other.magnitudes)
+            self.magnitudes = add_histograms(self.magnitudes, other.magnitudes)
 
     def measure(self, values: Any, spec: FieldSpec, n_events: int) -> None:
         """Add the values of a chunk of events to the histograms."""
-        self.magnitudes = added(self.magnitudes, magnitudes_of(values))
+        self.magnitudes = add_histograms(self.magnitudes, magnitudes_of(values))
         if is_length(spec) and (parts := magnitudes_of_parts(values, n_events)):
             by_size = sorted([*self.extreme_parts, *parts], key=mean_magnitude)
             self.extreme_parts = [by_size[0], by_size[-1]]
 
     def suspect_unit(self, spec: FieldSpec) -> WrongUnit | None:
         """Return the likely unit, if over a tenth of the values are larger than the field usually is."""
-        many = max(0.1 * (self.values - self.missing), 3)
-        return usual_mistake(spec) if self.unusual >= many else None
+        # In a small sample, one or two outliers are no evidence.
+        threshold = max(0.1 * (self.values - self.missing), 3)
+        return usual_mistake(spec) if self.unusual >= threshold else None
 
 
 Tallies = dict[str, FieldTally]

@@ -1,4 +1,4 @@
-"""Reading the small text files that users write."""
+"""Reading the small text files that users write, such as configurations and file lists, with clear errors."""
 
 import tomllib
 from pathlib import Path

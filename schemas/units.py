@@ -1,7 +1,10 @@
-"""Recognising a field that a file holds in the wrong unit.
+"""Recognising a quantity that a file holds in the wrong unit, such as a pt in MeV where GeV is expected.
 
 A change of unit multiplies every value by one known factor, so it shifts the histogram of log10|value| and keeps its
 shape. Other pile-up, or a displaced signal, changes the shape. That is how the two are told apart.
+
+`core.io.layouts.units` uses this to compare a file with a reference: the files before it, or a model's training files.
+A `FieldSpec` is the declaration of the quantity, with its expected unit.
 """
 
 import math
@@ -17,19 +20,27 @@ Magnitudes = dict[int, int]
 
 BINS_PER_DECADE = 10
 LEAST_EVENTS = 2
-"""A single event is not judged, since that would add a third to the time that correcting it takes."""
+"""Units are checked from this many events on. Checking a single event would make correcting it a third slower."""
 
 _LEAST_VALUES = 20
+"""Histograms with fewer entries are not compared."""
 _VALUES_PER_CHUNK = 4096
+"""The most values that are sampled from one chunk, which is the events that are read at a time."""
+
+# A chunk is also histogrammed in parts, which are ranges of consecutive events, to find a unit that changes in a file.
 _PARTS_PER_CHUNK = 8
 _EVENTS_PER_PART = 40
 _VALUES_PER_PART = 1024
 _LEAST_VALUES_PER_PART = 100
+
 _CLEAR_MISMATCH = 0.3
 """The Kolmogorov distance from which two histograms count as different."""
+_CHANCE_MISMATCH = 2.5
+"""Statistical fluctuations rarely give a Kolmogorov distance above this divided by sqrt(number of values)."""
 _DECADES_BEYOND_ANY_SPECTRUM = 2.4
-"""No spectrum of momenta is 250 times as hard, or as soft, as another."""
+"""Two momentum spectra whose medians differ by more than 10**2.4 = 250 are taken to be in different units."""
 
+# The size of each unit in GeV, cm, rad or ns.
 _ENERGIES = {"eV": 1e-9, "keV": 1e-6, "MeV": 1e-3, "GeV": 1.0, "TeV": 1e3}
 _LENGTHS = {"micrometres": 1e-4, "mm": 0.1, "cm": 1.0, "m": 100.0}
 _ANGLES = {"mrad": 1e-3, "degrees": math.pi / 180, "rad": 1.0}
@@ -46,6 +57,7 @@ class WrongUnit(NamedTuple):
     """Empty if it has no usual name."""
 
     def advice(self, spec: FieldSpec) -> str:
+        """Return a sentence that tells the user how to convert the branch to the expected unit."""
         if self.name == "degrees":
             conversion = "* pi / 180"
         elif self.factor > 1:
@@ -69,7 +81,8 @@ def magnitudes_of(values: Any, most: int = _VALUES_PER_CHUNK) -> Magnitudes:
     return dict(zip(bins.tolist(), counts.tolist(), strict=True))
 
 
-def added(first: Magnitudes, second: Magnitudes) -> Magnitudes:
+def add_histograms(first: Magnitudes, second: Magnitudes) -> Magnitudes:
+    """Return the bin-by-bin sum of two histograms."""
     return dict(sorted((Counter(first) + Counter(second)).items()))
 
 
@@ -103,18 +116,19 @@ def wrong_unit(found: Magnitudes, expected: Magnitudes, spec: FieldSpec) -> Wron
     candidates = _other_units(spec)
     if n_values < _LEAST_VALUES or not candidates:
         return None
-    as_given = _distance(found, expected, 1.0)
-    if as_given < max(_CLEAR_MISMATCH, 2.5 / math.sqrt(n_values)):
+    unconverted_distance = _distance(found, expected, 1.0)
+    if unconverted_distance < max(_CLEAR_MISMATCH, _CHANCE_MISMATCH / math.sqrt(n_values)):
         return None
     if _family(spec) is _ENERGIES:
-        # Spectra have any shape, so only their distance counts.
+        # Momentum spectra differ in shape from sample to sample, so only their medians are compared.
         decades = _median(found) - _median(expected)
         nearest = min(candidates, key=lambda unit: abs(math.log10(unit.factor) - decades))
         return nearest if abs(decades) > _DECADES_BEYOND_ANY_SPECTRUM else None
     best = min(candidates, key=lambda unit: _distance(found, expected, unit.factor))
-    # Without a declared unit the field could be anything, so the shapes must agree more closely.
-    improvement = 3 if _family(spec) else 6
-    return best if improvement * _distance(found, expected, best.factor) < as_given else None
+    # Converting the unit must reduce the distance by this factor. More is asked if the declared unit is not a known
+    # one, since any power of ten is then tried.
+    least_improvement = 3 if _family(spec) else 6
+    return best if least_improvement * _distance(found, expected, best.factor) < unconverted_distance else None
 
 
 def _family(spec: FieldSpec) -> dict[str, float] | None:
@@ -124,6 +138,7 @@ def _family(spec: FieldSpec) -> dict[str, float] | None:
 
 
 def _other_units(spec: FieldSpec) -> list[WrongUnit]:
+    """Return the units that a field could be in by mistake. If its own unit is not known, return powers of ten."""
     if "int" in spec.dtype:
         return []
     family = _family(spec)

@@ -1,4 +1,8 @@
-"""What `sr validate` reports."""
+"""The result of `sr validate`, which checks whether files can be used for an object type.
+
+A field is one quantity that is read, such as pt, and a table is a collection of rows, such as the online objects or the
+tracks. A layout is a TOML file that says which branches hold which fields.
+"""
 
 from pydantic import BaseModel, Field, computed_field
 
@@ -39,8 +43,9 @@ class FileReport(BaseModel):
         simulation: whether it counts as simulation.
         collections: the name of the collection that gives each table.
         fields: the report on each field.
-        targets: whether the file supports each target. It is empty for a file with only one of the two views.
-        cloud: the particle cloud that it gives, in words.
+        targets: for each quantity to be corrected, whether the file has it both online and offline. It is empty for
+            a file with only online, or only offline, objects.
+        cloud: a description of the particles that the file gives around each object, if it gives any.
         notes: what is worth knowing, and does not stop a run.
         problems: the reasons why it cannot be used.
     """

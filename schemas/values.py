@@ -1,4 +1,9 @@
-"""The two bases of everything declarative: `Value`, and `Part` for what a plugin may swap."""
+"""`Value`, the base class of the package's immutable records, and `Part`, the base class of exchangeable components.
+
+A plugin declares an object type by putting parts together: for example a matcher such as `Nearest(within=0.2)`, and an
+input transform such as `Log()`. A trained model saves each part as JSON, with its class name and its arguments, and is
+rebuilt from that. Most of this module finds the right class again for a saved name.
+"""
 
 import re
 from collections.abc import Mapping
@@ -40,7 +45,7 @@ class Value(BaseModel):
 
 
 class Part(Value):
-    """A swappable piece of a declaration: a transform, a matcher, a cloud builder, a task.
+    """An exchangeable component of an object type, such as a transform, a matcher or a task.
 
     A part is stored in a model as its `kind` and its fields. Loading looks the kind up among the classes that are
     already defined, so a model file can never make Python import or run anything.
@@ -49,6 +54,7 @@ class Part(Value):
     _classes: ClassVar[dict[str, list[type["Part"]]]] = {}
     """The classes of each kind, in the order in which they were made."""
     _definition: ClassVar[Definition | None] = None
+    """Where and how this class was defined, to tell it from another class with the same name."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -62,35 +68,36 @@ class Part(Value):
 
     @staticmethod
     def _classes_of(kind: str) -> dict[str, type["Part"]]:
-        """The classes of this kind by their full names. Of one that was defined again, the last version counts."""
-        # An empty class that cloudpickle has made and dropped has no definition.
+        """The classes of this kind by their full names. If a class was defined twice, the later one counts."""
+        # Unpickling in a worker process can leave empty classes behind. They have no definition, and are skipped.
         return {known._definition.name: known for known in Part._classes.get(kind, []) if known._definition}
 
     def stored(self) -> dict[str, Any]:
-        """Return the kind and the fields as JSON values. Of two parts with one name, each gets its full name."""
+        """Return the kind and the fields as JSON values. If two classes share a kind, the full name is stored."""
         definition = self._definition
         assert definition is not None
-        namesakes = Part._classes_of(self.kind())
-        latest = namesakes.get(definition.name, type(self))._definition
+        same_kind = Part._classes_of(self.kind())
+        latest = same_kind.get(definition.name, type(self))._definition
         if latest != definition:
             raise PluginError(
                 f"Two different parts are called {type(self).__name__}: {definition} and {latest}. "
                 "A model could not tell them apart.",
                 "Rename one of them. If you have edited the class, make the part again from the new one.",
             )
-        kind = definition.name if len(namesakes) > 1 else self.kind()
+        kind = definition.name if len(same_kind) > 1 else self.kind()
         return {"kind": kind, **self.model_dump(mode="json")}
 
     @staticmethod
     def from_stored(stored: Mapping[str, Any]) -> "Part":
-        """Make the part that `stored()` gave this for, or raise PluginError if its class is not loaded."""
+        """Rebuild a part from the result of its `stored()`, or raise PluginError if its class is not loaded."""
         fields = dict(stored)
         kind = str(fields.pop("kind", ""))
         words = re.split("[.:]", kind)
         package, name = words[0], words[-1]
         found = Part._classes_of(f"{package}.{name}")
         if not found:
-            # One file is a module, a --plugin or __main__, by how it is loaded. A model checks its reference values.
+            # A file's package name depends on whether it is imported, given with --plugin or run as a script. So look
+            # for the class name in any plugin. A wrong class is caught when the model checks its saved test outputs.
             for other_kind in list(Part._classes):
                 if other_kind.endswith(f".{name}") and not other_kind.startswith("scouting_sr."):
                     found |= Part._classes_of(other_kind)
@@ -112,7 +119,10 @@ class Part(Value):
 
 
 def slot(protocol: Any, *others: Any) -> GetPydanticSchema:
-    """Return the annotation for a field that holds a `Part` with the methods of `protocol`, or of one of `others`."""
+    """Return the annotation for a field that holds a `Part` with the methods of `protocol`, or of one of `others`.
+
+    Such a field accepts a part or its stored form, and is saved with `Part.stored`.
+    """
 
     def validate(value: Any) -> Part:
         part = Part.from_stored(value) if isinstance(value, Mapping) else value

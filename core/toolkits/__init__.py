@@ -1,4 +1,7 @@
-"""The three toolkits of a plugin author. Each only gathers public names, and is imported when it is first used."""
+"""The modules `sr.networks`, `sr.review` and `sr.simulation`, which plugin authors use.
+
+Each only gathers names that are defined elsewhere in the core, and is imported when it is first used.
+"""
 
 import lazy_loader
 

@@ -1,4 +1,9 @@
-"""What a plugin's own network is built from. It is public as `scouting_sr.networks`, and imports torch."""
+"""`sr.networks`: the building blocks for a plugin that defines its own neural network. It imports torch.
+
+A cloud is the set of particles around one object, and a `Backbone` is the network that turns a cloud into one vector.
+`Learner` is the base class of a whole trainable model. The functions from `_kernels` are fast sums, maxima and
+neighbour searches over clouds of different sizes.
+"""
 
 from scouting_sr.core.nn._kernels.operations import (
     add_rows,

@@ -2,8 +2,9 @@
 
 A simulator's `generate` makes true objects, as with `back_to_back`, and splits them into particles with
 `particles_of` or `single_particles`. The toy detector adds pile-up, and sees the particles once as the trigger does and
-once as the offline reconstruction does. `reconstruct` gets that as `Collisions`, and makes the online and offline
-objects of it with `members`, `four_vector`, `isolations` and the like. `Settings` is the user's [simulation].
+once as the offline reconstruction does. The simulator's `reconstruct` gets both results as `Collisions`, and makes the
+online and offline objects from them with `members`, `four_vector`, `isolations` and the like. `Settings` holds the
+section [simulation] of the user's configuration.
 """
 
 from scouting_sr.core.expressions import wrap

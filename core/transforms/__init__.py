@@ -1,1 +1,1 @@
-"""Stock transforms, each written once for numpy and torch."""
+"""The built-in transforms of network inputs and of residuals, each written once for numpy and torch."""

@@ -1,8 +1,11 @@
 """The built-in input transforms. Each turns a field into one or more columns, which are then standardised.
 
-To add one, derive a class from `Part` and give it `encode(x, xp)`. `xp` is the module of `x`, numpy or torch,
-so one definition serves training, `apply` and the ONNX export. An optional method `written(name)` gives the transform
-as a formula, for a classifier's exported description.
+A field is one physical quantity, such as pt. It chooses its transform with `sr.field(input=...)`.
+
+To add a transform, derive a class from `Part`, the base class of components that are saved with a model, and give it
+`encode(x, xp)`. `xp` is the module of `x`, numpy or torch, so one definition serves training, `sr apply` and the ONNX
+export. An optional method `written(name)` returns the transform as the text of a formula, for a classifier's exported
+description.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,12 @@
-"""The built-in residual transforms, which say how a target's error is measured. See `ResidualTransform`."""
+"""The built-in residual transforms, which say how the error of a corrected quantity, such as pt, is measured.
+
+Each stands for a function f. `residual` returns f(value) - f(reference). `shift` is the inverse: it applies a predicted
+residual, `step`, to a value. `physical` moves the result into the allowed range. `xp` is the module of the arrays,
+numpy or torch.
+
+A plugin chooses one transform for each quantity, in `sr.Residuals(targets=...)`. The base class `Part` lets that choice
+be saved with the model.
+"""
 
 from typing import Any
 
