@@ -1,1 +1,1 @@
-"""What the stages of the pipeline and the plugins agree on."""
+"""The data structures and base classes that the core and the plugins share. Plugin authors start here."""

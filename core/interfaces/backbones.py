@@ -1,6 +1,8 @@
-"""Which backbones there are, by name. Nothing here imports torch until a backbone's class is asked for.
+"""The list of available backbones, by the names that `--backbone` takes.
 
-The class that a backbone derives from is `core.nn.backbones.base.Backbone`.
+A backbone is the neural network that reads the particles around an object, such as Deep Sets or a transformer. It
+derives from `core.nn.backbones.base.Backbone`. Plugins can add backbones through the hook `sr_backbones`, and
+`registry` enters them here. Nothing here imports torch until a backbone's class is asked for.
 """
 
 import pkgutil
@@ -73,13 +75,13 @@ def backbone_entries(announced: object, provider: str | None) -> list[BackboneEn
     return [BackboneEntry(name, target, provider) for name, target in announced.items()]
 
 
-# A network is built deep inside a task, from its configuration alone. So, like an imported module, a backbone stays
-# known to the process once its plugin has been loaded.
+# This is global because the code that builds a network has only the backbone's name, and no access to the registry.
+# A name has several entries if several plugins offer it.
 _available = {entry.name: [entry] for entry in backbone_entries(BUILT_IN_BACKBONES, None)}
 
 
 def make_available(entries: Iterable[BackboneEntry]) -> None:
-    """Let `find_backbone` find the backbones of one registry, in place of any earlier ones with the same names."""
+    """Let `find_backbone` find these backbones, in place of any earlier ones with the same names."""
     by_name: dict[str, list[BackboneEntry]] = {}
     for entry in entries:
         by_name.setdefault(entry.name, []).append(entry)

@@ -1,7 +1,8 @@
-"""Checks that refuse parts of a declaration, and settings, that would have no effect.
+"""Checks for mistakes that would otherwise be ignored silently: misspelt names, and settings with no effect.
 
-These checks run when a plugin is loaded or a model is trained. They do not run on a stored model, which must keep
-opening whatever it was declared with.
+A declaration is a plugin's `ObjectType`, and its variants are its versions for named configurations such as "paper".
+`registry` calls `check_declaration` when it loads a plugin, and `sr train` calls `check_settings`. Neither runs on a
+stored model, which must still load even if its declaration would now be refused.
 """
 
 from collections.abc import Collection, Iterator
@@ -14,11 +15,13 @@ from scouting_sr.schemas.config import NAMED_CONFIGURATIONS, Config, NetworkConf
 from scouting_sr.schemas.errors import PluginError, UsageError
 
 _CLOUD_SETTINGS = ("backbone", "blocks", "channels", "neighbours", "reach", "deposits")
+"""The settings under [network] that matter only if the objects have a cloud, the set of particles around each."""
 
 
 def check_declaration(declaration: ObjectType) -> None:
     """Raise PluginError if a declaration, or one of its variants, names something that does not exist."""
     try:
+        # `check_names` takes an expression. In backticks, any text is read as a single name.
         for variant in declaration.variants:
             check_names("variants", f"`{variant}`", list(NAMED_CONFIGURATIONS))
         for version in [declaration, *map(declaration.variant, declaration.variants)]:
@@ -29,14 +32,16 @@ def check_declaration(declaration: ObjectType) -> None:
 
 
 def _check_names_in(declaration: ObjectType) -> None:
-    """Raise ValueError if the cloud, a feature, an axis or a `row_of` names an unknown field or table."""
-    visible = declaration.schemas()[OBJECTS]
+    """Raise ValueError if a cloud's formula, a feature, a plot axis or an index field names something unknown."""
+    object_fields = declaration.schemas()[OBJECTS]
     for part in [declaration.cloud, *declaration.features.values()]:
         if isinstance(part, SelfChecking):
-            part.check(visible)
-    usual_axes = ObjectType.model_fields["axes"].default
-    for axis in (axis for axis in declaration.axes if axis not in usual_axes):
-        check_names("axes", f"`{axis}`", visible)
+            part.check(object_fields)
+    # The default axes need not exist: the report skips those that a type lacks.
+    default_axes = ObjectType.model_fields["axes"].default
+    for axis in declaration.axes:
+        if axis not in default_axes:
+            check_names("axes", f"`{axis}`", object_fields)
     tables = declaration.online_tables() | declaration.truth_tables()
     for schema in tables.values():
         for name, spec in schema.items():
@@ -44,12 +49,13 @@ def _check_names_in(declaration: ObjectType) -> None:
 
 
 def check_settings(declaration: ObjectType, config: Config, *, has_cloud: bool) -> Iterator[str]:
-    """Raise UsageError for a setting that this type's training cannot use. Yield a note for one that its files cannot.
+    """Raise UsageError for a setting that this object type's training never uses.
 
-    The second kind is no error, since one configuration may serve several types and files.
+    If a setting has no effect only because these files give no particle cloud, yield a note for the user instead.
+    That is no error, since one configuration may serve several types and files.
     """
     base = load_config(config.base)
-    if declaration.task.backbone(config) is None:
+    if declaration.task.backbone(config) is None:  # The task has a network and a loss of its own.
         for name in ("median_pull", "spectrum"):
             if getattr(config.training, name) != getattr(base.training, name):
                 raise UsageError(

@@ -1,4 +1,7 @@
-"""The fields of the event itself, which every object type shares."""
+"""The quantities, or fields, that belong to a whole event, and that every object type shares.
+
+The section [event] of a layout, the TOML file that maps branches to fields, says where a file holds them.
+"""
 
 from scouting_sr.core.transforms.inputs import Linear
 from scouting_sr.schemas.fields import Fields, field
@@ -20,6 +23,8 @@ class Event(Fields):
     lumi: int = field("", "Luminosity block", dtype="uint64", le=2**32 - 1)
     number: int = field("", "Event number", dtype="uint64")
     weight: float = field("", "Weight in training and evaluation, such as a prescale", ge=0)
+    # A file with no clock gets the run number, with the luminosity block as its fraction. Simulation has run 1, and
+    # so gets no time.
     time: float = field(
         "",
         "Any clock that rises, such as Unix seconds",

@@ -1,4 +1,8 @@
-"""What a task is given: the description of the run, and the labelled objects."""
+"""The arguments that the core passes to a `Task`, the class that says what is learned and how it is judged.
+
+`Setup` describes the object type and the settings. `Evidence` gives access to the labelled objects and to the model's
+predictions. A split is the training, validation or test share of a dataset.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,11 +26,11 @@ class Setup:
     """What a task is told about the object type and the run.
 
     Attributes:
-        schemas: the declared fields of each table of a batch.
+        schemas: the declared fields of each table of a batch, such as "objects" and "particles".
         regions: the selections that get their own figures in the report, by name.
         axes: the inputs that the report plots against.
         config: the settings of the run.
-        constants: the layout's constants, such as the magnetic field.
+        constants: the detector constants from the layout file, such as the magnetic field.
         name: the name of the object type.
     """
 
@@ -44,7 +48,7 @@ def _no_blocks() -> Iterator[Batch]:
 
 @dataclass(frozen=True)
 class Evidence:
-    """Labelled objects, and a function that runs the model as it stands.
+    """Labelled objects, and a function that runs the model with its current weights.
 
     During training only the first four attributes are filled, so that no test event can reach a fit.
 
@@ -52,7 +56,8 @@ class Evidence:
         predict: runs the model.
         train: the training split.
         validation: the validation split.
-        has_training_data: False if new files are judged and the run's own dataset is gone. Those two are then empty.
+        has_training_data: False if the model is evaluated on new files and its own dataset has been deleted.
+            `train` and `validation` are then empty.
         scored: for `Task.assess`, the split "test" and perhaps the others, with the model's outputs attached.
             Each can be read once.
         unpaired: for `Task.assess`, the objects of the test events that have no label, with outputs attached.

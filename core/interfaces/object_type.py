@@ -1,4 +1,11 @@
-"""`ObjectType`: the declaration of one kind of object, with its fields, its cloud of particles and its task."""
+"""`ObjectType`: a plugin's declaration of one kind of object, such as jets or muons. Every command starts from one.
+
+It is put together from parts, the exchangeable components of `parts.py`. A field is one quantity, such as pt, and a
+table is a collection of rows, such as the online objects or the tracks. The true tables are the offline or
+generator-level ones, from which the labels come. A cloud is the set of particles around an object. A layout is a TOML
+file that says which branches hold which fields. A friend tree is the output of `sr apply`: a tree of corrected objects
+with the same events as the input file.
+"""
 
 import hashlib
 import json
@@ -29,7 +36,7 @@ API_VERSION = 1
 """The version of the plugin interface. A declaration for another one is refused."""
 
 ALL = "all"
-"""The value of `--object` that stands for every type that learns."""
+"""The value of `--object` that stands for every type that is trained."""
 
 COLLECTION = re.compile(r"[A-Za-z][A-Za-z0-9]*")
 """A valid name of a collection. It has no underscore, since analysis tools split branch names at the first one."""
@@ -181,7 +188,7 @@ class ObjectType(Value):
         return self.replace(**self.variants[name], variants={})
 
     def configured(self, config: Config) -> "ObjectType":
-        """Return the variant for a configuration, with the task's settings changed as its [task] says."""
+        """Return this declaration as a configuration changes it: by its named variant, and by its section [task]."""
         has_variant = config.base == "default" or config.base in self.variants
         if not has_variant and self.task.backbone(config) is None:
             raise UsageError(f"{self.name} has no configuration '{config.base}'.", "Use the default one.")
@@ -217,11 +224,12 @@ class ObjectType(Value):
         """Describe in words the particles that an object has in a file with these tables. None means no cloud."""
         if self.cloud:
             return self.cloud.describe(tables)
-        with_inputs = [name for name, schema in self._built_tables().items() if any(f.input for f in schema.values())]
+        built = self._built_tables()
+        with_inputs = [name for name, schema in built.items() if any(spec.input for spec in schema.values())]
         return " and ".join(with_inputs) or None
 
     def _built_tables(self) -> Mapping[str, Schema]:
-        """Return the tables that the builder makes below the objects, such as their hits."""
+        """Return the tables, such as hits, that the builder makes and whose rows belong to the objects."""
         return self.build.schemas() if self.build else {}
 
     def online_tables(self) -> dict[str, Schema]:
@@ -252,7 +260,7 @@ class ObjectType(Value):
         return {OBJECTS: object_fields, **self._built_tables(), **cloud_tables}
 
     def setup(self, online: Binding, config: Config) -> Setup:
-        """Return what the task needs to know of a run whose online tables are read with this binding."""
+        """Return what the task needs to know of a run. `online` says how the online tables are read from the files."""
         return Setup(self.schemas(online.extras), self.regions, self.axes, config, online.constants, self.name)
 
     def stored(self) -> dict[str, Any]:

@@ -1,6 +1,11 @@
-"""The kinds of part that an `ObjectType` is put together from.
+"""The kinds of part, or exchangeable component, that a plugin puts together into an `ObjectType`.
 
 Each is a protocol. To write your own, derive a class from `sr.Part` and give it the protocol's methods.
+
+A table is a collection of rows, such as the online objects or the tracks, and its offsets say which rows belong to
+which event or object (see `tables.py`). A field is one of its columns. A cloud is the set of particles around an
+object. A layout is the user's TOML file that says which branches hold which fields, and it may also set radii in (eta,
+phi).
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -26,10 +31,10 @@ class Builder(Reader, Protocol):
     """Makes the objects out of other tables, for a type that files do not hold as a collection."""
 
     def needs(self, given: Collection[str]) -> Sequence[str]:
-        """Return the names of the tables that a file must have, if the first table has the `given` fields."""
+        """Return the names of the tables that a file must have, if the first of `tables()` has the `given` fields."""
 
     def schemas(self) -> Mapping[str, Schema]:
-        """Return the fields of each table that it makes below the objects."""
+        """Return the fields of each table that it makes whose rows belong to the objects, such as their hits."""
 
     def build(self, events: Events) -> dict[str, Table]:
         """Make the objects of these events.
@@ -59,7 +64,7 @@ class Feature(Reader, Protocol):
         """Return the feature's unit, description and input transform."""
 
     def compute(self, objects: Table, events: Events) -> Array | None:
-        """Return one value for each object, or None if the file lacks what it takes."""
+        """Return one value for each object, or None if the file lacks the tables or fields that are needed."""
 
 
 class Cloud(NamedTuple):
@@ -112,7 +117,7 @@ class SelfChecking(Protocol):
 
 @runtime_checkable
 class CheckedCloud(Protocol):
-    """A cloud builder whose tables must fit the objects. A file in which over 1% of the rows do not is refused."""
+    """A cloud builder with consistency rules. A file in which over 1% of the rows break a rule is refused."""
 
     def rules(self, radius: float | None) -> Sequence[Rule]:
         """Return the checks. `radius` is the layout's `cloud_radius`, if it sets one."""
@@ -166,7 +171,8 @@ class EventCheck(Protocol):
     def values(self, objects: Table) -> Array:
         """Return one value in GeV for each event, or NaN.
 
-        The objects of an event are in falling order of their online pt, whichever view they are.
+        The objects of an event are in falling order of their online pt, even when `objects` holds their corrected
+        or offline values.
         """
 
 

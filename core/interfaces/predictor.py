@@ -1,4 +1,10 @@
-"""`Predictor`, the trainable model that a task makes, and the phases in which it is trained."""
+"""`Predictor`, the trainable model that a task makes, and the phases in which it is trained.
+
+A task (see `task.py`) says what is learned. The training loop, `sr apply` and the ONNX export use its model only
+through `Predictor`. Training is a list of phases, each of which optimises some of the parameters. A table is a set of
+columns, such as those of the objects or of their particles, and a batch is scored once the model's outputs have been
+attached to it.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -64,8 +70,8 @@ class Phase:
         objective: takes an encoded batch, and returns the sum of its losses and the sum of its weights. A plain step
             needs none.
         rows: returns the mask of the objects to train on. By default all are.
-        encode: replaces `Predictor.encode`. It may run whatever this phase leaves frozen, which saves doing so
-            in every epoch.
+        encode: replaces `Predictor.encode`. It may also run the layers that this phase leaves frozen, so that they
+            need not be run in every epoch.
         most_epochs: an upper limit, for a phase that needs fewer epochs than are configured.
         start: called before the first epoch, and again if an interrupted phase is resumed.
         pace: the optimiser's default settings.
@@ -91,7 +97,7 @@ class Predictor:
     """A trainable model that goes from raw online tables to physical outputs.
 
     Derive from `torch.nn.Module` and from this, in that order, or from `sr.networks.Learner`, which does both.
-    A subclass must give `inputs`, `outputs`, `forward` and `disagreement`. The other methods have defaults.
+    A subclass must define `inputs`, `outputs`, `forward` and `disagreement`. The other methods have defaults.
     """
 
     @property
@@ -114,7 +120,10 @@ class Predictor:
         raise NotImplementedError
 
     def disagreement(self, ours: Columns, theirs: Columns) -> Array:
-        """Return for each row how far apart two sets of outputs are, in units of the outputs' natural spread."""
+        """Return for each row how far apart two sets of outputs are, in units of the outputs' natural spread.
+
+        It is used to check that a reloaded or exported model gives the same outputs as the original.
+        """
         raise NotImplementedError
 
     def encode(self, batch: Batch) -> Batch:
@@ -138,7 +147,10 @@ class Predictor:
 
 
 def with_outputs(batch: Batch, outputs: Columns) -> Batch:
-    """Return the batch with a model's outputs added as the table "outputs", and as "outputs.TABLE" for other rows."""
+    """Return the batch with a model's outputs added as new tables.
+
+    Outputs with one value per object go into "outputs". An output called TABLE.NAME goes into "outputs.TABLE".
+    """
     tables = {OUTPUTS: Table({name: column for name, column in outputs.items() if "." not in name})}
     for key, column in outputs.items():
         if "." not in key:

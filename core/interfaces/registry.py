@@ -1,4 +1,10 @@
-"""The plugin hooks, and the `Registry` that loads installed plugins and plugin files."""
+"""The plugin hooks, and the `Registry` that loads installed plugins and plugin files.
+
+A plugin is a Python module whose hook functions return object types, layouts or backbones. An object type, or
+declaration, says what is read and learned for one kind of object, such as jets. A layout is a TOML file that says which
+branches hold which fields. A backbone is a network that reads the particles around an object. Commands make a
+`Registry` to look these up by name.
+"""
 
 import functools
 import importlib.metadata
@@ -28,7 +34,7 @@ hookimpl = pluggy.HookimplMarker(GROUP)
 
 _hookspec = pluggy.HookspecMarker(GROUP)
 _LONGEST_QUOTE = 120
-"""The most characters of a message of pydantic that are passed on."""
+"""An error message from pydantic is cut to this many characters."""
 
 Wanted = str | ObjectType | Sequence[str | ObjectType]
 """What `--object` selects: one or more object types, each by its name or as a declaration."""
@@ -157,7 +163,7 @@ class Registry:
         return list({declaration.name: declaration for declaration in declarations}.values())
 
     def with_needs(self, declarations: Sequence[ObjectType]) -> list[ObjectType]:
-        """Return these object types, preceded by the installed earlier stages that they cannot do without."""
+        """Return these object types, preceded by the installed types whose corrected objects they need as inputs."""
         given = {declaration.name for declaration in declarations}
         needed = [name for declaration in declarations if not declaration.stands_alone for name in declaration.needs]
         added = [self.get(name) for name in dict.fromkeys(needed) if name not in given and self.providers(name)]

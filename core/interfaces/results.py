@@ -1,4 +1,7 @@
-"""What a task hands back when it judges a model: numbers for `metrics.json`, and sections of the report."""
+"""The results of evaluating a model: numbers for `metrics.json`, and sections of the HTML report.
+
+The methods of a `Task`, the class that says what is learned, return these. The core writes them to files.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +20,7 @@ class Section:
         title: the heading.
         text: a paragraph below it.
         table: rows of text. The first row holds the column headings.
-        figures: for each file name without its ending, a function that draws the figure.
+        figures: for each file name without its extension, a function that draws the figure.
     """
 
     title: str

@@ -1,4 +1,11 @@
-"""What a plugin's simulator and the core's toy detector hand each other."""
+"""The interface between a plugin's simulator and the core's toy detector, which `sr simulate` uses to make events.
+
+The plugin's `Simulator` generates true objects and their particles. The toy detector adds pile-up, and measures the
+particles once as the trigger does and once as the offline reconstruction does. The simulator then builds its online and
+offline objects from the result.
+
+A `Table` holds flat columns, with offsets that say which rows belong to which event or object.
+"""
 
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
@@ -45,7 +52,7 @@ class Collisions:
 
 @runtime_checkable
 class Simulator(Protocol):
-    """Puts one object type into the toy detector that the corrected types share."""
+    """Generates and reconstructs one object type, using the core's toy detector for the step between."""
 
     def generate(self, rng: np.random.Generator, events: int, settings: SimulationConfig) -> Generated:
         """Return this type's generator-level objects for the given number of events."""
@@ -63,7 +70,7 @@ class OwnDetector(Protocol):
 
     @property
     def layout(self) -> str:
-        """The name of the built-in layout that its files are written in."""
+        """The name of the built-in layout, the mapping of fields to branches, with which its files are written."""
 
     def simulate(self, rng: np.random.Generator, events: int, settings: SimulationConfig) -> dict[str, Table]:
         """Return the type's online and true tables, by name, for the given number of events.

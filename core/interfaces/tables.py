@@ -1,4 +1,4 @@
-"""`Table` and `Batch`: named, flat columns, the one shape in which data move through the pipeline.
+"""`Table` and `Batch`: the containers of named, flat columns in which all data move through the package.
 
 A jagged collection, such as the particles of each object, is stored flat. An array of offsets says which rows belong to
 which parent, as in NanoAOD and awkward.
@@ -22,23 +22,23 @@ OBJECTS = "objects"
 """The name of a batch's top table, which has one row for each object."""
 
 BUILT = "built."
-"""The prefix, among the tables of some events, of a table that a `Builder` has made."""
+"""In `Events`, the name prefix of a table that was computed by a `Builder` and not read from a file."""
 
 CORRECTED = "corrected."
-"""The prefix of the table that holds an earlier stage's corrected objects. The name of their type follows it."""
+"""In `Events`, the name prefix of a table of objects that an earlier model has corrected, as in "corrected.jet"."""
 
 
 class Flag(IntFlag):
     """The bits of an object's `flags` column. docs/apply.md explains each."""
 
-    OUTSIDE_RANGE = 1
-    OUTSIDE_PERIOD = 2
-    BAD_PARTICLES = 4
-    BAD_INPUT = 8
-    EMPTY_CLOUD = 16
-    COPY = 32
-    INVALID = 64
-    NOT_SELECTED = 128
+    OUTSIDE_RANGE = 1  # An input is beyond its training range.
+    OUTSIDE_PERIOD = 2  # The event is outside the time span of the training data.
+    BAD_PARTICLES = 4  # One of the object's particles was invalid.
+    BAD_INPUT = 8  # An optional input was invalid or unexpectedly missing.
+    EMPTY_CLOUD = 16  # There is no particle around the object.
+    COPY = 32  # The object duplicates one of higher pt.
+    INVALID = 64  # A required field is invalid.
+    NOT_SELECTED = 128  # The row is of another object type, or fails the selection.
 
 
 UNUSABLE = (Flag.INVALID | Flag.NOT_SELECTED).value
@@ -121,7 +121,8 @@ class Table:
 
         No key may be NaN.
         """
-        # One sort of integers is several times as fast as a sort by each key, so that is kept for the ties.
+        # The parent and the first key are packed into one integer, since one sort of integers is several times as
+        # fast as a sort by several keys. Only the rows that tie are then sorted by all the keys.
         parent_then_key = (self.owners << 32) + _sortable_bits(keys[0])
         order = np.argsort(parent_then_key, kind="stable")
         equal_to_next = np.flatnonzero(np.diff(parent_then_key[order]) == 0)
@@ -161,7 +162,7 @@ class Table:
 
 
 Events = dict[str, Table]
-"""The tables of a chunk of events, by their section names in a layout.
+"""The tables of the events that are read at one time, by name, such as "online", "offline" and "tracks".
 
 Each has offsets into the events, and a `flags` column. Rows are never removed, so indices between tables stay valid.
 The table "event" has one row for each event.
@@ -170,7 +171,7 @@ The table "event" has one row for each event.
 
 @dataclass(frozen=True)
 class Batch:
-    """Objects, with the tables below them, such as their particles.
+    """Objects, with the tables whose rows belong to them, such as their particles.
 
     Attributes:
         inputs: the tables of online quantities, which are all that a network sees. "objects" is the first, and a
@@ -273,5 +274,5 @@ def _sortable_bits(values: Array) -> Array:
     """Return integers of at most 32 bits that are in the same order as the values rounded to float32."""
     without_negative_zero = values.astype(np.float32) + np.float32(0)
     bits = without_negative_zero.view(np.int32).astype(np.int64)
-    # A float stores its sign apart from its magnitude.
+    # A float is a sign bit and a magnitude. Negating the magnitude of the negative ones puts them in order.
     return np.where(bits < 0, -(bits & 0x7FFFFFFF), bits)

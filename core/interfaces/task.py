@@ -1,4 +1,12 @@
-"""`Task`: what is learned. The dataset, the training loop, `apply` and the report know a task only through this."""
+"""`Task`, the base class that says what is learned, such as corrections to offline values or a classification.
+
+`sr prepare` calls `truth`, `supported`, `pair` and `label` to make the dataset. Training calls `fit`, which returns a
+`Predictor`, the trainable model. Loading a model calls `restore`, and the report calls `assess`.
+
+A table is a collection of rows, such as the offline jets, and a field is one of its columns. A layout is the user's
+TOML file that says which branches hold which fields. `Part` is the base class of components that are saved with a
+model.
+"""
 
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
@@ -21,7 +29,7 @@ REQUIRED_METHODS = ("truth", "supported", "pair", "label", "fit", "restore", "as
 class Task(Part):
     """What is learned, from which labels, and how the result is judged.
 
-    A subclass must give `truth`, `supported`, `pair`, `label`, `fit`, `restore` and `assess`. The other methods have
+    A subclass must define `truth`, `supported`, `pair`, `label`, `fit`, `restore` and `assess`. The other methods have
     defaults. Import torch only inside methods, so that `sr validate` and `sr prepare` start quickly.
     """
 
@@ -61,7 +69,7 @@ class Task(Part):
         raise NotImplementedError
 
     def restore(self, setup: Setup, state: Mapping[str, Any]) -> Predictor:
-        """Return the predictor whose `state()` this is. Its weights are loaded afterwards."""
+        """Rebuild a predictor from what its `state()` returned. Its weights are loaded afterwards."""
         raise NotImplementedError
 
     def assess(self, setup: Setup, state: Mapping[str, Any], evidence: Evidence) -> Assessment:
@@ -80,9 +88,10 @@ class Task(Part):
         return True
 
     def backbone(self, config: Config) -> str | None:
-        """Return the name of the backbone, if the network is the one that [network] of the configuration describes.
+        """Return the name of the network that reads the particles, if the task uses the configuration's [network].
 
-        By default a task has a network of its own. It then refuses those settings, and takes its fields under [task].
+        The default, None, means that the task has a network of its own. Changes to [network] are then refused, and
+        the task's attributes are set under [task] instead.
         """
         return None
 
@@ -91,9 +100,10 @@ class Task(Part):
         return earlier
 
     def blanks(self) -> Mapping[str, "np.generic"]:
-        """Return, for some outputs, the value of a row that is not scored. The value's type is the output's type.
+        """Return, for some outputs, the value to write for an object that the network does not run on.
 
-        Any other output is a float32, and such a row keeps its online value or gets NaN.
+        The value's type is the output's type. Any other output is a float32, and for such an object it is the online
+        value, or NaN if there is none.
         """
         return {}
 
@@ -135,7 +145,8 @@ def completed_task(part: Part) -> Part:
     """
     own_class = type(part)
     for name in REQUIRED_METHODS:
-        if getattr(own_class, name, getattr(Task, name)) is getattr(Task, name):
+        placeholder = getattr(Task, name)  # It only raises NotImplementedError.
+        if getattr(own_class, name, placeholder) is placeholder:
             raise ValueError(f"{own_class.__name__} is not a Task; give it the method {name}")
     for name, default in vars(Task).items():
         if callable(default) and not name.startswith("_") and not hasattr(own_class, name):
