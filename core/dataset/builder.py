@@ -4,7 +4,11 @@ It makes up to three passes, each with one job per file (see `file_jobs`):
 
 1. For a split by time, find the time at which the test split starts.
 2. Build the `Index`, which marks duplicate events and joins the online entries to those of separate offline files.
-3. Pair the objects and write them.
+3. Match the online objects to offline ones, and write the pairs as shards: Parquet files for each input file and split.
+
+`core.commands.dataset_building` calls it. A `Plan` says how one object type is read, and holds a `Binding` for each
+file: the expression of branches for each field, according to the user's layout file. An entry's key is its run,
+luminosity block and event number, with a hash of its content. A tally counts one field's valid and invalid values.
 """
 
 import functools
@@ -37,6 +41,7 @@ from scouting_sr.schemas.errors import DataError, UsageError
 from scouting_sr.schemas.tally import Tallies
 
 _MOST_TIMES_SAMPLED = 2_000_000
+"""The start of the test split is estimated from at most this many event times, to bound the memory."""
 _SHARE_BEFORE_TEST = 0.75
 """In a split by time, this share of the events comes before the test split."""
 
@@ -54,8 +59,8 @@ class DatasetBuilder:
         chunk_events: the number of events to read at a time.
         scratch: a folder for temporary files.
         workers: runs the jobs.
-        later: plans that will be built afterwards. Their branches are copied aside on the way, so that the files
-            need not be read again.
+        later: plans whose datasets need the models that are trained on these. Their branches are copied to local
+            files during the passes, so that the input files need not be read again.
         by_time: whether the test split is the latest quarter of the events, and not a random one.
     """
 
@@ -108,7 +113,7 @@ class DatasetBuilder:
         if not all("number" in plan.online[0].tables["event"].read for plan in self.plans):
             return None
         entries = self.online.entries
-        flat = self.online.flat
+        flat = self.online.flat  # A flat file has one entry per object, so its identifiers always repeat.
         if not flat:
             # The identifiers are quick to read, and if none repeats, the content is not needed.
             key_files = self._write_online_keys("Indexing events", with_content=False)
@@ -183,13 +188,14 @@ class DatasetBuilder:
     def _fields_for_keys(self, plan: Plan, file_number: int, with_content: bool) -> TypeInFile:
         """Return how to read the identifiers and, as the content, every field of the file's objects.
 
-        That includes its offline objects, because two reconstructions of an event share the trigger's view.
+        The content includes the offline objects, since two offline reconstructions of an event have the same online
+        objects and must not be taken for duplicates.
         """
         binding = plan.online[file_number]
         fields: dict[str, Collection[str]] = {"event": IDENTIFIERS}
         if with_content:
             binding = self._online_binding(plan, file_number)
-            tables = [plan.declaration.anchor]
+            tables = [plan.declaration.anchor]  # The main online collection.
             if not self.offline:
                 tables += [name for name in plan.truth[file_number].tables if name != "event"]
             fields |= {name: binding.tables[name].fields for name in tables}
@@ -204,7 +210,10 @@ class DatasetBuilder:
         return online.replace(tables=online.tables | truth)
 
     def _later_online_branches(self, file_number: int) -> frozenset[str]:
-        """Return what the later plans read from an online file. What their earlier stages read is read now anyway."""
+        """Return the branches that the plans in `later` read from an online file.
+
+        The branches of the models that they build on are left out, since the present plans read those.
+        """
         bindings = [plan.online[file_number] for plan in self.later]
         if not self.offline:
             bindings += [plan.truth[file_number] for plan in self.later]

@@ -1,4 +1,9 @@
-"""Raises the errors for clashes: entries that have equal event identifiers and different content."""
+"""Raises the errors for clashes: entries that have equal event identifiers and different content.
+
+The identifiers are the run, the luminosity block and the event number. `builder` calls these checks once the `Index`
+has compared all entries. A join matches each online entry to the entry of separate offline files that has the same
+identifiers.
+"""
 
 import numpy as np
 
@@ -7,7 +12,7 @@ from scouting_sr.core.dataset.plan import FileSet
 from scouting_sr.schemas.errors import DataError
 
 _AMBIGUOUS_SHARE = 0.01
-"""The share of the online entries that a join may leave out, and count, because their partner is ambiguous."""
+"""Up to this share of the online entries may have an ambiguous offline partner. They are dropped, with a note."""
 
 _TWO_CAUSES = (
     "There are two possible causes.\n"

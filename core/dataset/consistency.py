@@ -1,4 +1,9 @@
-"""Checks that the files of one dataset fit together."""
+"""Checks that the files of one dataset fit together: that they give the same fields, and are all data or all MC.
+
+`plan` calls them before any event is read. A layout is a TOML file that says which branches hold which fields. A
+`LayoutBinder` applies it to one file, and can say why a field is absent there. Its result is a `Binding`: the branches
+that were found for each field of each table, such as the online objects or the tracks.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -33,7 +38,7 @@ def require_same_fields(binders: Sequence[LayoutBinder], bindings: Sequence[Bind
 
 
 def _require_field(binder: LayoutBinder, binding: Binding, source: _FieldSource) -> None:
-    """Raise unless the binder's file gives a field as the file of `source` does."""
+    """Raise unless the binder's file has the field `source`, from the same collection as the file that first had it."""
     table, name, other_file, collection = source
     bound = binding.tables.get(table)
     if bound and bound.collection != collection and table in ("online", "offline"):

@@ -1,5 +1,8 @@
 """What building a dataset needs from earlier stages: trained models whose outputs are inputs of the new one.
 
+For example, the model of the missing transverse momentum can read the jets that the jet model has corrected. A source
+is an open input tree, and a chunk is the events that are read from it at one time.
+
 These are protocols because the models are in `core.model`, which this package must not import.
 """
 
@@ -27,17 +30,17 @@ class StageReader(Protocol):
         """Return for each event whether any of the models was trained on it."""
 
     def refuse_misread(self, file: str) -> None:
-        """Raise if what has been read is not what the models take it for, such as a field in another unit."""
+        """Raise if the values read so far do not suit the models, for example because a field is in another unit."""
 
 
 class EarlierStages(Protocol):
     """All earlier stages of one object type."""
 
     def records(self) -> dict[str, StageRecord]:
-        """Return what a manifest stores about each model, by the name of its object type."""
+        """Return what `dataset.json` stores about each model, by the name of its object type."""
 
     def check(self, file: str, kind: Kind) -> None:
-        """Raise unless the models were trained on this kind of events."""
+        """Raise unless the models were trained on the file's kind of events: data or simulation."""
 
     def bind(self, source: Source) -> StageReader:
         """Return the reader that runs the models on this source."""

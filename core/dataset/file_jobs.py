@@ -1,4 +1,10 @@
-"""The passes over a single file from which a dataset is built. Each may run in a worker process of its own."""
+"""The passes over a single file from which a dataset is built. Each may run in a worker process of its own.
+
+`builder` runs them: `sample_times`, `write_online_keys`, `cache_offline_file` and `pair_file`. An entry's index key
+holds its run, luminosity block and event number, and its digest, a hash of its objects. `index` compares the keys to
+find duplicates and offline partners. A shard is the Parquet files that one input file contributes to one split. A tally
+counts one field's valid and invalid values.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -94,8 +100,8 @@ class FileJob:
         with ExitStack() as stack:
             copy_writer = None
             if self.later_branches and self.file.copy and not self.file.copy.exists():
-                draft = stack.enter_context(atomic(self.file.copy, sync=False))
-                copy_writer = stack.enter_context(ParquetWriter(draft))
+                temporary_path = stack.enter_context(atomic(self.file.copy, sync=False))
+                copy_writer = stack.enter_context(ParquetWriter(temporary_path))
                 branches |= self.later_branches
             for chunk in source.chunks(branches, self.chunk_events):
                 if copy_writer:
@@ -123,9 +129,9 @@ def sample_times(job: FileJob, report_progress: ReportProgress, *, every: int) -
 def write_online_keys(job: FileJob, report_progress: ReportProgress, *, skip_empty: bool = False) -> Path:
     """Write the index keys of an online file's entries, and return the path of the key file.
 
-    Entries that the mask or the event's `where` will drop anyway get no key. With `skip_empty`, nor do entries with no
-    objects. Their content is always equal, so where identifiers may be reused, nothing shows that two of them are the
-    same event.
+    Entries that the luminosity mask or the layout's event selection will drop get no key. With `skip_empty`, entries
+    with no objects get none either. All empty entries have the same digest, so in samples that reuse event numbers
+    two different empty events would look like duplicates.
     """
     path = job.scratch / f"online{job.number}.keys"
     readers = [EventReader(each.declaration, each.binding, measure_units=False) for each in job.types]
@@ -136,6 +142,7 @@ def write_online_keys(job: FileJob, report_progress: ReportProgress, *, skip_emp
 
 
 def _online_keys(job: FileJob, readers: Sequence[EventReader], chunk: Chunk, skip_empty: bool) -> Array:
+    """Return the index keys of one chunk of events. The digest covers the objects of all the readers."""
     wanted = np.zeros(chunk.size, bool)
     has_objects = np.zeros(chunk.size, bool)
     digests = []
@@ -211,7 +218,7 @@ def _new_pairer(job: FileJob, object_type: TypeInFile) -> Pairer:
 
 
 def _checked_tallies(job: FileJob, reader: EventReader) -> Tallies:
-    """Return the tallies of a reader that has read the file. Raise if they show that the layout misreads it."""
+    """Return the tallies of a reader that has read the file. Raise on too many invalid values or a wrong unit."""
     problem = next(iter(reader.problems(job.file.name, limits.INVALID_FRACTION)), None)
     if problem is not None:
         raise problem

@@ -2,6 +2,9 @@
 
 An event is known in two ways: by its identifiers (run, luminosity block and event number), and by its digest, a hash
 of its objects. The digest still works where the identifiers are missing or were changed.
+
+The splits are training, validation and test. A hash, unlike a random number, puts an event into the same split
+whichever file it comes from.
 """
 
 from collections.abc import Iterable
@@ -19,7 +22,7 @@ TEST = SPLITS.index("test")
 
 
 def mix(columns: Iterable[Array]) -> Array:
-    """Return a 64-bit hash of each row of the columns, made with the finaliser of SplitMix64.
+    """Return a 64-bit hash of each row of the columns, made with the mixing steps of the generator SplitMix64.
 
     Stored splits and models depend on these values, so they must never change.
     """
@@ -33,6 +36,7 @@ def mix(columns: Iterable[Array]) -> Array:
 
 
 def _bits(column: Array) -> Array:
+    """Return a column as unsigned 64-bit integers. A float is taken by its bit pattern."""
     if column.dtype.kind == "f":
         # Adding zero turns -0.0 into 0.0, which is equal but has other bits.
         column = (column + 0.0).view(f"u{column.itemsize}")
@@ -44,12 +48,15 @@ def identify_events(declaration: ObjectType, events: Events) -> Columns:
 
     A dataset stores these with each pair, and `event_keys` takes them.
     """
-    anchor = declaration.anchor
-    return identifiers(events["event"]) | {"digest": digest(events[anchor], digest_fields(declaration, anchor))}
+    main_table = declaration.anchor  # As a rule, the online objects.
+    digests = digest(events[main_table], digest_fields(declaration, main_table))
+    return identifiers(events["event"]) | {"digest": digests}
 
 
 def event_keys(events: Columns) -> Columns:
-    """Return the two hashes by which a model remembers its training events: `identity` and `digest`.
+    """Return the two hashes by which a model remembers its training events.
+
+    `identity` is the hash of the identifiers, and `digest` is the hash of the objects.
 
     Args:
         events: the result of `identify_events`, or the `meta` of a stored batch.
@@ -58,12 +65,12 @@ def event_keys(events: Columns) -> Columns:
 
 
 def identifiers(event: Table) -> Columns:
-    """Return the `run`, `lumi` and `number` of each event, with zeros for any that the layout does not give."""
+    """Return the `run`, `lumi` and `number` of each event, with zeros for any that is not read from the file."""
     return {name: event.columns.get(name, np.zeros(event.size, np.uint64)) for name in IDENTIFIERS}
 
 
 def digest_fields(declaration: ObjectType, table: str) -> list[str]:
-    """Return the fields of a table that every file gives as they are, so that a digest of them is always the same."""
+    """Return the fields that enter a digest: the required ones without a formula, which every file must hold."""
     schema = (declaration.online_tables() | declaration.truth_tables())[table]
     return [name for name, spec in schema.items() if spec.required and not spec.formula]
 

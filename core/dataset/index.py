@@ -1,7 +1,8 @@
 """Finds duplicate events, and each online event's entry in separate offline files, in bounded memory.
 
-Each entry has a key: its identifiers, a digest of its content, and its position. The keys are sorted into buckets on
-disk by a hash of the identifiers. Equal identifiers thus meet in one bucket, and each bucket fits in memory.
+Each entry has a key: its identifiers (run, luminosity block and event number), a digest (a hash of its content), and
+its position. The keys are sorted into buckets, which are files on disk, by a hash of the identifiers. Equal identifiers
+thus meet in one bucket, and each bucket fits in memory. `builder` calls `build_index`.
 """
 
 from collections.abc import Iterable
@@ -114,7 +115,11 @@ def build_index(folder: Path, entries: int, online: list[Path], offline: list[Pa
 
 
 def _write_zero_statuses(path: Path, entries: int) -> None:
-    """Write the file in full. If it were sparse, a full disk would kill the process that fills it through a map."""
+    """Write a status of 0 for every entry.
+
+    The zeros are really written, so that a full disk raises an error here. With a sparse file, it would kill the
+    process later, during a write through the memory map.
+    """
     with path.open("wb") as file:
         for start in range(0, entries, KEYS_PER_BUCKET):
             file.write(bytes(_STATUS.itemsize * min(KEYS_PER_BUCKET, entries - start)))
@@ -172,12 +177,14 @@ def _is_clash(keys: Array) -> Array:
 
 
 def _equals_previous(keys: Array, *fields: str) -> Array:
+    """Return whether each key equals the one before it in all of these fields."""
     is_equal = np.zeros(len(keys), bool)
     is_equal[1:] = np.all([keys[name][1:] == keys[name][:-1] for name in fields], axis=0)
     return is_equal
 
 
 def _keep_examples(index: Index, side: Side, keys: Array, clashing: Array) -> None:
+    """Record the first few clashes in the index, for error messages."""
     n_wanted = _MOST_EXAMPLES - len(index.clashes)
     for position in np.flatnonzero(clashing)[:n_wanted]:
         run_lumi, number, _, entry = keys[position].tolist()

@@ -1,4 +1,9 @@
-"""Tells the user what became of the events and objects of a dataset that has just been made."""
+"""Tells the user what became of the events and objects of a dataset that has just been made.
+
+`core.commands.dataset_building` calls it. The dataset holds pairs: online objects with their offline matches. The
+`Index` has the results of the search for duplicate events and offline partners, and a tally counts one field's valid
+and invalid values.
+"""
 
 from scouting_sr.core.dataset.index import AMBIGUOUS, DROP_REASONS, Index
 from scouting_sr.core.dataset.pairing import UNMATCHED, PairingResult
@@ -88,7 +93,8 @@ def require_enough_pairs(manifest: DatasetManifest, least: int) -> None:
             remedy,
         )
 
-    # A caller that asks for a single pair accepts empty splits.
+    # Events are split by a hash of their identifiers, so a split with under a tenth of the minimum means that the
+    # identifiers hardly vary. A caller that asks for a single pair accepts empty splits.
     least_per_split = max(least // 10, 1) if least > 1 else 0
     if min(counts.values()) < least_per_split:
         raise DataError(

@@ -1,4 +1,9 @@
-"""Keeps the tables of separate offline files on disk, in a form from which any entry can be fetched quickly."""
+"""Keeps the tables of separate offline files on disk, in a form from which any entry can be fetched quickly.
+
+With `--offline`, the offline objects are in other files than the online ones, and in another order. `file_jobs` first
+copies them here, and then fetches the matching entry for each online event. A table is one collection, such as the
+offline jets, and a chunk is the events that are read at one time.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,7 +16,7 @@ from scouting_sr.core.interfaces.tables import Array, Events, Table, gather, off
 from scouting_sr.schemas.fields import Schema
 
 _WIDE_TYPES = ("float64", "uint64")
-"""The reader holds fields of every other type as float32."""
+"""The types that are stored as declared. A field of any other type is float32 once it has been read."""
 _NO_FILE = -1
 
 
@@ -30,7 +35,7 @@ class OfflineCache:
     file_starts: Array
 
     def append(self, file_number: int, events: Events, *, is_first_chunk: bool) -> None:
-        """Add the next chunk of an offline file. The first replaces whatever a failed try of the same job left."""
+        """Add the next chunk of an offline file. The first chunk overwrites anything left by a failed attempt."""
         mode: Literal["wb", "ab"] = "wb" if is_first_chunk else "ab"
         self.folder.mkdir(exist_ok=True)
         for name in self.fields:

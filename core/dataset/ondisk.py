@@ -1,4 +1,8 @@
-"""A batch that is too large to hold in the process's memory, and from which any objects can be taken quickly."""
+"""A batch that is too large to hold in the process's memory, and from which any objects can be taken quickly.
+
+`store` uses it to sort and shuffle large training sets. A batch is a table of objects, with tables "below" it, whose
+rows belong to those objects: for example their particles. Only the table of objects stays in memory.
+"""
 
 import os
 import tempfile
@@ -37,33 +41,34 @@ class _FileColumn(NamedTuple):
 class BatchOnDisk:
     """Consecutive batches as one, with the tables below the objects in a temporary file.
 
-    Those tables, such as the particle clouds, are nearly all of a batch's size. In the file, all that belongs to one
+    Those tables, such as the particles, are nearly all of a batch's size. In the file, all that belongs to one
     object lies together, so one call of the operating system fetches it. The system keeps the file in its cache while
-    it has memory to spare, so this is about as fast as taking rows from an array. A memory map would not do: the
-    pages that it has touched count as the process's own.
+    it has memory to spare, so this is about as fast as taking rows from an array. A memory map is not used, since
+    the pages that it has read would count towards the process's memory use.
 
     The file has no name, so it is gone when this object is, or when the process is killed.
     """
 
-    def __init__(self, parts: Iterable[Batch]) -> None:
-        """Write the parts to the file, holding only one at a time. There must be at least one."""
+    def __init__(self, batches: Iterable[Batch]) -> None:
+        """Write the batches to the file, holding only one at a time. There must be at least one."""
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (it lives as long as this object)
         weakref.finalize(self, self._file.close)
         columns = _GrowingColumns()
         labels = _GrowingColumns()
         meta = _GrowingColumns()
         counts = _GrowingColumns()
-        for part in parts:
-            self._parents = {name: table.parent for name, table in part.inputs.items()}
-            self._labelled_tables = list(part.labels)
-            self._file_columns = list(_columns_below_objects(part))
-            columns.append(part.objects.columns)
-            labels.append(part.labels.get(OBJECTS, {}))
-            meta.append(part.meta)
-            counts.append({name: np.diff(table.offsets) for name, table in part.inputs.items() if name != OBJECTS})
-            self._write(part)
+        for batch in batches:
+            self._parents = {name: table.parent for name, table in batch.inputs.items()}
+            self._labelled_tables = list(batch.labels)
+            self._file_columns = list(_columns_below_objects(batch))
+            columns.append(batch.objects.columns)
+            labels.append(batch.labels.get(OBJECTS, {}))
+            meta.append(batch.meta)
+            counts.append({name: np.diff(table.offsets) for name, table in batch.inputs.items() if name != OBJECTS})
+            self._write(batch)
         self._objects = Batch({OBJECTS: Table(columns.arrays())}, {OBJECTS: labels.arrays()}, meta.arrays())
         self._offsets = {name: offsets_of(count) for name, count in counts.arrays().items()}
+        # An object starts in the file after the bytes of all earlier objects, summed over the columns.
         first_rows = self._first_rows(self._offsets, len(self))
         self._file_positions = np.zeros(len(self) + 1, np.int64)
         for column in self._file_columns:
@@ -103,11 +108,11 @@ class BatchOnDisk:
             os.preadv(descriptor, buffers, position)
         return arrays
 
-    def _write(self, part: Batch) -> None:
-        """Append the part's file columns to the file, object by object."""
-        offsets = {name: table.offsets for name, table in part.inputs.items() if name != OBJECTS}
-        arrays = [column.values_in(part) for column in self._file_columns]
-        by_object = self._buffers_by_object(arrays, self._first_rows(offsets, len(part)))
+    def _write(self, batch: Batch) -> None:
+        """Append the batch's tables below the objects to the file, object by object."""
+        offsets = {name: table.offsets for name, table in batch.inputs.items() if name != OBJECTS}
+        arrays = [column.values_in(batch) for column in self._file_columns]
+        by_object = self._buffers_by_object(arrays, self._first_rows(offsets, len(batch)))
         unwritten = memoryview(b"".join(buffer for buffers in by_object for buffer in buffers))
         try:
             while unwritten:
@@ -130,7 +135,7 @@ class BatchOnDisk:
         return zip(*per_column, strict=True)
 
     def _first_rows(self, offsets: dict[str, Array], n_objects: int) -> dict[str, Array]:
-        """Return for each table, however far below the objects, the first row of each object and then the end."""
+        """Return for each table, however far below the objects, each object's first row, and then the row count."""
         first_rows: dict[str, Array] = {OBJECTS: np.arange(n_objects + 1)}
         for name, table_offsets in offsets.items():
             parent = str(self._parents[name])

@@ -1,4 +1,10 @@
-"""Turns chunks of events into labelled objects in their splits, and counts all that is dropped on the way."""
+"""Matches online objects to offline ones, assigns each event to a split, and counts all that is dropped.
+
+`file_jobs.pair_file` feeds a `Pairer` with chunks, the events that are read at one time. A pair is an online object
+with its offline match, which gives the labels. A shard is the Parquet files that one input file contributes to one
+split. A profile is the fraction of objects that are matched, against a quantity such as pt. An earlier stage is a
+trained model whose outputs are inputs of this one.
+"""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -28,7 +34,7 @@ _BINS_PER_UNIT = 64
 
 
 class ProfileBin(NamedTuple):
-    """The paired, or the unpaired, objects in one bin of a quantity such as pt."""
+    """The key of one histogram bin: the quantity such as pt, the bin's number, and whether it counts paired objects."""
 
     axis: str
     number: int
@@ -47,7 +53,7 @@ class PairingResult:
         tallies: the counts of each field's invalid values, and its typical size.
         shards: what was written for each split.
         runs: run numbers, among them the lowest and the highest.
-        parents: the name of each stored table, with that of the table above it.
+        parents: the name of each stored table, with that of the table that its rows belong to.
         columns: the names of the objects' stored inputs.
     """
 
@@ -103,7 +109,7 @@ class Splitting:
 
     Attributes:
         test_from: the time at which the test split starts. With None, the split is by a hash of the event alone.
-        all_tested: whether every event will be scored, whatever its split.
+        all_tested: whether the model will be evaluated on every event, as when `sr evaluate` is given new files.
     """
 
     test_from: float | None = None
@@ -159,12 +165,13 @@ class Pairer:
         """
         declaration = self._declaration
         event = events["event"]
-        # Whatever makes inputs never gets to see the offline tables.
+        # The offline tables are removed before the inputs are computed, so that no label can leak into an input.
         truth_tables = declaration.truth_tables()
         online = with_built(declaration, {name: table for name, table in events.items() if name not in truth_tables})
 
         event_ids = identity.identify_events(declaration, events)
         event_splits = self._splitting.assign(event, event_ids)
+        # A test event that an earlier model was trained on would make the result look too good, so it is dropped.
         leaked = None if seen is None else seen & (event_splits == identity.TEST)
         objects = self._select_objects(online, self._select_events(event, status, leaked))
 
@@ -179,6 +186,7 @@ class Pairer:
         labelled = Batch(pairs.inputs, declaration.task.label(pairs, partners[is_paired], events), pairs.meta)
 
         splits = event_splits[objects.owners]
+        # Unmatched objects are of no use for training, and are stored only for the report on the test events.
         is_tested = (splits == identity.TEST) | self._splitting.all_tested
         kept_unpaired = ~is_paired & is_tested
         unpaired = self._to_batch(objects.where(kept_unpaired), online, event_meta) if kept_unpaired.any() else None
@@ -228,7 +236,7 @@ class Pairer:
         return meta
 
     def _to_batch(self, objects: Table, online: Events, event_meta: Columns) -> Batch:
-        """Return the objects with their particle clouds, and with their events' values in `meta`."""
+        """Return the objects with the particles around them, and with their events' values in `meta`."""
         batch = with_clouds(self._declaration, objects, online, self._geometry)
         event_of_object = objects.owners
         object_meta = {name: column[event_of_object] for name, column in event_meta.items()}

@@ -1,4 +1,12 @@
-"""Checks every file against the layout before any work starts, and records in a `Plan` how each will be read."""
+"""Checks the input files before any event is read, and records in a `Plan` how each will be read.
+
+The commands call `survey` to open the files, and then `make_plan`, or `plan_as_trained` for an existing model.
+
+A layout is a TOML file that says which branches hold which fields. A `LayoutChoice` holds the layouts that may fit an
+object type. A `LayoutBinder` applies one of them to one file, and its result is a `Binding`: the branches that were
+found for each field. "Truth" means the offline or generator-level fields that give the labels, and a target is a
+quantity that is learned. A file's signature is a quick hash of it.
+"""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -125,12 +133,12 @@ def _summarise_file(
 
 
 def _with_kind(summary: FileSummary, source: Source, choices: Sequence[LayoutChoice]) -> FileSummary:
-    """Return the summary with what the layouts tell: the kind of events, and whether an entry is one object."""
+    """Return the summary with two facts added: whether it is simulation, and whether an entry is one object."""
     detected = [(choice.declaration, choice.detect(summary)) for choice in choices]
     readable = [(declaration, layout) for declaration, layout in detected if layout]
     if not readable:
         return summary
-    # A type with one object per event has plain branches in any tree, so it says nothing about the tree.
+    # A type with one object per event always has scalar branches, so it cannot show whether an entry is one object.
     collections = [(declaration, layout) for declaration, layout in readable if not declaration.one_per_event]
     flat = bool(collections) and all(is_flat(declaration, layout, source) for declaration, layout in collections)
     return replace(summary, kind=kind_of(*readable[0], source), flat=flat)
@@ -148,7 +156,7 @@ class Plan:
         simulation: whether the events are simulated.
         notes: what the user should know about the files, as sentences.
         stages: the models whose outputs are among the inputs.
-        all_tested: whether every event will be scored, whatever its split.
+        all_tested: whether the model will be evaluated on every event, as when `sr evaluate` is given new files.
     """
 
     declaration: ObjectType
@@ -161,7 +169,7 @@ class Plan:
     all_tested: bool = False
 
     def building_on(self, stages: EarlierStages | None, sample: FileSet) -> "Plan":
-        """Return the plan with these earlier stages. Raise if they were trained on another kind of events."""
+        """Return the plan with these earlier models. Raise if they differ from `sample` in being data or MC."""
         if stages:
             stages.check(sample.files[0].name, sample.files[0].kind)
         return replace(self, stages=stages)
@@ -208,7 +216,7 @@ def plan_as_trained(
 def _checked_plan(
     template: LayoutBinder, bind_online: _Bind, bind_truth: _Bind, online: FileSet, offline: FileSet | None
 ) -> Plan:
-    """Bind the layout to every file, and check that the files fit together. `template` has no file yet."""
+    """Bind the layout to every file, and check that the files fit together. `template` is a binder with no file."""
     binders = _binder_per_file(template, online)
     bindings = [bind_online(binder) for binder in binders]
     _refuse_offline_inputs(template, bindings, online, same_file=offline is None)
@@ -240,7 +248,10 @@ def _binder_per_file(template: LayoutBinder, file_set: FileSet) -> list[LayoutBi
 def _refuse_offline_inputs(
     template: LayoutBinder, bindings: Sequence[Binding], online: FileSet, *, same_file: bool
 ) -> None:
-    """Raise if an input would be read from an offline branch. Files that are bound alike are checked once."""
+    """Raise if an input would be read from an offline branch. Files with equal bindings are checked once.
+
+    A file's synonyms are the groups of names that refer to one and the same branch.
+    """
     distinct = {
         (binding.model_dump_json(), file.synonyms): binding
         for binding, file in zip(bindings, online.files, strict=True)
@@ -259,16 +270,16 @@ def supported_targets(declaration: ObjectType, online: Binding, truth: Binding) 
 def describe(binder: LayoutBinder, online: Binding, truth_binder: LayoutBinder, truth: Binding) -> list[str]:
     """Return a sentence about each target or input that the files lack. Raise if they support no target at all."""
     declaration = binder.declaration
-    anchor = declaration.anchor
+    main_table = declaration.anchor
     targets = supported_targets(declaration, online, truth)
     notes = []
     for name, is_supported in targets.items():
         if is_supported:
             continue
-        if name in online.tables[anchor].fields:
+        if name in online.tables[main_table].fields:
             notes.append(_missing_target_note(name, "offline", truth_binder, truth))
         else:
-            notes.append(_missing_target_note(name, anchor, binder, online))
+            notes.append(_missing_target_note(name, main_table, binder, online))
     if not any(targets.values()):
         raise DataError(
             f"{binder.file} supports no target of {declaration.name}. {' '.join(notes)}", "Add one to the layout."
@@ -282,6 +293,7 @@ def _missing_target_note(name: str, table: str, binder: LayoutBinder, binding: B
 
 
 def _missing_input_notes(binder: LayoutBinder, online: Binding, targets: Mapping[str, bool]) -> list[str]:
+    """Return sentences about what the files lack: optional inputs, the particles around objects, or event numbers."""
     declaration = binder.declaration
     notes = []
     for table, bound in online.tables.items():

@@ -1,7 +1,9 @@
 """Writes batches to Parquet files and reads them back.
 
-A shard is what one input file contributes to one split. It has a file for each table, SPLIT/TABLE/SHARD.parquet. Each
-batch that is written becomes one row group in every one of those files, so row groups of the same number line up.
+A shard is what one input file contributes to one split (training, validation or test). It has a file for each table,
+such as the objects or their particles, at SPLIT/TABLE/SHARD.parquet. Each batch that is written becomes one Parquet row
+group in every one of those files, so row groups of the same number line up. `pairing` writes shards, and `store` reads
+them.
 """
 
 from collections.abc import Mapping, Sequence
@@ -25,7 +27,7 @@ class StoredTable:
     Attributes:
         inputs: the online quantities.
         labels: what is learned for each row.
-        child_counts: for each table directly below this one, how many of its rows belong to each row.
+        child_counts: for each child table, such as the particles of objects, how many of its rows belong to each row.
         meta: the identifiers and weights. Only the table of objects has them.
     """
 
@@ -114,7 +116,7 @@ class ShardWriter:
         """Finish the files, and return the shard's entry for the manifest. There is none if nothing was written."""
         for writer in self._table_writers.values():
             writer.close()
-            writer.where.close()
+            writer.where.close()  # This is the underlying file, which pyarrow leaves open.
         if not self._group_objects:
             return []
         return [Shard(name=self._name, rows=tuple(self._group_objects), bytes=tuple(self._group_bytes))]
@@ -125,7 +127,7 @@ def read_batch(folder: Path, parents: Mapping[str, str | None], groups: Sequence
 
     Args:
         folder: the folder of the split.
-        parents: the name of each table, with that of the table above it.
+        parents: the name of each table, with that of the table that its rows belong to.
         groups: the row groups, in the order wanted.
     """
     stored = {name: _read_table(folder, name, groups) for name in parents}

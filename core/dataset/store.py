@@ -1,4 +1,9 @@
-"""`Dataset`: a prepared dataset on disk, read in blocks that fit a memory budget."""
+"""`Dataset`: a prepared dataset on disk, read in blocks that fit a memory budget.
+
+Training and evaluation read their objects through it. There are three units. A row group is one batch as it was written
+to the Parquet files (see `shards`). A block is as many row groups as fit the budget, and its objects are sorted by
+event. A piece is a slice of a block that is held in memory at one time.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,9 +20,10 @@ from scouting_sr.schemas.manifest import DatasetManifest
 MANIFEST = "dataset.json"
 
 _PIECES_PER_BLOCK = 32
-"""A block larger than its budget divided by this waits on disk, and comes into memory in pieces of that size."""
+"""A piece takes about the budget divided by this. A block that is larger than one piece is kept in a temporary file."""
 _PIECE_MULTIPLE = 2048
-"""The fits go through a block this many objects at a time, so pieces of a multiple leave their results unchanged."""
+"""Pieces hold a multiple of this many objects. The fits of the input scaling take this many at a time, so their
+results do not depend on the size of the pieces."""
 
 
 @dataclass(frozen=True)
@@ -88,10 +94,10 @@ class Dataset:
             yield from block.pieces()
 
     def sorted_blocks(self, split: str, budget: float, rng: np.random.Generator | None = None) -> Iterator[Block]:
-        """Yield the split in blocks of at most `budget` bytes, or of one row group. `rng` shuffles the row groups.
+        """Yield the split in blocks of at most `budget` bytes. A row group that is larger makes a block by itself.
 
-        Each block is sorted by event. So a split that fits in one block is the same however its events were divided
-        into files and chunks.
+        `rng` shuffles the row groups. Each block is sorted by event, so a split that fits in one block is the same
+        however its events were divided into files and chunks.
         """
         groups = self._row_groups(split)
         if rng:

@@ -1,1 +1,1 @@
-"""From the tables of events to batches of objects: selection, matching and clouds."""
+"""Turns events into batches of objects: selects them, matches them to offline ones and collects their particles."""

@@ -1,4 +1,9 @@
-"""Sharing work between the features of one chunk of events."""
+"""A cache that lets several computed inputs share an expensive intermediate result.
+
+A chunk is the events that are read from a file at one time. `selection.source_rows` wraps each chunk in
+`CachingEvents`. The sums in `features` then use `once_per_chunk`, so that for example the particle arrays are built
+only once for all of them.
+"""
 
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar

@@ -1,4 +1,13 @@
-"""Built-in cloud builders. A cloud holds the highest-pt candidates and unpromoted tracks around an object."""
+"""The built-in cloud builders. A cloud is the set of particles around an object, which the network reads.
+
+It holds the highest-pt particle-flow candidates, and then the highest-pt unpromoted tracks. An unpromoted track is a
+pixel track that the trigger did not turn into a charged particle-flow candidate. A link table is a collection in the
+file whose rows say which candidate is a constituent of which object.
+
+A plugin chooses a builder with `ObjectType(cloud=...)`, and `selection.with_clouds` runs it. A layout, the user's TOML
+file that maps branches to fields, can override the radius. The loops are in `members`, which is imported late because
+it loads numba.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -38,11 +47,12 @@ class Cone(Part):
         candidates: the most candidates in a cloud.
         tracks: the most unpromoted tracks in a cloud. With 0, no tracks are read.
         veto: a track with a charged candidate within this distance counts as promoted.
-        exclusive: a candidate vetoes only the track closest to it, so that a lost track beside it survives.
+        exclusive: a candidate vetoes only the track closest to it, so that an unpromoted track nearby is kept.
         margin: neutral candidates and tracks are taken this much further out, since a track bends in or out of the
             cone on its way to the calorimeter.
-        alone: hide a decay partner, from which a network could learn the parent's mass. Of the charged candidates
-            only the object's own is kept, and whatever is closer to another object of this type is dropped.
+        alone: hide the other daughter of a decay, such as the second muon of a Z, from which a network could learn
+            the parent's mass. Of the charged candidates only the object's own is kept, and any particle that is
+            closer to another object of this type is dropped.
         relative: give the network each particle's distance from the object and its share of the object's pt, and
             not its own azimuth.
         extra: more inputs of each particle, as formulas. One that reads a field which the files lack is left out,
@@ -103,13 +113,13 @@ class Cone(Part):
         return cloud_in_cone(self, radius or self.radius, objects, particles, events)
 
     def ablations(self, example: Batch) -> Mapping[str, Ablation]:
-        """Return the way to remove the tracks from a batch, if this one has any."""
+        """Return a function that removes the tracks from a batch, to measure their worth, if `example` has any."""
         has_tracks = np.any(example.inputs[PARTICLES]["kind"] == TRACK)
         return {"no pixel tracks": _without_tracks} if has_tracks else {}
 
 
 def cloud_in_cone(cone: Cone, radius: float, objects: Table, particles: "Particles", events: Events) -> Cloud:
-    """Return the clouds of objects, from particles that are already packed.
+    """Return the clouds of objects, given the candidates and tracks as one `Particles` array.
 
     Of `events` it reads the link table "constituents", and for `Cone.alone` the table "online", if they are there.
     """

@@ -1,4 +1,10 @@
-"""Built-in features: inputs of an object that are computed from other tables of its event."""
+"""Built-in features: inputs of an object that are computed from other tables of its event.
+
+A plugin lists them in `ObjectType(features=...)`, and `selection.source_rows` computes them. A table is a collection
+such as the particle-flow candidates or the tracks, under the name that it has in the layout, the TOML file that maps
+branches to fields. A cloud is the set of particles around an object. An unpromoted track is a pixel track that the
+trigger did not turn into a charged particle-flow candidate.
+"""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -38,7 +44,7 @@ class Distance(Part):
 
     Args:
         to: the name of that table in a layout.
-        most: the value for an object with no row closer than this.
+        most: the upper limit of the result. An object with no row closer than this gets this value.
     """
 
     to: str
@@ -151,6 +157,7 @@ class RingSum(Part):
         object_fields = [name.removeprefix("object.") for name in expression.names if name.startswith("object.")]
         if "candidates" not in events or not all(name in objects for name in object_fields):
             return None
+        # The largest cloud that `Cone` allows is used, so only that many of the highest-pt candidates are summed.
         cone = Cone(radius=self.outer, candidates=limits.CLOUD_SIZE // 2, tracks=0)
         candidates = once_per_chunk(events, _packed_candidates)
         in_cone = cloud_in_cone(cone, self.outer, objects, candidates, events={}).tables[PARTICLES]
@@ -162,6 +169,7 @@ class RingSum(Part):
 
 
 def _packed_candidates(events: Events) -> "Particles":
+    """Return the candidates of all events in one array, as the compiled loops take them."""
     from scouting_sr.core.objects.particles import Particles
 
     return Particles.of(events["candidates"])

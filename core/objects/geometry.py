@@ -1,7 +1,7 @@
-"""Compiled loops that compare directions within each event. None of them forms all pairs in memory.
+"""Delta-R matching within each event, compiled with numba. No function here forms all pairs in memory.
 
-A table comes as three arrays, `offsets`, `eta` and `phi`, as `selection.directions` returns them. Rows `offsets[i]`
-to `offsets[i + 1]` belong to event i. Distances are in the (eta, phi) plane.
+A collection of objects, or table, comes as three arrays, `offsets`, `eta` and `phi`, as `selection.directions` returns
+them. Rows `offsets[i]` to `offsets[i + 1]` belong to event i. Distances are in the (eta, phi) plane.
 """
 
 import math
@@ -49,9 +49,10 @@ def one_to_one(
 ) -> Array:
     """Return for each row its partner in the other table, or -1. Pairs within `radius` are taken closest first.
 
-    Two free rows that are each other's closest belong together whatever happens to the others. The loop finds such a
-    pair without sorting, by the nearest-neighbour chain: it goes from a row to its closest free partner, and on to
-    that partner's closest free row, until it comes back to the same row. That takes quadratic time in all.
+    A row is free until it has a partner. Two free rows that are each other's closest belong together whatever happens
+    to the others. The loop finds such a pair without sorting, by the nearest-neighbour chain: it goes from a row to its
+    closest free partner, and on to that partner's closest free row, until it comes back to the same row. That takes
+    quadratic time in all.
     """
     partners = np.full(len(eta), _NO_ROW, np.int64)
     other_is_taken = np.zeros(len(other_eta), np.bool_)
@@ -96,7 +97,7 @@ def one_to_one(
 
 @compiled()
 def copies(offsets: Array, pt: Array, eta: Array, phi: Array, radius: float) -> Array:
-    """Return whether each row has one of higher pt within `radius`. Of identical rows, the first is the original."""
+    """Return whether each row duplicates one of higher pt within `radius`. Of identical rows, the first is kept."""
     is_copy = np.zeros(len(pt), np.bool_)
     for event in range(len(offsets) - 1):
         for row in range(offsets[event], offsets[event + 1]):

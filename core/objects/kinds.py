@@ -1,4 +1,7 @@
-"""The values of the column `kind`, which says what sort of particle a row of a cloud is."""
+"""The values of the column `kind`, which says what sort of particle a row of a cloud is.
+
+A cloud is the set of particles around an object that the network reads: particle-flow candidates, and tracks.
+"""
 
 POSITIVE = 0
 """A candidate with positive charge."""

@@ -1,4 +1,9 @@
-"""Fields that most object types have."""
+"""Declarations of the quantities, or fields, that most object types have: pt, eta, phi and isolation sums.
+
+Plugins build their own fields from these. In each declaration `gt`, `ge` and `le` give the valid range, and `input` the
+transform for the network. Many values above `usual` suggest a wrong unit, and `odd` names the reflection under which
+the value changes sign.
+"""
 
 from typing import Any
 
@@ -27,7 +32,7 @@ ISOLATION_SHARE = FieldSpec(
     input=Linear(),
     formula="min(pt / (1 + max(object.ecalIso, 0)), 1)",
 )
-"""An input for a cloud's `extra`: the share of the object's `ecalIso` that one particle can explain, from 0 to 1."""
+"""A per-particle input for `Cone(extra=...)`: the share of the object's `ecalIso` that the particle can explain."""
 
 
 def isolation(detector: str) -> Any:

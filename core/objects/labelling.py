@@ -1,4 +1,8 @@
-"""Labelled batches from tables in memory, for a task that trains on its own simulation."""
+"""Makes labelled training batches from events in memory, without writing a dataset.
+
+It is for a plugin that simulates its own training events on the fly, as the ECAL plugin does for pre-training. A table
+is one collection of the events, such as the clusters, and its offsets say which rows belong to which event.
+"""
 
 from collections.abc import Mapping
 
@@ -13,12 +17,12 @@ from scouting_sr.core.objects.selection import batch_of_objects, with_event_colu
 def labelled_batch(task: Task, builder: Builder, events: Mapping[str, Table]) -> Batch:
     """Build the objects of events in memory, and return those that the task pairs, with their labels.
 
-    These are the steps of `sr prepare`, without files, a selection, features or a cloud. The result is what
-    `sr.Synthetic.make` must return.
+    These are the steps of `sr prepare`, without files, a selection, computed features or nearby particles. The
+    result is what `sr.Synthetic.make` must return.
 
     Args:
         task: pairs and labels the objects.
-        builder: makes the objects, and the tables below them, out of the events.
+        builder: makes the objects out of the events, with the tables that belong to them, such as their hits.
         events: the online and true tables by name, each with offsets into the events, and "event" with one row per
             event. In a table with no `flags` column, every row is taken to be valid.
 

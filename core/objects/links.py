@@ -1,5 +1,8 @@
 """Checking that constituent links still point from each object to its own particles.
 
+A link is a pair of indices in the file, which says that a particle-flow candidate is a constituent of an object such
+as a jet. The rule `clouds.LinksPointAtTheirObjects` runs this check when a file is read.
+
 A skim that cuts or re-sorts the objects, or the candidates, and leaves the links as they were gives indices that are
 all valid and yet wrong. Only the directions show it.
 """
@@ -14,11 +17,11 @@ from scouting_sr.core.objects.geometry import delta_r2
 
 _INVALID = Flag.INVALID.value
 _FARTHEST_CONSTITUENT = 3
-"""In radii of the object."""
+"""The largest distance of a constituent from its object, in units of the object's radius."""
 _SUSPECT_OFFSET = 0.5
-"""In radii. If the constituents' centre is farther than this from their object, it is compared with the others."""
+"""If the constituents' centre is more than this many radii from their object, other objects are tried for it."""
 _MUCH_CLOSER = 0.25
-"""The centre lies on another object if its distance to that one is less than this share of that to its own."""
+"""The centre lies on another object if its distance to that object is below this fraction of that to its own."""
 
 _TableArrays = tuple[Array, Array, Array, Array]
 """A table's offsets, two of its columns, and its flags."""
@@ -44,7 +47,7 @@ def misdirected_links(events: Events, radius: float) -> Array:
 
 
 def _arrays_of(table: Table, first: str, second: str) -> _TableArrays:
-    """Return copies, so that numba always sees arrays of one type and compiles once."""
+    """Return a table's offsets, two named columns and flags. They are copied so that numba sees one array type."""
     return np.array(table.offsets), np.array(table[first]), np.array(table[second]), np.array(table["flags"])
 
 
@@ -52,7 +55,7 @@ def _arrays_of(table: Table, first: str, second: str) -> _TableArrays:
 def _sum_over_links(
     links: _TableArrays, objects: _TableArrays, candidates: _TableArrays, pt: Array, radius: float
 ) -> tuple[Array, Array, Array, Array, Array]:
-    """Follow each link that is usable, and whose object and candidate are.
+    """Sum over the links. A link is skipped if it, its object or its candidate is invalid or deselected.
 
     Returns:
         For each link, whether its candidate is too far from its object, and the object's row or -1. Then for each

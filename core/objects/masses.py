@@ -1,4 +1,7 @@
-"""Built-in event checks: quantities of a whole event that the report compares before and after the correction."""
+"""Built-in event checks: quantities of a whole event that the report compares before and after the correction.
+
+A plugin passes them to its `Residuals` task. The base class `Part` lets them be saved with the model.
+"""
 
 from typing import Any
 

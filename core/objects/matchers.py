@@ -1,4 +1,8 @@
-"""Built-in matchers, which find the offline partner of each online object."""
+"""Built-in matchers, which find the offline partner of each online object.
+
+A plugin chooses one with `sr.Residuals(match=...)`, and it runs when the dataset is prepared. The argument `radius` is
+the `match_radius` of the user's layout, the TOML file that maps branches to fields, or None if that sets none.
+"""
 
 import numpy as np
 from pydantic import Field

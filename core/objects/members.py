@@ -1,8 +1,13 @@
-"""The compiled loops that pick the particles of each object's cloud. `collect` is the entry point.
+"""The numba loops that pick each object's cloud: the particles around it that the network reads.
 
-They run once for every pair of an object and a particle in its event, so they avoid branches, which the processor
-would mispredict. Conditions are joined with `&` and `|`. A list is appended to by always writing the next entry, and
-counting it only if it belongs.
+`clouds.cloud_in_cone` calls `collect`, and `clouds.Cone` describes the settings. A member is a particle within the
+cone, or one that the file links to the object as a constituent. The margin is a ring outside the cone, from which only
+neutral candidates and tracks are taken. An unpromoted track is a pixel track that the trigger did not turn into a
+charged particle-flow candidate.
+
+The loops run once for every pair of an object and a particle in its event, so they avoid `if` statements, which the
+processor would mispredict. Conditions are joined with `&` and `|`. A list is appended to by always writing the next
+entry, and counting it only if it belongs. A name that ends in 2 is a square.
 """
 
 from typing import NamedTuple
@@ -19,7 +24,7 @@ from scouting_sr.core.objects.selection import directions
 _VECTOR_WIDTH = 32
 """Lists are padded to a multiple of this, so that a loop of vector instructions has no remainder."""
 _PRUNE_ABOVE = 4
-"""A list that is this many times longer than its cloud is shortened before it is ranked."""
+"""If this many times more particles are picked than a cloud can hold, the softest are dropped before ranking."""
 _OWN_TRACK_RADIUS = 0.1
 """An object's own charged candidate is the closest one within this distance."""
 _ROUNDING = 1e-9
@@ -60,7 +65,10 @@ class Links(NamedTuple):
 
 
 class Neighbours(NamedTuple):
-    """The objects that `Cone.alone` gives a particle up to if they are closer. With none, `offsets` is empty."""
+    """All objects of each event, for `Cone.alone`, which drops the particles that are closer to another object.
+
+    Without `Cone.alone`, `offsets` is empty.
+    """
 
     offsets: Array
     eta: Array
@@ -123,10 +131,10 @@ def collect(
             first, last = offsets[event], offsets[event + 1]
             by_links = len(links.offsets) > 0 and not of_tracks
             if by_links and _has_misdirected_link(links, event):
-                # The event's other links cannot be trusted either. The cone is the nearest thing to them.
+                # The event's other links cannot be trusted either. The cone is used in their place.
                 by_links = False
                 faults |= _BAD_INPUT
-            # A skim may keep the links of the leading objects alone. The others take their cones too.
+            # A skim may keep the links of only the leading objects. An object with no links uses the cone.
             lacks_links = by_links and not _has_link(links, event, axes.row[index])
             by_links = by_links and not lacks_links
             eta, phi = axes.eta[index], axes.phi[index]
@@ -152,7 +160,7 @@ def collect(
 
 @compiled()
 def _has_misdirected_link(links: Links, event: int) -> bool:
-    """Return whether the reader has flagged a link of this event as wrong."""
+    """Return whether a link of this event was flagged as wrong when the file was read (see `links.py`)."""
     flags = 0
     for link in range(links.offsets[event], links.offsets[event + 1]):
         flags |= links.flags[link]
@@ -181,7 +189,10 @@ def _mark_cone(
     is_member: Array,
     in_margin: Array,
 ) -> None:
-    """Fill the last three arrays for the particles `first` to `last`. With `by_links`, none is made a member."""
+    """Fill `distance2`, `is_member` and `in_margin` for the particles `first` to `last` and an object at (eta, phi).
+
+    With `by_links`, no particle is made a member, since `_mark_linked` does that afterwards.
+    """
     radius2 = cone.radius * cone.radius
     outer_radius2 = cone.outer_radius * cone.outer_radius
     has_margin = cone.outer_radius > cone.radius
@@ -214,10 +225,10 @@ def _mark_linked(links: Links, event: int, object_row: int, first_candidate: int
 def _pick(
     first: int, last: int, is_member: Array, in_margin: Array, is_available: Array, flags: Array, picked: Array
 ) -> tuple[int, int]:
-    """Write the rows of the valid members and particles of the margin to `picked`.
+    """Write to `picked` the rows of the valid particles that are members or in the margin.
 
     Returns:
-        Their number, and the flags of those and of the invalid ones together.
+        Their number, and the bitwise OR of the flags of all members and margin particles, valid or not.
     """
     count = 0
     joint_flags = 0
@@ -233,7 +244,10 @@ def _pick(
 def _drop_decay_partners(
     values: Array, picked: Array, count: int, distance2: Array, neighbours: Neighbours, event: int
 ) -> int:
-    """Keep in `picked[:count]` what `Cone.alone` keeps, and return how many particles that is."""
+    """Apply `Cone.alone` to `picked[:count]`, and return how many particles remain.
+
+    Charged candidates other than the object's own are dropped, and so is any particle closer to another object.
+    """
     own_track = _own_charged_candidate(values, picked, count, distance2)
     n_kept = 0
     for entry in range(count):

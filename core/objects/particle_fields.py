@@ -1,4 +1,12 @@
-"""The declared fields of particles: as they are read from a file, and as a network gets them in a cloud."""
+"""The declared fields of particles: as they are read from a file, and as a network gets them in a cloud.
+
+A cloud is the set of particles around an object. An unpromoted track is a pixel track that the trigger did not turn
+into a charged particle-flow candidate.
+
+In each declaration `gt`, `ge` and `le` give the valid range, and many values above `usual` suggest a wrong unit.
+`input` is the transform for the network: a field without one is no input. `odd` names the reflection under which the
+value changes sign, and `formula` computes a field from others.
+"""
 
 from scouting_sr.core.transforms.inputs import Linear, Log, Log1p, OneHot, SinCos
 from scouting_sr.schemas.fields import Fields, angle, field
@@ -29,7 +37,7 @@ class Link(Fields):
 
 
 class Particle(Track):
-    """A particle of a cloud, with the inputs of the paper's method."""
+    """A particle of a cloud, with the inputs that are used in the paper which the README cites."""
 
     kind: int = field("", "Positive, negative, neutral hadron, photon, unpromoted track", input=OneHot(classes=5))
     dEta: float = field("", "Offset from the object", input=Linear(), odd="eta", formula="eta - object.eta")
@@ -46,6 +54,7 @@ class RelativeParticle(Particle):
     absDz: float = field("cm", "Size of dz", input=Log1p(scale=0.02), formula="abs(dz)")
     absDxy: float = field("cm", "Size of dxy", input=Log1p(scale=0.02), formula="abs(dxy)")
     dR: float = field("", "Distance from the object", input=Log1p(scale=0.02), formula="hypot(dEta, dPhi)")
+    # dR and the pt share each enter the network twice, with different transforms.
     plainDR: float = field("", "The same, as it is", input=Linear(), formula="dR")
     share: float = field("", "pt over the object's", input=Log1p(scale=0.3), formula="pt / object.pt")
     logShare: float = field("", "pt over the object's", input=Log(floor=1e-4), formula="share")

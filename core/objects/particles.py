@@ -1,4 +1,9 @@
-"""The candidates and tracks of a chunk of events in one array, as the compiled loops take them."""
+"""Puts particle-flow candidates and pixel tracks into one array for numba, and finds the unpromoted tracks.
+
+An unpromoted track is a pixel track that the trigger did not turn into a charged particle-flow candidate. A chunk is
+the events that are read at one time. `clouds` and `features` use this module to collect and sum the particles around
+each object.
+"""
 
 from typing import NamedTuple
 
@@ -54,7 +59,9 @@ class Particles(NamedTuple):
         values[KIND, track_rows] = TRACK
 
         track_parameters = values[KIND + 1 :]
-        if np.isnan(track_parameters.min(initial=0)):  # Looking for a NaN is much faster than replacing none.
+        if np.isnan(
+            track_parameters.min(initial=0)
+        ):  # This test is much faster than nan_to_num, which is rarely needed.
             np.nan_to_num(track_parameters, copy=False)
 
         flags = np.concatenate([candidates["flags"], tracks["flags"]])

@@ -1,6 +1,14 @@
 """Choosing the rows that are objects, and gathering their inputs. Training and `apply` both go through here.
 
-The steps, in order, are `with_built`, `source_rows`, `select` and `with_clouds`.
+The steps, in order:
+
+1. `with_built` runs the type's builder, if its objects are computed from other collections and not read from the file.
+2. `source_rows` gives every online object its inputs and its flags.
+3. `select` applies the cuts.
+4. `with_clouds` adds each object's cloud, the set of particles around it, and makes the batch.
+
+A declaration is the plugin's `ObjectType`. A table is one collection of the events, such as the online objects. A
+layout is the user's TOML file that maps branches to fields, and `Geometry` holds the radii that it sets.
 """
 
 from collections import Counter
@@ -94,7 +102,7 @@ def source_rows(declaration: ObjectType, events: Events, geometry: Geometry) -> 
 def with_event_columns(table: Table, event: Table) -> Table:
     """Return a collection with its event's inputs, each row's place in the event as `row`, and `flags`.
 
-    An object has the flag BAD_INPUT if its event has.
+    An object inherits the flag BAD_INPUT from its event.
     """
     event_of_row = table.owners
     event_inputs = {name: event[name][event_of_row] for name in _EVENT_INPUTS if name in event}
@@ -152,7 +160,7 @@ def with_clouds(declaration: ObjectType, objects: Table, events: Events, geometr
 
 
 def batch_of_objects(builder: Builder | None, objects: Table, events: Events) -> Batch:
-    """Return the batch of these objects, with their rows of the tables that the builder has made below them.
+    """Return the batch of these objects, with the rows that belong to them in the builder's tables, such as hits.
 
     Their `row` and `flags` go to the batch's `meta`, where no network sees them.
     """

@@ -1,4 +1,9 @@
-"""Built-in parts for a second stage: a type that is built on the corrected objects of earlier models."""
+"""Inputs for a second stage: an object type whose model reads the objects that earlier models have corrected.
+
+The missing transverse momentum is the example: its model can use the corrected jets and leptons of the event.
+`CorrectedObjects` gives them to the network as a cloud, a set of entries like the particles of a jet. `CorrectedSum`
+gives one number that is summed over them. Both find the objects in the events' tables "corrected.TYPE".
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -80,7 +85,10 @@ class CorrectedObjects(Part):
         return Table({name: column[order] for name, column in columns.items()}, offsets_of(counts))
 
     def _faulty_events(self, events: Events) -> Array:
-        """Return whether each event has lost an invalid object, or has one that was made from invalid particles."""
+        """Return whether each event has an invalid object, or an object with invalid particles.
+
+        Invalid objects are not corrected, and are kept apart in the table "corrected.TYPE.invalid".
+        """
         is_faulty = np.zeros(events["event"].size, bool)
         for name in self.types:
             for table_name in (CORRECTED + name, f"{CORRECTED}{name}.invalid"):
