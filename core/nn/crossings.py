@@ -1,7 +1,12 @@
-"""Tracks, followed to the calorimeter and paired with the neutral deposits there.
+"""Pair each track with the neutral deposits near the point where it reaches the calorimeter.
 
-When the trigger loses a track, the particle's energy stays behind as a neutral deposit, displaced by the magnetic
-field. A charged candidate can leave one too. A pixel track has no reliable charge, so it is followed both ways.
+When the trigger fails to make a charged particle-flow candidate of a track, the particle's energy shows up as a neutral
+candidate (a deposit), displaced by the magnetic field. The pixel track that is left over is called lost, or unpromoted.
+It has no reliable charge, so it is extrapolated with both signs. Charged candidates can leave a deposit too, and are
+extrapolated with their own sign.
+
+A "crossing" is one such pair of a track and a deposit, both among the particles of one object (its cloud). The encoder
+calls `crossings` to find the pairs, and the backbones use the layer `Messages` to pass information along them.
 """
 
 from collections.abc import Mapping
@@ -19,17 +24,24 @@ from scouting_sr.core.transforms.inputs import Linear, Log, Log1p
 from scouting_sr.schemas.fields import Fields, field
 
 CROSSINGS = "crossings"
+"""The name of the table that has one row for each crossing."""
 CONSTANTS = ("field", "calo_radius", "calo_z")
-"""What a layout must give: the field in T, and the radius and half-length of the calorimeter's face in cm."""
+"""What a layout (a file format's description) must give: B in T, and the calorimeter's radius and half-length in cm."""
 _SOFTENING = 1e-3
-"""Keeps a crossing's strength finite where its limit is zero."""
+"""Added to the denominator of a crossing's strength, which would otherwise be zero for a search radius of zero."""
 _LARGEST_LOGIT = 10
+"""The cap on an attention logit, which keeps its exponential from overflowing."""
 _CANDIDATE_REACH = 0.25
-"""A candidate's momentum is well measured, so it gets this share of the reach."""
+"""A charged candidate's momentum is well measured, so its search radius is only this fraction of a lost track's."""
 
 
 class Crossing(Fields):
-    """The inputs of one crossing: a track, and a deposit near where it reaches the calorimeter."""
+    """The network's inputs for one crossing: a track, and a deposit near where it reaches the calorimeter.
+
+    `kind` is the deposit's particle type, as in `objects/kinds.py`. `member` is 1 if the deposit belongs to the object,
+    and 0 if it lies just outside. `bend` is the track's deflection in phi, and `distance` is delta R from the
+    extrapolated track to the deposit. `odd="eta"` marks a field that changes sign when eta is mirrored.
+    """
 
     trackPt: float = field("GeV", input=Log())
     depositPt: float = field("GeV", input=Log())
@@ -48,17 +60,25 @@ class Crossing(Fields):
 
 
 def crossings(particles: Table, packing: Packing, constants: Mapping[str, float], reach: float, most: int) -> Table:
-    """Return one row for each track, direction of bend and deposit near its end, with offsets into the objects.
+    """Return a table with one row for each track, sign of its charge and deposit near its extrapolation.
 
-    A track gets its `most` nearest deposits within `reach`. Besides the fields of `Crossing` there are two columns.
-    "strength" falls to zero where the track would gain or lose a deposit, so that no output jumps. "ends" holds the
-    rows of the track and the deposit, counted within their cloud.
+    Args:
+        particles: the raw particles of all objects.
+        packing: which particles belong to which object.
+        constants: the values of `CONSTANTS`.
+        reach: the search radius in (eta, phi) around an extrapolated lost track.
+        most: the largest number of deposits for one extrapolation. The nearest are taken.
+
+    Returns:
+        The stored fields of `Crossing`, with offsets into the objects, and two more columns. "strength" is a weight
+        that falls to zero as a deposit nears the edge of the search, so that no output jumps when a pair appears or
+        vanishes. "ends" holds the rows of the track and the deposit, counted from their object's first particle.
     """
     pt, eta, phi, kind = (particles[name] for name in ("pt", "eta", "phi", "kind"))
     lost = kind == TRACK
     may_be_positive = lost | (kind == POSITIVE)
     may_be_negative = lost | (kind == NEGATIVE)
-    # A path is one track with one sign of its charge.
+    # A path is one track with one sign of its charge. The arrays from here to `reaches` have a row for each path.
     tracks, is_negative = torch.stack([may_be_positive, may_be_negative], 1).nonzero().unbind(1)
     track_pt, track_eta, track_phi, cloud = (x.index_select(0, tracks) for x in (pt, eta, phi, packing.owners))
     bend_angle = bend(torch, track_pt, track_eta, *(constants[name] for name in CONSTANTS))
@@ -69,6 +89,7 @@ def crossings(particles: Table, packing: Packing, constants: Mapping[str, float]
     is_deposit = (kind == NEUTRAL) | (kind == PHOTON)
     path, deposit, squared_limit = nearest(arrival, cloud, eta, phi, is_deposit, packing, reaches, most)
 
+    # From here on, the arrays have a row for each crossing.
     track, owners, arrival = (x.index_select(0, path) for x in (tracks, cloud, arrival))
     d_eta = eta.index_select(0, deposit) - arrival[:, 0]
     d_phi = wrap(phi.index_select(0, deposit) - arrival[:, 1], torch)
@@ -88,6 +109,7 @@ def crossings(particles: Table, packing: Packing, constants: Mapping[str, float]
         "strength": ((squared_limit - squared_distance) / (squared_limit + _SOFTENING)).clamp(min=0),
         "ends": (torch.stack([track, deposit], 1) - packing.offsets.index_select(0, owners)[:, None]).short(),
     }
+    # A zero, followed by each object's number of crossings. The running sum of these gives the offsets.
     counts = torch.zeros_like(packing.offsets).scatter_add(0, owners + 1, torch.ones_like(owners))
     return Table(columns, counts.cumsum(0).cpu(), OBJECTS)
 
@@ -115,7 +137,8 @@ class Messages(nn.Module):
         message = self.first(self.hidden(table["features"]))
         score = self.attention(message).float().clamp(max=_LARGEST_LOGIT).exp() * table["strength"][:, None]
         track_total = take_rows(add_rows(x.shape[0], tracks, score), tracks)
-        # The 1 is the score of having left no deposit at all.
+        # A softmax over the track's crossings, where the 1 is the score of having left no deposit at all.
+        # With the factor 2, a track's only crossing has a weight of 1 at a score of 1.
         weight = (2 * score / (1 + track_total)).flatten()
         x = add_to_endpoints(x, ends, message, weight)
         both_ends = take_rows(x, ends.flatten()).reshape(-1, 2 * x.shape[1])

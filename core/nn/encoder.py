@@ -1,4 +1,18 @@
-"""The encoder, which turns raw columns into standardised features within the range that training saw."""
+"""The encoder, which turns raw columns into standardised network inputs within the range that training saw.
+
+It is the first step of a model, both in training and when the model is applied. It has no trained weights: its
+constants (`Scaling`) are measured on the training split by `nn/scaling.py`. The words used here are:
+
+- Table: a named set of columns, with a row for each object, or for each particle of the objects.
+- Schema: the declared fields of a table, each with its input transform (such as a logarithm) and perhaps a formula.
+- Cloud: the particles in or around one object. The backbone is the part of the network that reads them.
+- Crossings: pairs of a track and a calorimeter deposit within a cloud. See `nn/crossings.py`.
+- Scale: the field that measures an object's size, usually its pt. Its "edges" are the ends of its well-populated range.
+- Mirror: a reflection symmetry of the detector, such as eta -> -eta. An object with negative eta is reflected, and
+  every field that is "odd" under that mirror changes sign. Its "side" is then -1, and otherwise 1.
+- Place: the encoded column that holds what mirroring hides, so that a later, small network can learn asymmetries.
+- Clock: an object's time, counted in time bins from the start of the training period.
+"""
 
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -21,17 +35,17 @@ OWNER = "object."
 """The prefix with which a particle's formula reads a field of its object."""
 _HARMONICS = 4
 """How many multiples of an object's azimuth are encoded, each as a sine and a cosine."""
-_LARGEST_PLACE = 5
+_LARGEST_MIRRORED_VALUE = 5
 """The bound on a mirrored field, such as eta, in the column "place"."""
-_CONE = 0.25
-"""A usual distance from the axis."""
+_TYPICAL_DELTA_R = 0.25
+"""A typical distance of a particle from its object's axis. Offsets in eta and phi are divided by it."""
 
 
 class TableScaling(Value):
     """How one table is standardised. `low`, `high`, `mean` and `spread` have an entry for each transformed column."""
 
     read: list[str]
-    """The raw columns."""
+    """The names of the raw columns that are read."""
     inputs: list[str]
     """The fields that the network sees, including those computed by a formula."""
     low: list[float] = Field(default_factory=list)
@@ -39,11 +53,11 @@ class TableScaling(Value):
     mean: list[float] = Field(default_factory=list)
     spread: list[float] = Field(default_factory=list)
     gaps: list[int] = Field(default_factory=list)
-    """The columns that can be missing. Each gets one more column that says when it is."""
+    """The positions of the columns that had missing values in training. Each gets an extra 0/1 column to mark them."""
 
 
 class Scaling(Value):
-    """All that the encoder takes from the training split."""
+    """The encoder's constants, measured on the training split and stored with the model."""
 
     tables: dict[str, TableScaling]
     ranges: dict[str, tuple[float, float]]
@@ -51,23 +65,25 @@ class Scaling(Value):
     scale: str | None
     """The field that measures an object's size, such as its pt."""
     edges: tuple[float, float] | None
-    """Where the training sample thins out in the field `scale`."""
+    """The lowest and the highest value of the field `scale` at which training had enough objects."""
     crowd: float | None = None
-    """The usual size of a cloud at the upper edge."""
+    """The median number of particles of the objects with the largest scale."""
     knots: list[float]
-    """Times that cut the training period into time bins with equally many objects; none without a clock."""
+    """The edges of time bins that hold equally many training objects. It is empty if the objects have no time."""
     clock_is_input: bool = False
-    """Whether the time is one more feature, and not the position on learned curves."""
+    """Whether the time is an ordinary feature. If not, the regressor's learned drift curves read it."""
     mirrors: dict[str, str] = Field(default_factory=dict)
     """For each mirror, the field that it makes positive."""
     sides_are_inputs: bool = False
-    """Whether the network is told which mirrors were applied, since some input may be odd without saying so."""
+    """Whether the sides are features too. A user's extra input may change sign in a mirror without declaring it."""
     azimuth: str | None = None
-    """The field that the mirrors keep from the network, and that is part of the object's "place"."""
+    """The object's phi field, if there are mirrors. It is then left out of the features and put in "place"."""
     reach: float = 0.0
-    """This, `deposits` and `constants` are the arguments of `crossings`."""
+    """The radius in (eta, phi) within which `crossings` looks for deposits around a track."""
     deposits: int = 0
+    """The most deposits that `crossings` pairs with one extrapolated track."""
     constants: dict[str, float] = Field(default_factory=dict)
+    """The magnetic field and the calorimeter's size, for `crossings`."""
 
     @property
     def stretches(self) -> int:
@@ -85,13 +101,17 @@ class Transformed(NamedTuple):
 
 
 class Encoder(nn.Module):
-    """Turns raw tables into the network's inputs. Four rules keep them like those that it was trained on:
+    """Turns raw tables into the network's inputs, and keeps those within what the network was trained on.
 
-    - An object beyond `edges` is shown as the same object at the edge: everything in GeV is scaled alike,
-      and its particles count for no more than those of a usual cloud there.
+    - An object whose scale is beyond `edges` is rescaled to the edge: all its momenta, and those of its particles, are
+      multiplied by one factor. If it has more particles than is usual there, they get a weight below 1 in their count.
     - Each column is clipped to its training range.
-    - A time outside the training period is shown as missing, which gives the average over the period.
-    - Mirror images are shown as one object.
+    - A time outside the training period is treated as missing, which gives the average over the period.
+    - An object and its mirror image get the same features.
+
+    Attributes:
+        widths: the number of features of each table.
+        place_width: the number of values that each object has in the column "place".
     """
 
     knots: Tensor
@@ -132,7 +152,11 @@ class Encoder(nn.Module):
         return encoded, self._flags(objects, transformed[OBJECTS].stacked, encoded[OBJECTS]["clock"])
 
     def columns(self) -> dict[str, tuple[str, str, list[int]]]:
-        """Return for each input its table, its encoded column, and its positions there (none if it is all of it)."""
+        """Return where each input is found in the encoded tables. The report's ranking of the inputs uses this.
+
+        Each value is the name of the table, the name of the column, and the input's positions within that column. An
+        empty list of positions stands for the whole column.
+        """
         locations: dict[str, tuple[str, str, list[int]]] = {}
         for name, table in self.scaling.tables.items():
             start = 0
@@ -169,13 +193,12 @@ class Encoder(nn.Module):
             result[name] = Transformed(stacked, table.with_columns(counted=self._row_weights(packing, context)))
             if name == PARTICLES and CROSSINGS in scaling.tables:
                 pairs = crossings(tables[name], packing, scaling.constants, scaling.reach, scaling.deposits)
-                result[CROSSINGS] = self._transform_table(
-                    CROSSINGS, pairs, _RepeatedColumns(context, Packing.of(pairs))
-                )
+                pair_context = _RepeatedColumns(context, Packing.of(pairs))
+                result[CROSSINGS] = self._transform_table(CROSSINGS, pairs, pair_context)
         return result
 
     def _object_context(self, objects: Table) -> Columns:
-        """Return what every table needs of each object: its mirror signs, its momentum factor and its scaled fields."""
+        """Return the context: each object's sides, the factor that rescales it to the edge, and its scaled fields."""
         scaling = self.scaling
         context = {f"mirror.{mirror}": side for mirror, side in self.sides(objects).items()}
         if scaling.scale and scaling.edges:
@@ -183,7 +206,7 @@ class Encoder(nn.Module):
         return context | {OWNER + name: column for name, column in self._scaled(OBJECTS, objects, context).items()}
 
     def _row_weights(self, packing: Packing, context: Columns) -> Tensor:
-        """Return each row's weight in its cloud's sums: below 1 for a crowded object beyond the upper edge."""
+        """Return each particle's weight: below 1 if its object is above the upper edge and has unusually many."""
         weights = torch.ones_like(packing.counts, dtype=torch.float32)
         if self.scaling.crowd:
             usual_over_actual = self.scaling.crowd / packing.counts.clamp(min=1)
@@ -222,7 +245,7 @@ class Encoder(nn.Module):
         clock = self._clock(objects[TIME]) if scaling.knots else torch.full_like(features[:, 0], torch.nan)
         extra_features = list(sides) if scaling.sides_are_inputs else []
         if scaling.clock_is_input:
-            # This standardises a clock that is uniform between 0 and 1.
+            # Here the clock is uniform between 0 and 1, so it has a mean of 0.5 and a variance of 1/12.
             extra_features.append((12**0.5 * (clock - 0.5)).nan_to_num(0.0))
         if extra_features:
             features = torch.cat([features, torch.stack(extra_features, 1)], 1)
@@ -234,7 +257,7 @@ class Encoder(nn.Module):
     def _place(self, objects: Table, sides: list[Tensor]) -> Tensor:
         """Return what the mirrors hide from the network: the sides, the signed mirrored fields and the azimuth."""
         signed = [
-            objects[field].nan_to_num(0.0).clamp(-_LARGEST_PLACE, _LARGEST_PLACE)
+            objects[field].nan_to_num(0.0).clamp(-_LARGEST_MIRRORED_VALUE, _LARGEST_MIRRORED_VALUE)
             for field in self.scaling.mirrors.values()
         ]
         place = torch.stack([*sides, *signed], 1)
@@ -247,6 +270,7 @@ class Encoder(nn.Module):
         """Return the time in units of time bins since the start of the training period, or NaN outside that period."""
         time_bin = (time[:, None] >= self.knots[1:-1]).sum(1)
         start, stop = self.knots[time_bin], self.knots[time_bin + 1]
+        # The 1e-9 avoids a division by zero for a bin of no width.
         position = (time_bin + (time - start) / (stop - start + 1e-9)).float()
         return torch.where((time >= self.knots[0]) & (time <= self.knots[-1]), position, torch.nan)
 
@@ -288,15 +312,17 @@ def _position(table: Table) -> Tensor:
 
 
 def _moments(table: Table) -> Tensor:
-    """Return a constant, and each particle's part in its object's pt, eta, phi and mass, scaled to sum to about 1.
+    """Return a constant, and each particle's contribution to its object's pt, eta, phi and mass.
 
-    The last four are zero for a cloud whose coordinates are not relative to its object.
+    Summed over a cloud, the constant counts the particles. "share" is a particle's pt over its object's. The factors
+    0.1 and 4 bring the sums to order 1. The last four columns are zero for a cloud whose coordinates are not relative
+    to its object.
     """
     counted = 0.1 * table["counted"]
     if not all(name in table for name in ("share", "dEta", "dPhi")):
         return nn.functional.pad(counted[:, None], (0, 4))
     share = 4 * table["share"].clamp(max=1)
-    d_eta, d_phi = (table[name].clamp(-1, 1) / _CONE for name in ("dEta", "dPhi"))
+    d_eta, d_phi = (table[name].clamp(-1, 1) / _TYPICAL_DELTA_R for name in ("dEta", "dPhi"))
     return torch.stack([counted, share, share * d_eta, share * d_phi, share * (d_eta * d_eta + d_phi * d_phi)], dim=1)
 
 

@@ -1,4 +1,8 @@
-"""Running a predictor on a batch of any size."""
+"""Run a trained model (a `Predictor`) on a batch of any size, and check whether two sets of its outputs agree.
+
+`predict` cuts the batch into pieces, which the CPU's threads work on side by side. `agree` is used to check that an
+exported or reloaded model gives the same outputs as the original.
+"""
 
 import functools
 import itertools
@@ -13,9 +17,8 @@ from scouting_sr.core.interfaces.predictor import Predictor
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Table, concatenate
 from scouting_sr.core.nn.tensors import to_tensors
 
-_ROWS = {"cpu": 40_000, "cuda": 262_144}
-"""Rows per call: enough to hide the cost of calling torch, and on a CPU few enough to stay in the cache."""
-
+_ROWS_PER_PIECE = {"cpu": 40_000, "cuda": 262_144}
+"""Objects plus particles in one call: enough to outweigh torch's overhead, and on a CPU few enough to fit the cache."""
 
 _USUAL_TOLERANCE = 1e-3
 _LARGEST_TOLERANCE = 0.1
@@ -32,9 +35,11 @@ def model_inputs(predictor: Predictor, batch: Batch) -> Batch:
 
 
 def agree(disagreement: Array) -> bool:
-    """Return whether two ways to compute a result agree: 99.9% of rows within 0.001 of the spread, and all within 0.1.
+    """Return whether two ways to compute a model's outputs agree.
 
-    The exceptions allow for a near-tie between neighbours, which rounding can decide either way.
+    `disagreement` is each row's difference, in units of the output's typical spread. It must be within 0.1 for all
+    rows, and within 0.001 for all but one row or 0.1% of them. A few larger differences are allowed because rounding
+    can change which of two almost equally distant particles counts as a neighbour.
     """
     n_outliers = np.count_nonzero(disagreement > _USUAL_TOLERANCE)
     allowed_outliers = max(1, _OUTLIER_SHARE * len(disagreement))
@@ -43,30 +48,32 @@ def agree(disagreement: Array) -> bool:
 
 @functools.cache
 def _thread_pool(threads: int) -> ThreadPoolExecutor:
-    """Return a pool in whose threads torch runs single-threaded. Its operations are too short to be split."""
+    """Return a thread pool in which torch runs single-threaded, since one operation is too short to be shared."""
     pool = ThreadPoolExecutor(threads)
     all_started = threading.Barrier(threads)
 
     def start(_: int) -> None:
-        torch.get_num_threads()  # A thread takes the process's setting when it first asks, which would undo ours.
+        # On first use in a thread, torch copies the process's thread count. Trigger that now, before setting ours.
+        torch.get_num_threads()
         torch.set_num_threads(1)
-        all_started.wait()
+        all_started.wait()  # This makes every thread of the pool run `start` exactly once.
 
     list(pool.map(start, range(threads)))
     torch.set_num_threads(threads)
     return pool
 
 
+# A forked process inherits the cached pool but not its threads, so it must make a new one.
 os.register_at_fork(after_in_child=_thread_pool.cache_clear)
 
 
 def predict(predictor: Predictor, batch: Batch, device: torch.device) -> Columns:
-    """Return the predictor's outputs as arrays. "flags" combines its flags with those in the batch's `meta`."""
+    """Return the predictor's outputs as arrays. "flags" holds the `Flag` bits of both the model and the batch."""
     if not len(batch) or not predictor.outputs:
         flags = batch.meta.get("flags", np.zeros(len(batch), np.uint8))
         return {name: np.zeros(0, np.float32) for name in predictor.outputs} | {"flags": flags}
     inputs = model_inputs(predictor, batch)
-    pieces = _split(inputs, len(batch), _ROWS[device.type])
+    pieces = _split(inputs, len(batch), _ROWS_PER_PIECE[device.type])
     tensors = to_tensors(inputs, device)
 
     def predict_piece(rows: slice) -> Columns:

@@ -1,4 +1,9 @@
-"""Base classes for the predictor of a plugin's own task."""
+"""Base classes for the model of a plugin that defines its own task, which is the statement of what is learned.
+
+Such a model is a `Predictor`: it turns tables (named sets of columns) of online data into physical outputs. `Learner`
+is the general base class. `Encoding` adds the standardisation of the inputs, whose constants `fit_inputs` measures.
+`Idle` stands in for the model where an algorithm has nothing to learn.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
@@ -15,10 +20,10 @@ from scouting_sr.core.nn.scaling import fit_scaling
 
 
 class Learner(nn.Module, Predictor):
-    """A torch module that is a `Predictor`, and takes its `outputs` and `disagreement` from `UNITS`."""
+    """A torch module that is a `Predictor`. A subclass lists its outputs and their typical spreads in `UNITS`."""
 
     UNITS: ClassVar[Mapping[str, float]] = {}
-    """The natural spread of each output, in the output's unit."""
+    """The typical spread of each output, in the output's unit. Differences between two runs are measured in it."""
     RELATIVE: ClassVar[Sequence[str]] = ()
     """The outputs whose spread in `UNITS` is a fraction of their value."""
 
@@ -27,18 +32,22 @@ class Learner(nn.Module, Predictor):
         return list(self.UNITS)
 
     def disagreement(self, ours: Columns, theirs: Columns) -> Array:
-        """Return for each row of each table the largest difference of any output, in units of its spread."""
+        """Compare two sets of outputs for the same objects, such as those of torch and of an ONNX export.
+
+        Returns:
+            For each row of each table, the largest difference of any output in units of that output's spread.
+        """
         largest_by_table: dict[str, Array] = {}
         for name, unit in self.UNITS.items():
             size = np.maximum(np.abs(theirs[name]), 1e-30) if name in self.RELATIVE else 1
             difference = np.abs(ours[name].astype(float) - theirs[name]) / (unit * size)
-            table = name.rpartition(".")[0]
+            table = name.rpartition(".")[0]  # An output called TABLE.NAME has a value for each row of TABLE.
             largest_by_table[table] = np.maximum(largest_by_table.get(table, 0), np.nan_to_num(difference, nan=np.inf))
         return np.concatenate([np.zeros(0), *largest_by_table.values()])
 
 
 class Idle(Learner):
-    """The predictor of a fixed algorithm: it reads nothing, and has no outputs."""
+    """The placeholder model of an algorithm that learns nothing. It has no inputs and no outputs."""
 
     @property
     def inputs(self) -> Mapping[str, Sequence[str]]:

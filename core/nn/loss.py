@@ -1,4 +1,10 @@
-"""The whitened Huber loss: y = L^-1 (r / s), with Sigma = L L^T, and the mean of Huber(y) over its uncorrected mean."""
+"""The loss with which corrections are trained and judged: a Huber loss of whitened residuals.
+
+An object has one residual r for each target, which is a quantity to correct: for example log(pt / offline pt). To
+whiten them is to give them unit spread and remove their correlation: y = L^-1 (r / s). Here s holds the spreads of the
+uncorrected residuals, and L is the Cholesky factor of their correlation matrix, Sigma = L L^T. The loss is the mean of
+Huber(y), divided by its value for the uncorrected objects, which therefore have a loss of 1.
+"""
 
 from typing import Any
 
@@ -8,6 +14,7 @@ from scouting_sr.core.interfaces.tables import Array
 from scouting_sr.schemas.values import Value
 
 _LEAST_EIGENVALUE = 1e-3
+"""Smaller eigenvalues of the correlation matrix are raised to this, so that it can be inverted."""
 _LEAST_RELATIVE_SPREAD = 1e-3
 """A residual that varies by less than this share of its size counts as constant."""
 _OBJECTS_PER_PIECE = 1 << 16
@@ -20,20 +27,22 @@ def huber(y: Any, xp: Any) -> Any:
 
 
 def whitened_huber(residuals: Any, matrices: Any, xp: Any) -> tuple[Any, Any]:
-    """Return each object's loss summed over its targets, and their number. NaN marks a masked target.
+    """Return each object's loss summed over its targets, and its number of targets.
 
     Args:
-        residuals: (objects, targets).
+        residuals: (objects, targets). NaN marks a target that the object lacks, which is left out.
         matrices: from `Whitening.matrices`.
+        xp: the module numpy or torch, whichever the arrays belong to.
     """
     present = ~xp.isnan(residuals)
+    # Bit q of an object's pattern is set if it has target q. Each pattern has its own whitening matrix.
     pattern = (present * 2 ** xp.arange(residuals.shape[1], device=residuals.device)).sum(1)
     whitened = (matrices[pattern] * xp.where(present, residuals, 0.0)[:, None, :]).sum(2)
     return huber(whitened, xp).sum(1), present.sum(1)
 
 
 class Whitening(Value):
-    """The scales s, the correlation matrix Sigma and the mean loss of the uncorrected residuals."""
+    """The spreads s (`scales`), the matrix Sigma (`correlation`) and the uncorrected objects' mean loss (`norm`)."""
 
     scales: list[float]
     correlation: list[list[float]]
@@ -46,7 +55,8 @@ class Whitening(Value):
         spread = masked.std(0).filled(0)
         rms = np.sqrt((masked**2).mean(0)).filled(0)
         # A residual that is the same for every object has no spread, so its root mean square stands in.
-        scales = np.where(spread > _LEAST_RELATIVE_SPREAD * rms, spread, np.where(rms > 0, rms, 1.0))
+        fallback = np.where(rms > 0, rms, 1.0)
+        scales = np.where(spread > _LEAST_RELATIVE_SPREAD * rms, spread, fallback)
         whitening = cls(scales=scales.tolist(), correlation=_positive_definite(correlation(residuals)).tolist())
         return whitening.replace(norm=whitening.loss(residuals, weights) or 1.0)
 
@@ -62,7 +72,7 @@ class Whitening(Value):
         return np.asarray(matrices / np.array(self.scales))
 
     def loss(self, residuals: Array, weights: Array | None = None) -> float:
-        """Return the weighted mean loss of each target, divided by that of the uncorrected objects."""
+        """Return the weighted mean loss over all objects and targets, divided by that of the uncorrected objects."""
         matrices = self.matrices()
         total = count = 0.0
         for start in range(0, len(residuals), _OBJECTS_PER_PIECE):

@@ -1,4 +1,12 @@
-"""The regressor: a backbone on the packed cloud, and a head that also sees the object's fields and the time."""
+"""The network that predicts the corrections of each object.
+
+A backbone summarises the particles in or around the object (its cloud) as one vector. Fully connected layers (the head)
+read that vector and the object's own features, and give one output for each target, which is a quantity to correct such
+as pt. Learned curves in time add a term that follows a drifting detector.
+
+The inputs are the tables (named sets of columns) that `nn/encoder.py` makes. `tasks/residuals/network.py` builds the
+regressor, and turns its outputs into physical values.
+"""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -33,9 +41,10 @@ class Regression(NamedTuple):
 
 
 class Drift(nn.Module):
-    """Learned curves in time that are straight within each time bin, and average to zero over the training objects.
+    """Learned piecewise-linear curves in time, which average to zero over the training objects.
 
-    The weights are the rises within the bins, so a step takes one weight, and a sawtooth mostly equal ones.
+    The parameters `rises` are how much each curve rises within each time bin. A sudden step in the detector's response
+    then needs only one non-zero parameter, and a steady drift needs equal ones.
     """
 
     def __init__(self, time_bins: int) -> None:
@@ -46,10 +55,12 @@ class Drift(nn.Module):
         """Return (objects, curves). `clock` counts time bins from the start of the period; NaN gives zeros."""
         rises = self.rises.view(-1, CURVES)
         starts = rises.cumsum(0) - rises
+        # The bins hold equally many training objects, so the mean over the bins is the mean over those objects.
         starts = starts - (starts + rises / 2).mean(0)
         position = clock.nan_to_num(0.0)
         time_bin = position.long().clamp(0, rises.shape[0] - 1)
-        curves = starts.index_select(0, time_bin) + rises.index_select(0, time_bin) * (position - time_bin)[:, None]
+        fraction_of_bin = (position - time_bin)[:, None]
+        curves = starts.index_select(0, time_bin) + rises.index_select(0, time_bin) * fraction_of_bin
         return curves * ~clock.isnan()[:, None]
 
 
@@ -57,26 +68,26 @@ class Regressor(nn.Module):
     """Turns encoded tables into one correction for each target. Before training, every correction is zero.
 
     Each drift curve is added to the outputs that can drift, times a factor that the head computes for the object. The
-    output is linear in the curves, so without a time it is the average over the training period.
+    output is linear in the curves, so an object with no time gets the average over the training period.
 
     Args:
         widths: the number of encoded features of each table.
         drifting: for each output, whether it can drift with time.
-        stretches: the number of time bins, or 0 for no drift.
+        time_bins: the number of time bins, or 0 for no drift.
         config: the settings under [network].
     """
 
     drifting: Tensor
 
-    def __init__(self, widths: dict[str, int], drifting: list[bool], stretches: int, config: NetworkConfig) -> None:
+    def __init__(self, widths: dict[str, int], drifting: list[bool], time_bins: int, config: NetworkConfig) -> None:
         super().__init__()
         self.backbone = build_backbone(widths, config) if PARTICLES in widths else None
         head_inputs = widths[OBJECTS] + (self.backbone.width if self.backbone else 0)
         self.hidden = layers([head_inputs, *[config.head] * config.head_layers], config.activation)
         self.dropout = config.dropout
         self.last = zero_linear(config.head, len(drifting))
-        self.drift = Drift(stretches) if stretches else None
-        self.factors = nn.Linear(config.head, CURVES * len(drifting)) if stretches else None
+        self.drift = Drift(time_bins) if time_bins else None
+        self.factors = nn.Linear(config.head, CURVES * len(drifting)) if time_bins else None
         if self.factors:
             # The first curve starts out acting on the first output, so that it gets a gradient at once.
             nn.init.eye_(self.factors.bias.view(CURVES, -1)[:1])

@@ -1,4 +1,9 @@
-"""Fitting the encoder on the training split, a block at a time."""
+"""Measure the encoder's constants (`Scaling`) on the training split, which is read in blocks that fit in memory.
+
+A task calls `fit_scaling` once, before training. A first pass over the split finds which fields exist and their ranges.
+A second measures the mean and spread of each transformed input. The docstring of `nn/encoder.py` defines the words
+table, schema, cloud, crossing, scale, edge, mirror and clock.
+"""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -18,11 +23,13 @@ from scouting_sr.core.objects.clouds import PARTICLES
 from scouting_sr.schemas.fields import Schema
 
 _OBJECTS_PER_TIME_BIN = 40
+"""The fewest training objects for one time bin. A small sample gets fewer bins."""
 _NEGLIGIBLE_SCALE = 1e-5
-"""Relative to the upper edge of the scale."""
+"""An object whose scale (its pt) is below this fraction of the upper edge is left out of the means and spreads."""
 _TAIL_SHARE = 0.005
-_LONGEST_TAIL = 1000
-"""An edge leaves `_TAIL_SHARE` of the objects outside, up to this number. They are too few to learn from."""
+"""The fraction of the objects that lies beyond each edge of the scale. They are too few to learn from."""
+_MOST_IN_TAIL = 1000
+"""The most objects that may lie beyond one edge, however large the sample is."""
 _OBJECTS_PER_PIECE = 2048
 
 
@@ -53,12 +60,13 @@ def fit_scaling(
         scale: the field that measures an object's size, such as its pt.
         time_steps: the most time bins. With 0, the time is an ordinary input.
         mirrors: for each mirror symmetry, the field that it makes positive.
-        within: the range of the scale outside which the edges may not lie.
+        within: the lowest and the highest value that the edges of the scale may have.
     """
     summary = _summarise(train, scale)
     ranges = summary.ranges
     schema = setup.schemas[OBJECTS]
     mirrors = {mirror: field for mirror, field in mirrors.items() if field in ranges}
+    # With mirrors, phi is not an ordinary input. The encoder puts it in the column "place".
     azimuths = [field for field in ranges if mirrors and schema[field].is_azimuth and schema[field].input]
     inputs = [field for field in schema if field in ranges and schema[field].input and field not in (TIME, *azimuths)]
     cloud_tables = _cloud_tables(setup, summary)
@@ -70,11 +78,12 @@ def fit_scaling(
         tables={OBJECTS: TableScaling(read=read, inputs=inputs), **cloud_tables},
         ranges=ranges,
         scale=scale,
-        edges=_edges(np.concatenate(summary.scales), within) if scale else None,
+        edges=_scale_edges(np.concatenate(summary.scales), within) if scale else None,
         crowd=_cloud_size_at_upper_edge(summary) if has_cloud_sizes else None,
         knots=_time_bin_edges(np.concatenate(summary.times), time_steps) if TIME in ranges else [],
         clock_is_input=TIME in ranges and not time_steps,
         mirrors=mirrors,
+        # EXTRA marks an input that the user added, whose behaviour under a mirror is not known.
         sides_are_inputs=any(schema[field] == EXTRA for field in inputs),
         azimuth=next(iter(azimuths), None),
         reach=setup.config.network.reach,
@@ -103,7 +112,7 @@ def _summarise(train: Blocks, scale: str | None) -> _Summary:
 
 
 def _cloud_tables(setup: Setup, summary: _Summary) -> dict[str, TableScaling]:
-    """Choose the inputs of each table below the objects, and of the crossings if they can be computed."""
+    """Choose the inputs of each table other than the objects, and of the crossings if they can be computed."""
     tables = {
         name: _choose_inputs(setup.schemas[name], columns, summary.ranges)
         for name, columns in summary.stored_columns.items()
@@ -123,7 +132,7 @@ def _object_fields(setup: Setup, table: str) -> list[str]:
 
 
 def _choose_inputs(schema: Schema, columns: Collection[str], object_fields: Collection[str]) -> TableScaling:
-    """Take as inputs a table's stored fields, and those formulas whose ingredients are all there."""
+    """Take as inputs a table's stored fields, and each formula for which all the fields that it reads exist."""
     read = [field for field in schema if field in columns]
     known = {*read, *(OWNER + field for field in object_fields)}
     for field, spec in schema.items():
@@ -135,15 +144,16 @@ def _choose_inputs(schema: Schema, columns: Collection[str], object_fields: Coll
 def _with_standardisation(setup: Setup, scaling: Scaling, train: Blocks) -> Scaling:
     """Add the range, mean and spread of each transformed column, from a second pass over the training split."""
     encoder = Encoder(setup.schemas, scaling)
-    moments = {name: _Moments() for name in scaling.tables}
+    statistics = {name: _ColumnStatistics() for name in scaling.tables}
     for block in train():
         if scaling.scale and scaling.edges:
-            # One object with next to no momentum has ratios to it so large that they would flatten those features.
+            # An object with almost no pt gives huge ratios, such as particle pt over object pt. Even one would
+            # inflate the spread of those features.
             block = block.take(np.flatnonzero(block.objects[scaling.scale] > _NEGLIGIBLE_SCALE * scaling.edges[1]))
         for piece in to_tensors(block).pieces(_OBJECTS_PER_PIECE):
             for name, transformed in encoder.transformed(piece.inputs).items():
-                moments[name].add(transformed.stacked)
-    return scaling.replace(tables={name: moments[name].fitted(table) for name, table in scaling.tables.items()})
+                statistics[name].add(transformed.stacked)
+    return scaling.replace(tables={name: statistics[name].fitted(table) for name, table in scaling.tables.items()})
 
 
 def widened(old: Scaling, new: Scaling) -> Scaling:
@@ -173,19 +183,19 @@ def _time_bin_edges(times: Array, most_bins: int) -> list[float]:
 def _cloud_size_at_upper_edge(summary: _Summary) -> float:
     """Return the median cloud size of the 2% of objects with the largest scale, taking 20 to 4000 of them."""
     scales = np.concatenate(summary.scales)
-    n_largest = min(max(len(scales) // 50, 20), 4 * _LONGEST_TAIL)
+    n_largest = min(max(len(scales) // 50, 20), 4 * _MOST_IN_TAIL)
     largest = np.argsort(scales, kind="stable")[-n_largest:]
     return float(np.median(np.concatenate(summary.cloud_sizes)[largest]))
 
 
-def _edges(values: Array, within: tuple[float, float]) -> tuple[float, float]:
+def _scale_edges(values: Array, within: tuple[float, float]) -> tuple[float, float]:
     """Return the range of the values without their two tails, limited to `within`."""
-    tail = min(int(_TAIL_SHARE * len(values)), _LONGEST_TAIL)
+    tail = min(int(_TAIL_SHARE * len(values)), _MOST_IN_TAIL)
     ordered = np.partition(values, [tail, len(values) - 1 - tail])
     return max(float(ordered[tail]), within[0]), min(float(ordered[-1 - tail]), within[1])
 
 
-class _Moments:
+class _ColumnStatistics:
     """Collects each column's count, sum, sum of squares, minimum and maximum, skipping NaN."""
 
     def __init__(self) -> None:
@@ -194,7 +204,7 @@ class _Moments:
 
     def add(self, columns: torch.Tensor) -> None:
         self.rows += columns.shape[1]
-        # One more row, all missing, lets an empty table through the minimum and the maximum.
+        # Append one row of NaN, because torch cannot take the minimum or the maximum of an empty table.
         x = torch.nn.functional.pad(columns.double(), (0, 1), value=torch.nan)
         extremes = x.nan_to_num(torch.inf).amin(1), x.nan_to_num(-torch.inf).amax(1)
         self.parts.append(torch.stack([(~x.isnan()).sum(1), x.nansum(1), (x * x).nansum(1), *extremes]))
@@ -205,9 +215,13 @@ class _Moments:
         count, total, squares = parts[:, :3].sum(0)
         mean = total / count.clamp(min=1)
         spread = (squares / count.clamp(min=1) - mean * mean).clamp(min=0).sqrt()
-        low, high = (torch.where(count > 0, end, 0.0) for end in (parts[:, 3].amin(0), parts[:, 4].amax(0)))
+        minima = parts[:, 3].amin(0)
+        maxima = parts[:, 4].amax(0)
+        low = torch.where(count > 0, minima, 0.0)
+        high = torch.where(count > 0, maxima, 0.0)
         gaps = torch.nonzero(count < self.rows).flatten().tolist()
-        spread = torch.where((high > low) & (spread > 1e-6 * mean.abs()), spread, 1.0)
+        varies = (high > low) & (spread > 1e-6 * mean.abs())  # A smaller spread is only rounding error.
+        spread = torch.where(varies, spread, 1.0)
         return table.replace(
             low=low.tolist(), high=high.tolist(), mean=mean.tolist(), spread=spread.tolist(), gaps=gaps
         )

@@ -1,4 +1,9 @@
-"""Devices, and batches as tensors."""
+"""Choose the torch device, and convert batches between numpy arrays and torch tensors.
+
+A `Batch` holds some objects as flat columns: the network's `inputs`, the `labels` to learn, and `meta`, which has the
+event weights and identifiers. Its offsets say which particles belong to which object. `Batch.mapped(f, g)` applies f to
+every column and g to all offsets. Training and inference both use these helpers.
+"""
 
 from collections.abc import Sequence
 
@@ -25,7 +30,7 @@ def choose_device(name: str) -> torch.device:
 
 
 def to_tensors(batch: Batch, device: torch.device = CPU) -> Batch:
-    """Return a batch of arrays as tensors on `device`, keeping only the weights of its `meta`.
+    """Return a batch of arrays as tensors on `device`, keeping of its `meta` only the event weights.
 
     Offsets stay on the CPU, so that slicing never waits for the device.
     """
@@ -44,7 +49,10 @@ def joined(batches: Sequence[Batch]) -> Batch:
 
 
 def picked(batch: Batch, rows: Array | slice) -> Batch:
-    """Take objects from a batch of tensors. Their rows are found on the CPU, so this never waits for the device."""
+    """Return the objects at the positions `rows` of a batch of tensors.
+
+    The rows of their particles are worked out on the CPU, so this never waits for a GPU.
+    """
 
     def pick(columns: Columns, chosen: Array) -> Columns:
         if not columns:
@@ -55,7 +63,9 @@ def picked(batch: Batch, rows: Array | slice) -> Batch:
 
     if isinstance(rows, slice):
         return batch.take(rows)
-    return batch.mapped(lambda column: column, np.asarray).take(rows, pick).mapped(lambda column: column, _tensor)
+    with_numpy_offsets = batch.mapped(lambda column: column, np.asarray)
+    selected = with_numpy_offsets.take(rows, pick)
+    return selected.mapped(lambda column: column, _tensor)
 
 
 def size_of(batch: Batch) -> int:
@@ -65,4 +75,5 @@ def size_of(batch: Batch) -> int:
 
 
 def _tensor(array: Array) -> torch.Tensor:
+    """Return the array as a tensor. It is copied only if it is not C-contiguous ("C") and writeable ("W")."""
     return torch.from_numpy(np.require(array, requirements=["C", "W"]))

@@ -1,7 +1,11 @@
-"""Checks of the operations' arguments. The compiled loops and the Triton kernels check nothing themselves.
+"""Checks of the arguments of the functions in `operations`.
 
-`name` is always the argument's name, for the error message. While a model is exported, sizes are symbols and tensors
-have no values, so those are not checked.
+The compiled loops and the GPU kernels check nothing themselves, so a wrong row number would corrupt memory. A cloud is
+the set of particles of one object, and a `Packing` says which rows belong to which cloud. A neighbour table is
+(points, k), and lists the rows of each point's neighbours, padded with -1.
+
+`name` is always the argument's name, for the error message. While a model is exported to ONNX, sizes are symbols and
+tensors have no values, so neither sizes nor values are checked.
 """
 
 import numpy as np
@@ -88,7 +92,7 @@ def _require(condition: bool | Tensor, message: str) -> None:
 
 
 def is_neighbour_table(rows: Tensor, offsets: Tensor) -> bool:
-    """Return whether the compiled loops can take `rows`: on the CPU, with rows of each point's cloud and then -1."""
+    """Return whether `rows` is on the CPU, keeps each point's neighbours in its cloud, and has every -1 last."""
     if not rows.is_cpu or rows.shape[1] == 0:
         return False
     return _is_neighbour_table(rows.contiguous().numpy(), offsets.numpy())

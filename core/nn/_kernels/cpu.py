@@ -1,4 +1,7 @@
-"""The compiled loops as torch functions with gradients. `operations` has checked the arguments, and describes them.
+"""Wrap the numba loops of this folder as torch functions with gradients, for tensors on the CPU.
+
+Only `operations` calls these. It checks the arguments first, and its docstrings say what each function computes. A
+cloud is the set of particles or hits of one object, and `packing.host` holds the row at which each cloud starts.
 
 In a `backward`, `grad` is the gradient of the loss with respect to the output, and `d_x` is that with respect to `x`.
 Gradients are enabled there only if the gradient is itself to be differentiated (`create_graph=True`). autograd cannot
@@ -36,7 +39,7 @@ _MIN_ROWS_PER_THREAD = 200
 """With fewer rows, starting a thread costs more than it saves."""
 
 _numba_setting = threading.local()
-"""Its `threads` is what numba was last told. numba keeps that setting for each Python thread."""
+"""Remembers, as `threads`, the thread count last given to numba, which keeps that setting for each Python thread."""
 
 
 def _threads_for(n_rows: int) -> int:
@@ -58,7 +61,7 @@ def _array(tensor: Tensor) -> Array:
 
 
 def _empty(*shape: int) -> Tensor:
-    """Return memory for a loop to fill. torch aligns it with the lines of the cache, and numpy would not."""
+    """Return memory for a loop to fill. torch aligns it with the processor's cache lines, and numpy would not."""
     return torch.empty(shape, dtype=torch.float32, device="cpu")
 
 
@@ -95,6 +98,7 @@ class _Linear(torch.autograd.Function):
             d_sum = grad if relu_output is None else grad * (relu_output > 0)
             return d_sum @ weight, d_sum.T @ x, d_sum.sum(0) if needs_bias else None, d_sum if needs_add else None, None
 
+        # The loop can compute `d_x` only for a multiple of 16 inputs. Otherwise torch computes it from `d_sum`.
         loop_makes_d_x = needs_x and x.shape[1] % WIDTH == 0
         torch_makes_d_x = needs_x and not loop_makes_d_x
         loop_makes_d_sum = relu_output is not None and (needs_add or torch_makes_d_x)
@@ -170,7 +174,7 @@ class _CloudSum(torch.autograd.Function):
 
 
 class _AddRows(torch.autograd.Function):
-    """Adds rows up by their targets. Its gradient takes rows."""
+    """Adds each `values[n]` to the row `rows[n]` of an array of zeros. The gradient is `grad[rows]`."""
 
     @staticmethod
     def forward(ctx: Any, size: int, rows: Tensor, values: Tensor) -> Tensor:
@@ -296,7 +300,7 @@ def nearest(
     reach: Tensor,
     most: int,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the probe, the row and the limit of each pair of a probe and a row near it."""
+    """Pair each probe, such as an extrapolated track, with the rows near it. See `operations.nearest`."""
     cloud_arrays = (_array(eta), _array(phi), _array(eligible), _array(packing.host))
     probe, row, limit = nearest_loops.search(_array(probes), _array(clouds), *cloud_arrays, _array(reach), most)
     return torch.from_numpy(probe), torch.from_numpy(row), torch.from_numpy(limit)

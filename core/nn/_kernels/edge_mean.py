@@ -1,10 +1,14 @@
 """Compiled loops for the mean of relu(centre[i] + neighbour[j]) over the neighbours j of each point i.
 
-This is the message passing of an EdgeConv layer, and the oracle is `plain.edge_mean`. The plain form writes a tensor
+This is the message passing of an EdgeConv layer, in which an edge joins i and j. `plain.edge_mean` writes a tensor
 of (points, k, channels) to memory, reads it several times, and keeps it for the backward pass. Here an edge exists
 only in registers, and the backward pass computes it again.
 
-`rows` is (points, k), and lists each point's neighbours, which are in its own cloud, and then -1.
+A cloud is the set of particles or hits (the points) of one object, which take up consecutive rows of an array.
+`rows` is (points, k). It lists each point's neighbours, which are in its own cloud, padded with -1.
+
+`cpu.py` calls these numba loops. Their tests compare them with the reference in `plain.py`, which is ordinary torch.
+`load`, `store`, `broadcast` and the like work on `WIDTH` (16) floats at once, and are explained in `simd.py`.
 """
 
 import numba
@@ -16,7 +20,7 @@ from scouting_sr.core.nn._kernels.neighbours import offsets_of_thread
 from scouting_sr.core.nn._kernels.simd import WIDTH, broadcast, element, load, store, where_greater
 
 _WIDE = 64
-"""The channels that are taken at a time where their number allows. Each neighbour is then looked up less often."""
+"""Channels are handled this many at a time if their number allows, so that each neighbour is looked up less often."""
 
 
 @compiled(inline="always")
@@ -52,7 +56,10 @@ def _forward_points(centre: Array, neighbour: Array, rows: Array, start: int, st
 def _forward_with_width(
     centre: Array, neighbour: Array, rows: Array, start: int, stop: int, out: Array, width: int
 ) -> None:
-    """Use relu(a + b) = a + max(b, -a). That leaves a maximum and a sum for each edge, and `a` is added once."""
+    """Compute the mean for the points from `start` up to `stop`, taking `width` channels at a time.
+
+    Since relu(a + b) = a + max(b, -a), an edge needs only a maximum and a sum, and the centre `a` is added once.
+    """
     channels = centre.shape[1]
     k = rows.shape[1]
     zero = broadcast(0, width)

@@ -1,6 +1,11 @@
-"""The neighbour search and the edge mean as Triton kernels. The oracles are `plain.neighbours` and `plain.edge_mean`.
+"""The neighbour search and the edge mean as GPU kernels, written in Triton.
 
-The plain forms write every distance and every edge to the GPU's memory. These kernels keep them in registers.
+The search finds each particle's k nearest neighbours in its cloud, which is the set of particles of one object. The
+edge mean is the EdgeConv step: the mean of relu(centre[i] + neighbour[j]) over the neighbours j of each particle i.
+`operations` calls these kernels if the environment has SR_TRITON=1.
+
+The ordinary torch versions, `plain.neighbours` and `plain.edge_mean`, write every distance and every edge to the GPU's
+memory. These kernels keep them in registers.
 
 A Triton kernel is run many times in parallel. Each run, called a program, learns from `tl.program_id` which block of
 the data is its own. A tensor argument is a pointer, so `tl.load(pointer + indices, mask, other)` is
@@ -19,10 +24,10 @@ from scouting_sr.core.nn._kernels import plain
 from scouting_sr.core.nn._kernels.packing import Packing
 
 _SEARCH_BLOCK = 16
-"""The points of one cloud whose neighbours one program finds."""
+"""The number of points of one cloud whose neighbours one program finds."""
 
 _EDGES_BLOCK = 32
-"""The points whose mean one program takes."""
+"""The number of points whose mean one program computes."""
 
 _TWO_PI = tl.constexpr(6.283185307179586)
 
@@ -122,7 +127,7 @@ def neighbours(points: Tensor, packing: Packing, k: int, *, angular: bool) -> Te
         return rows
     width = triton.next_power_of_2(packing.widest(_SEARCH_BLOCK))
     programs = (packing.clouds, width // _SEARCH_BLOCK)
-    # A fused multiply-add would round differently from the definition, and so break exact ties.
+    # A fused multiply-add would round differently from `plain.neighbours`, and so break exact ties.
     _search_kernel[programs](
         points.contiguous(), packing.offsets, rows, channels, k, angular, _SEARCH_BLOCK, width, enable_fp_fusion=False
     )

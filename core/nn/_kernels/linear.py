@@ -1,4 +1,4 @@
-"""Compiled loops for a linear layer, relu(x @ weight.T + bias + add), and its gradients. The oracle is `plain.linear`.
+"""Compiled loops for a linear layer, relu(x @ weight.T + bias + add), and its gradients.
 
 The matrices here have thousands of rows and only 16 to 128 channels. At these shapes torch's matrix library spends
 much of its time rearranging its inputs, and then the bias, the added term and the ReLU each take another pass over
@@ -6,6 +6,9 @@ memory. `matmul` keeps a tile of the output in registers from the bias to the Re
 
 An optional argument is an empty array where it is absent, so that one compiled version serves all cases. For the same
 reason a constant flag is written `bool(0)`: numba would compile another version for a literal `False`.
+
+`cpu.py` calls these numba loops. Their tests compare them with the reference in `plain.py`, which is ordinary torch.
+`load`, `store`, `broadcast` and the like work on `WIDTH` (16) floats at once, and are explained in `simd.py`.
 """
 
 import numba
@@ -16,10 +19,10 @@ from scouting_sr.core.interfaces.tables import Array
 from scouting_sr.core.nn._kernels.simd import WIDTH, broadcast, element, load, store, where_greater
 
 _TILE_ROWS = 6
-"""The rows of one tile of the output. Six rows of 64 floats take 24 of the 32 registers of AVX-512."""
+"""The rows of one tile, a small rectangle of the output. Six rows of 64 floats fill 24 of the 32 AVX-512 registers."""
 
 _BLOCK_ROWS = 96
-"""The rows that the backward pass takes at a time. Their gradient stays in the fastest cache for its three uses."""
+"""The backward pass takes this many rows at a time, so that their gradient stays in the cache for its three uses."""
 
 
 @compiled(inline="always")

@@ -1,8 +1,16 @@
-"""A compiled loop that finds the rows of a cloud near each of some points in (eta, phi). The oracle is `plain.nearest`.
+"""A compiled loop that finds the particles near each of some points in (eta, phi).
 
-The plain form copies a cloud, padded to the size of the largest, for each of its probes. Here the eligible rows of a
+The points are called probes. In `nn/crossings.py` a probe is a track extrapolated to the calorimeter, and the eligible
+particles are the neutral deposits. A probe searches only one cloud, which is the set of particles of one object. It
+takes at most `most` particles within the distance `reach`. Its "limit" is the squared distance below which it takes
+them.
+
+`plain.nearest` copies a cloud, padded to the size of the largest, for each of its probes. Here the eligible rows of a
 cloud are gathered once for all its probes, and are compared with a probe 16 at a time. Most probes have few rows within
 reach, so their distances need no ranking.
+
+`cpu.py` calls these numba loops. Their tests compare them with the reference in `plain.py`, which is ordinary torch.
+`load`, `store`, `broadcast` and the like work on `WIDTH` (16) floats at once, and are explained in `simd.py`.
 """
 
 import math

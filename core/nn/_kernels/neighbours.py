@@ -1,10 +1,16 @@
-"""Compiled loops that find each point's k nearest neighbours in its own cloud. The oracle is `plain.neighbours`.
+"""Compiled loops that find each point's k nearest neighbours in its own cloud.
 
-The plain form pads every cloud to the size of the largest, and sorts all distances of each point. Here one cloud at a
-time gets a small matrix of distances, which stays in the processor's cache, and nothing is sorted: the k-th smallest
-distance is found for 16 points at once, and then every point within it is taken.
+A cloud is the set of particles or hits (the points) of one object, which take up consecutive rows of an array.
+Cloud c has the rows from `offsets[c]` up to `offsets[c + 1]`.
+
+`plain.neighbours` pads every cloud to the size of the largest, and sorts all distances of each point. Here each cloud
+in turn gets a small matrix of distances, which stays in the processor's cache, and nothing is sorted: the k-th
+smallest distance is found for 16 points at once, and then every point within that distance is taken.
 
 A thread works on whole clouds, so the number of threads cannot change a result.
+
+`cpu.py` calls these numba loops. Their tests compare them with the reference in `plain.py`, which is ordinary torch.
+`load`, `store`, `broadcast` and the like work on `WIDTH` (16) floats at once, and are explained in `simd.py`.
 """
 
 import math
@@ -30,7 +36,10 @@ def offsets_of_thread(offsets: Array, thread: int, threads: int) -> Array:
 
 @compiled(parallel=True)
 def search(points: Array, offsets: Array, k: int, angular: bool, avx512: bool, threads: int) -> Array:
-    """Return the rows of each point's neighbours as (points, k), in rising order, and then -1 if there are too few."""
+    """Return the rows of each point's neighbours as (points, k), in rising order, and then -1 if there are too few.
+
+    `angular` says that the coordinates are eta and phi, and `avx512` that the processor has AVX-512 instructions.
+    """
     rows = np.empty((len(points), k), np.int32)
     if threads == 1:
         _search_clouds(points, offsets, angular, rows, avx512)
@@ -87,7 +96,7 @@ def _list_all_others(start: int, cloud_rows: Array) -> None:
 def _angular_distances(points: Array, transposed: Array, distance: Array) -> None:
     """Set `distance[j, i]` to the squared distance in (eta, phi). `transposed` is working memory.
 
-    The float32 arithmetic is that of the definition, step for step, so that exact ties stay exact.
+    The float32 arithmetic is that of `plain.neighbours`, step for step, so that exact ties stay exact.
     """
     two_pi = np.float32(math.tau)
     for i in range(len(points)):
@@ -120,6 +129,7 @@ def _euclidean_distances(points: Array, centred: Array, transposed: Array, dista
 
     no_bias = transposed[0, :0]
     no_add = transposed[:0]
+    # `bool(0)` means no ReLU. For a literal False, numba would compile a second version of `matmul`.
     matmul(centred, (channels, 1), channels, transposed, no_bias, no_add, bool(0), distance, avx512)
     for j in range(size):
         squared_length = broadcast(distance[j, j], WIDTH)
@@ -143,7 +153,8 @@ def _select_nearest(distance: Array, start: int, smallest: Array, candidates: Ar
         for i in range(first, min(first + WIDTH, size)):
             kth_distance = element(smallest, (k - 1) * WIDTH + i - first)
 
-            # Every point is written, but only a near one moves `count` on. An `if` would often be mispredicted.
+            # Every point is written to the list, but `count` advances only past a near one. This avoids an `if`,
+            # which the processor would often mispredict.
             count = np.uint64(0)  # An unsigned index spares numba's test for a negative one.
             for j in range(size):
                 candidates[count] = j

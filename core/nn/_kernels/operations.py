@@ -1,10 +1,12 @@
-"""The operations that networks call. Each checks its arguments, and takes the fastest route for its tensors.
+"""The operations that networks call. Each checks its arguments, and picks the fastest implementation for its tensors.
 
-On the CPU, float32 tensors go to compiled loops, most of which need a multiple of 16 channels. On a GPU, the Triton
-kernels are used only with SR_TRITON=1 in the environment. Everything else, and every export, takes the definition in
-`plain`. Every route refuses the same arguments, and gives the same values and gradients up to rounding.
+On the CPU, float32 tensors go to compiled loops (`cpu`), most of which need a multiple of 16 channels. On a GPU, the
+Triton kernels (`gpu`) are used only with SR_TRITON=1 in the environment. Everything else, and every ONNX export, uses
+the ordinary torch in `plain`. All implementations refuse the same arguments, and give the same values and gradients up
+to rounding.
 
-A tensor has one row for each point of all clouds together, and a `Packing` says which rows belong to which cloud.
+A cloud is the set of particles or hits (the points) of one object. A tensor has one row for each point of all clouds
+together, and one column for each feature (channel). A `Packing` says which rows belong to which cloud.
 """
 
 import operator
@@ -27,7 +29,7 @@ def _compiled(*tensors: Tensor | None) -> bool:
 
 
 def _fills_vectors(channels: int) -> bool:
-    """Return whether a row of so many channels is a whole number of the compiled loops' vectors."""
+    """Return whether the number of channels is a multiple of 16, the number that a compiled loop handles at once."""
     return channels > 0 and channels % WIDTH == 0
 
 
@@ -234,7 +236,7 @@ def take_rows(values: Tensor, rows: Tensor) -> Tensor:
     """
     checks.same_device("rows", rows, values)
     checks.index_type("rows", rows)
-    # Both routes go through index_select, which checks the row numbers.
+    # Both implementations go through index_select, which checks the row numbers.
     if _compiled(values) and values.ndim == 2 and rows.ndim == 1:
         return cpu.take_rows(values, rows)
     return plain.take_rows(values, rows)

@@ -1,4 +1,8 @@
-"""`Packing`, which says how clouds of different sizes are laid end to end in one tensor, with no padding."""
+"""`Packing`, which says how clouds of different sizes are laid end to end in one tensor, with no padding.
+
+A cloud is the set of particles or hits of one object. The networks and the functions in `operations` take a `Packing`
+beside each tensor that has a row for each particle.
+"""
 
 from functools import cached_property
 
@@ -17,7 +21,7 @@ class Packing:
     Args:
         offsets: (clouds + 1,) integers on the CPU. Cloud c has the rows from `offsets[c]` up to `offsets[c + 1]`.
         rows: the number of rows of all clouds together.
-        device: where the tensors are that this describes.
+        device: the device of the tensors whose rows are described.
 
     Attributes:
         offsets: the offsets on `device`.
@@ -52,7 +56,7 @@ class Packing:
         """Return the packing of clouds with these numbers of rows. `counts` is (clouds,), on the CPU."""
         offsets = torch.nn.functional.pad(counts.cumsum(0), (1, 0))
         rows: int = offsets[-1].item()  # type: ignore[assignment]
-        torch._check(rows >= 0)  # An export sees only a symbol, and must be told its range.
+        torch._check(rows >= 0)  # An ONNX export sees no value here, so it must be told the range.
         return cls(offsets, rows, device)
 
     @cached_property
@@ -85,12 +89,12 @@ class Packing:
         """Return the number of rows of the largest cloud, or `least` if that is more."""
         sizes = torch.cat([self.host[1:] - self.host[:-1], self.host.new_full((1,), least)])
         largest: int = sizes.max().item()  # type: ignore[assignment]
-        torch._check(largest >= least)  # An export sees only a symbol, and must be told its range.
+        torch._check(largest >= least)  # An ONNX export sees no value here, so it must be told the range.
         return largest
 
 
 def _checked_offsets(offsets: Tensor, rows: int) -> Tensor:
-    """Check the offsets and return a copy, which the compiled loops can trust whatever becomes of the original."""
+    """Check the offsets and return a copy, so that a later change to the original cannot mislead a compiled loop."""
     if not isinstance(offsets, Tensor) or offsets.dtype not in INDEX_TYPES:
         given_type = offsets.dtype if isinstance(offsets, Tensor) else type(offsets).__name__
         raise TypeError(f"The offsets must be a tensor of int32 or int64, not {given_type}.")

@@ -1,7 +1,11 @@
-"""Compiled loops over a list of pairs of rows, as attention needs. The oracles are `plain.pair_dots` and `pair_sum`.
+"""Compiled loops over a list of pairs of rows, as attention between the particles or clusters of one object needs.
 
-The plain forms first copy a row for each pair, and a cloud of n rows has n * n pairs. These loops read the rows where
-they are. Each is also the other's gradient, so neither needs a backward loop.
+Pair n consists of the rows `first[n]` and `second[n]`. `plain.pair_dots` and `plain.pair_sum` first copy a row for each
+pair, and an object with m rows has m * m pairs. These loops read the rows where they are. The gradients of either
+function can be computed with these same two functions, so there are no backward loops.
+
+`cpu.py` calls these numba loops. Their tests compare them with the reference in `plain.py`, which is ordinary torch.
+`load`, `store`, `broadcast` and the like work on `WIDTH` (16) floats at once, and are explained in `simd.py`.
 """
 
 from scouting_sr.core._util.jit import compiled

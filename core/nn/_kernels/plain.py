@@ -1,8 +1,10 @@
 """The definition of each operation in plain torch.
 
-These run on any device, are what a model exports, and are the oracle against which the compiled loops and the Triton
-kernels are tested. They check nothing. The functions of the same names in `operations` do, and describe the arguments.
+These run on any device, are what a model exports, and are the reference against which the compiled loops and the Triton
+kernels are tested. They do not check their arguments. The functions of the same names in `operations` check and
+describe the arguments, and call these.
 
+A cloud is the set of particles or hits of one object, and a `Packing` says which rows belong to which cloud.
 Where each row must see its whole cloud, the clouds are padded to one size. A "slot" is then a place in a padded cloud.
 """
 
@@ -76,7 +78,10 @@ def nearest(
     reach: Tensor,
     most: int,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Pair each probe with up to `most` eligible rows within its reach. Return each pair's probe, row and limit."""
+    """Pair each probe, such as an extrapolated track, with up to `most` eligible rows within the distance `reach`.
+
+    Return each pair's probe, its row, and its limit, which is the squared distance below which the probe took rows.
+    """
     slots = torch.arange(packing.widest(most + 1), device=probes.device)
     is_filled = slots < packing.counts[clouds, None]
     rows = torch.where(is_filled, packing.offsets[clouds, None] + slots, packing.rows)  # (probes, slots)
@@ -163,7 +168,11 @@ def both_ways(rows: Tensor, packing: Packing) -> Tensor:
 
 
 def partners(points: Tensor, rows: Tensor, rounds: int) -> Tensor:
-    """Pair up neighbours along their heaviest edges. Return each point's partner, or its own row if it has none."""
+    """Pair up neighbours along the edges of largest weight. Return each point's partner, or its own row for none.
+
+    An edge's weight is its length times the sum of 1 / degree of its two ends, where a point's degree is its number of
+    neighbours. In each round, two unpaired points are paired if each picks the other.
+    """
     point = torch.arange(points.shape[0], device=points.device)
     exists = rows >= 0
     others = torch.where(exists, rows, point[:, None])

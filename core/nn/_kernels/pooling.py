@@ -1,9 +1,14 @@
-"""Compiled loops that prepare a graph for pooling. The oracles are `plain.both_ways` and `plain.partners`.
+"""Compiled loops that prepare a neighbour graph for pooling, which merges pairs of neighbouring points into one.
 
-The plain forms work on tables that are padded to the size of the largest cloud, and `plain.partners` copies a row of
-features for each place in such a table. These loops visit only the edges that exist.
+`both_ways` makes the graph undirected, and `partners` chooses the pairs. The points are the hits or particles of one
+object, which together are its cloud. `rows` lists each point's neighbours, padded with -1, and a point's degree is its
+number of neighbours.
 
-`rows` lists each point's neighbours, and then -1.
+`plain.both_ways` and `plain.partners` work on arrays that are padded to the size of the largest cloud, and the second
+copies a row of features for each entry. These loops visit only the edges that exist.
+
+`cpu.py` calls these numba loops. Their tests compare them with the reference in `plain.py`, which is ordinary torch.
+`load`, `store`, `broadcast` and the like work on `WIDTH` (16) floats at once, and are explained in `simd.py`.
 """
 
 import numpy as np
@@ -18,7 +23,7 @@ def both_ways(rows: Array, largest_cloud: int) -> Array:
     """Return each point's neighbours and the points that have it as a neighbour, as (points, `largest_cloud`).
 
     The points i are visited in order, and each appends itself to the lists of others. So every list comes out sorted,
-    and an entry could only repeat the one before it.
+    and a duplicate is found by looking at the last entry alone.
     """
     n_points = len(rows)
     incoming = np.empty((n_points, largest_cloud), np.int32)
@@ -48,7 +53,11 @@ def both_ways(rows: Array, largest_cloud: int) -> Array:
 
 @compiled()
 def partners(points: Array, rows: Array, rounds: int) -> Array:
-    """Return each point's partner, or its own row if it has none. `operations.partners` gives the rule."""
+    """Return each point's partner, or its own row if it has none.
+
+    In each round, every unpaired point picks the unpaired neighbour with the largest edge weight. Two points that pick
+    each other become partners.
+    """
     n_points = len(points)
     degree = np.empty(n_points, np.int64)
     partner = np.empty(n_points, np.int64)

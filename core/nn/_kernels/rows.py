@@ -1,9 +1,13 @@
-"""Compiled loops that add up or rearrange whole rows. The oracle of each is the function of its name in `plain`.
+"""Compiled loops that add up or rearrange whole rows. Each computes the same as its namesake in `plain.py`.
 
 They do little arithmetic, so their time is that of moving memory, and they use one thread. Each is faster than its
-plain form because it does in one pass what torch does in several, with a temporary tensor between each two.
+torch version because it does in one pass what torch does in several, with temporary tensors in between.
 
 `d_x` is the gradient of the loss with respect to `x`, and `grad` is that with respect to the output.
+
+A row holds the features (channels) of one particle. A cloud is the set of particles of one object, and cloud c has the
+rows from `offsets[c]` up to `offsets[c + 1]`. `cpu.py` calls these numba loops. `load`, `store`, `broadcast` and the
+like work on `WIDTH` (16) floats at once, and are explained in `simd.py`.
 """
 
 import numpy as np
@@ -13,7 +17,7 @@ from scouting_sr.core.interfaces.tables import Array
 from scouting_sr.core.nn._kernels.simd import WIDTH, broadcast, element, load, store, sum_lanes, where_greater
 
 _BLOCK_ROWS = 64
-"""The rows that `standardise` takes at a time, so that it transposes them within the fastest cache."""
+"""The number of rows that `standardise` takes at a time, so that it transposes them within the fastest cache."""
 
 
 @compiled()
@@ -121,7 +125,7 @@ def standardise(columns: Array, low: Array, high: Array, mean: Array, spread: Ar
             centre = mean[column]
             scale = np.float32(1) / spread[column]
             for i in range(size):
-                is_number = values[i] == values[i]
+                is_number = values[i] == values[i]  # Only NaN differs from itself.
                 scores[i] = (min(max(values[i], lowest), highest) - centre) * scale if is_number else np.float32(0)
         for i in range(size):
             out_row = out[start + i]

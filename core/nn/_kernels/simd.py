@@ -18,6 +18,8 @@ splits it into whatever registers the processor has, so the same code runs every
 The functions can be called only from compiled code. A width must be a constant there. Arrays must be C-contiguous, and
 nothing checks bounds: `operations` checks the arguments before any loop sees them.
 
+The compiled loops in this folder are written with these functions.
+
 Each function is a numba intrinsic. It is called at compile time with the types of its arguments, and returns its
 signature and a function `emit` that writes its LLVM instructions.
 """

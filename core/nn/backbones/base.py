@@ -1,4 +1,10 @@
-"""`Backbone`, the base class of the networks that read a particle cloud, and `Particles`, their input."""
+"""`Backbone`, the base class of the networks that read a particle cloud, and `Particles`, their input.
+
+An object's cloud is the set of particles in or around it, such as its constituents. A backbone summarises each
+cloud as one vector, from which the last layers of `nn/regressor.py` (its head) compute the corrections. The backbone's
+input comes from `nn/encoder.py` as tables, which are named sets of equally long columns: one has a row for each object,
+and another a row for each particle.
+"""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -49,7 +55,7 @@ class Particles:
 
     @property
     def moments(self) -> Tensor:
-        """A constant, then each particle's part in its object's pt, eta, phi and mass, as (particles, 5)."""
+        """A constant, then each particle's contribution to its object's pt, eta, phi and mass, as (particles, 5)."""
         return self._optional_column("moments")
 
     def _optional_column(self, name: str) -> Tensor:
@@ -83,7 +89,7 @@ class Particles:
             A batch whose `x` is `features`, and whose `pos` is `points` or else (eta, phi). `edge_index` has an edge
             from each neighbour to its particle, and no self-loops. `batch`, `ptr` and `num_graphs` are as usual.
         """
-        # Importing it takes seconds, which other backbones are spared.
+        # torch-geometric takes seconds to import, so only the backbones that need it do so.
         from torch_geometric.data import Batch  # type: ignore[import-untyped, unused-ignore]
 
         rows = self.neighbours(points).long()
@@ -121,10 +127,10 @@ class Backbone(nn.Module):
     """
 
     NEEDS: ClassVar[tuple[str, ...]] = ("position",)
-    """Which of `Particles.position` and `Particles.moments` it reads. A search in eta and phi needs the first."""
+    """Which of "position" and "moments" the backbone reads. A neighbour search in eta and phi needs "position"."""
 
     USES_NEIGHBOURS: ClassVar[bool] = True
-    """Whether it calls `Particles.graph` or `Particles.neighbours`. If not, `network.neighbours` is refused."""
+    """Whether `embed` calls `Particles.graph` or `neighbours`. If not, setting `network.neighbours` is an error."""
 
     def __init__(self, widths: Mapping[str, int], config: NetworkConfig) -> None:
         super().__init__()

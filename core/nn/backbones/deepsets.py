@@ -1,4 +1,10 @@
-"""The default backbone: the same small network for each particle, followed by sums over the cloud."""
+"""The default backbone, Deep Sets: the same small network for each particle, followed by sums over the cloud.
+
+A backbone turns the particles in or around each object (its cloud) into one vector for the regressor. Crossings, if the
+model has them, pair each track with the calorimeter deposits near where it arrives; `Messages` in `nn/crossings.py`
+passes information along those pairs after the first layer. Channels are the learned features of a particle, and its
+"moments" are its contributions to the object's pt, eta, phi and mass.
+"""
 
 from collections.abc import Mapping
 
@@ -12,7 +18,7 @@ from scouting_sr.core.nn.layers import Layer, layers
 from scouting_sr.schemas.config import NetworkConfig
 
 _FOUR_VECTOR = 4
-"""The columns of `Particles.moments` after the constant: a particle's part in the object's pt, eta, phi and mass."""
+"""The number of columns of `Particles.moments` after the constant: one each for pt, eta, phi and mass."""
 _WEIGHT_SETS = 4
 """How many differently weighted four-vectors the pooling rebuilds."""
 
@@ -38,7 +44,7 @@ class MomentPooling(nn.Module):
 
 
 class DeepSets(Backbone):
-    """Passes each particle through `blocks` layers, and pools them. Particles meet only through their crossings."""
+    """Passes each particle through `config.blocks` layers and pools the cloud. Only crossings connect particles."""
 
     NEEDS = ("moments",)
     USES_NEIGHBOURS = False

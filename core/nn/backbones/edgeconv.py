@@ -1,4 +1,10 @@
-"""The paper's backbone: EdgeConv blocks on each particle's nearest neighbours, followed by a mean over the cloud."""
+"""A backbone of EdgeConv blocks on each particle's nearest neighbours, followed by a mean over the particles.
+
+This is the network of the paper "Scouting Super Resolution", and resembles ParticleNet. A backbone turns the particles
+in or around each object (its cloud) into one vector for the regressor. Crossings, if the model has them, pair each
+track with the calorimeter deposits near where it arrives; `Messages` in `nn/crossings.py` passes information along
+those pairs after the first block. `packing` says which particles belong to which object.
+"""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,10 @@
-"""A backbone of torch-geometric's graph attention layers. Only this module imports torch-geometric when it loads."""
+"""A backbone made of torch-geometric's graph attention (GATv2) layers.
+
+A backbone turns the particles in or around each object (its cloud) into one vector for the regressor. Crossings, if the
+model has them, pair each track with the calorimeter deposits near where it arrives; `Messages` in `nn/crossings.py`
+passes information along those pairs after the first layer. This is the only module that imports torch-geometric at load
+time, which takes seconds.
+"""
 
 import math
 from collections.abc import Mapping
@@ -13,6 +19,7 @@ from scouting_sr.core.nn.layers import Layer
 from scouting_sr.schemas.config import NetworkConfig
 
 _MOST_HEADS = 4
+"""The number of attention heads. There are fewer if it does not divide the number of channels."""
 
 
 class GraphAttention(Backbone):

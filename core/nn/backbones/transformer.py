@@ -1,4 +1,9 @@
-"""Attention between all particles of a cloud, biased by each pair's kinematics, as in ParticleTransformer."""
+"""A backbone with attention between all particles, biased by each pair's kinematics, as in ParticleTransformer.
+
+A backbone turns the particles in or around each object (its cloud) into one vector for the regressor. Crossings, if the
+model has them, pair each track with the calorimeter deposits near where it arrives; `Messages` in `nn/crossings.py`
+passes information along those pairs after the first layer.
+"""
 
 from collections.abc import Mapping
 
@@ -15,14 +20,19 @@ from scouting_sr.core.nn.layers import Layer, layers
 from scouting_sr.schemas.config import NetworkConfig
 
 HEADS = 4
+"""The number of attention heads."""
 _NARROWING = 4
-"""All heads together have this many times fewer channels than a particle, since their cost is paid for each pair."""
+"""A particle's channels are divided by this for all heads together, because attention is computed for every pair."""
 _LARGEST_LOGIT = 15.0
+"""Attention logits are squeezed smoothly into plus or minus this, so that their exponential cannot overflow."""
 _PAIR_FEATURES = 4
+"""The number of columns that `Pairs.features` returns."""
 _BIAS_UNITS = 16
+"""The width of the hidden layer that turns a pair's features into its attention bias."""
 _SQUARED_DISTANCE_FLOOR = 1e-4
 """Keeps the logarithm finite for a particle that is paired with itself."""
 _USUAL_LOG_DISTANCE = -2
+"""A typical log(delta R) of two particles of one object. It is subtracted to centre that feature."""
 
 
 class Pairs:

@@ -1,4 +1,8 @@
-"""Saves the state of training after each epoch, so that an interrupted run can go on from there."""
+"""Saves the state of training after each epoch, so that an interrupted run can go on from there.
+
+Training is a sequence of phases, each of which fits some of the model's parameters for some epochs. `Trainer` in
+`loop.py` is the only user of this file.
+"""
 
 import json
 from dataclasses import dataclass, field
@@ -25,11 +29,11 @@ class Checkpoint:
 
     Attributes:
         phase: the number of the current phase, counting only those that have parameters to learn.
-        epoch: the number of its epochs that are done.
-        best_loss: its lowest validation loss so far, or None before its starting point has been scored.
+        epoch: the number of finished epochs of that phase.
+        best_loss: the phase's lowest validation loss so far, or None before the loss has first been computed.
         history: for every epoch of every phase so far, the phase's name, the epoch's number and the two losses.
         weights: the model's weights after the last epoch.
-        best: those that gave `best_loss`.
+        best: the weights that gave `best_loss`.
         optimiser: the optimiser's state, from `optimiser_tensors`.
     """
 
@@ -42,7 +46,7 @@ class Checkpoint:
     optimiser: Weights = field(default_factory=dict)
 
     def save(self, path: Path, request: str) -> None:
-        """Write the checkpoint. `request` identifies the data and the settings of this training."""
+        """Write the checkpoint. `request` is a text that identifies the data and the settings of this training."""
         tensors: Weights = {}
         for group, group_tensors in self._tensor_groups().items():
             tensors |= {f"{group}/{name}": tensor.cpu().contiguous() for name, tensor in group_tensors.items()}
@@ -52,7 +56,7 @@ class Checkpoint:
 
     @classmethod
     def load(cls, path: Path, request: str) -> "Checkpoint":
-        """Return the saved checkpoint if there is a sound one with the same `request`, or else that of a new start."""
+        """Return the saved checkpoint, or an empty one if the file is missing, damaged or has another `request`."""
         if not path.exists():
             return cls()
         try:

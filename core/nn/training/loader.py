@@ -1,4 +1,12 @@
-"""Serves a split as encoded batches. They are encoded once if they fit the memory budget, and in each epoch if not."""
+"""Supply the training loop with batches from the training or the validation split of a dataset.
+
+To encode objects is to do the work that does not depend on the trained weights, such as standardising the inputs. A
+split is encoded once and kept if it fits the memory budget `data.memory_mb`. Otherwise it is "streamed": read and
+encoded again in each epoch, one block (as many objects as are read from disk together) at a time.
+
+A phase is one step of a model's training, with its own parameters and loss. It may learn from "synthetic" objects,
+which it simulates on the fly, in place of the dataset.
+"""
 
 import itertools
 import math
@@ -31,7 +39,7 @@ def block_bytes(memory_mb: float) -> float:
 
 
 class BatchLoader:
-    """The batches of one split for one phase of training.
+    """The batches of one split for one phase of training. `predictor` is the model that is trained.
 
     Encoded objects that fit the budget are kept. A GPU keeps them in its own memory. For the CPU, all but a small set
     go to a temporary file, which the operating system caches, so that the process does not grow with the sample.
@@ -77,10 +85,12 @@ class BatchLoader:
                 yield from self._encoded_rows(block, rows).pieces(batch_size)
 
     def _count_objects(self) -> int:
+        """Return the number of objects in one pass. `phase.rows`, if given, selects which objects the phase uses."""
         synthetic = self._phase.synthetic
         if synthetic and self._split == "train":
             return synthetic.size
         if synthetic:
+            # The validation sample is a third as large as the training sample, and never empty.
             return min(synthetic.size // 3 + 1, _MOST_SYNTHETIC_AT_ONCE)
         if self._phase.rows:
             return sum(len(block) for block in self._raw_blocks())
@@ -137,7 +147,11 @@ class BatchLoader:
 
 
 def _synthetic_blocks(synthetic: Synthetic, size: int, split: str, rng: np.random.Generator | None) -> Iterator[Batch]:
-    """Yield `size` simulated objects, counting each use. Without an `rng`, a split gets the same ones every time."""
+    """Yield blocks of simulated objects, about `size` objects in all.
+
+    For training, each block is yielded `synthetic.uses` times, and each repeat counts towards `size`. Without an `rng`,
+    the split's name is the seed, so that every pass gets the same objects.
+    """
     rng = rng or np.random.default_rng(list(split.encode()))
     uses = synthetic.uses if split == "train" else 1
     n_distinct = math.ceil(size / uses)

@@ -1,4 +1,10 @@
-"""Trains a predictor phase by phase with AdamW, and keeps the epoch of each with the lowest validation loss."""
+"""The training loop, which uses AdamW and keeps the weights of the epoch with the lowest validation loss.
+
+The model that is trained is a `Predictor`. It lists its training as phases, each with its own parameters to learn and
+its own loss (`objective`). A phase with no parameters only runs its `start` function, for example to make a choice on
+the validation split. A `Pace` holds a phase's epochs, batch size, learning rate and weight decay. `model/fitting.py`
+creates the `Trainer`.
+"""
 
 import math
 from collections.abc import Sequence
@@ -20,7 +26,7 @@ from scouting_sr.schemas.config import Config
 from scouting_sr.schemas.errors import DataError
 
 _SMALLEST_WEIGHT = 1e-30
-"""A sum of weights is raised to this before it divides a loss."""
+"""The lower limit on a sum of event weights that divides a loss, which avoids a division by zero."""
 _EVALUATION_BATCH = {"cpu": 512, "cuda": 8192}
 """The batch size with which a loss is computed without gradients."""
 
@@ -35,8 +41,9 @@ class Trainer:
         config: the user's settings.
         device: where the model is trained.
         checkpoint: the file in which the progress is saved after each epoch.
-        samples: what each phase's `start` is given.
-        fine_tuning: whether the model was trained before. It then learns more slowly, and not from synthetic data.
+        samples: the training and validation objects, which are passed to each phase's `start` function.
+        fine_tuning: whether the model was trained before. It then learns more slowly, and skips the phases
+            that learn from objects simulated on the fly.
     """
 
     predictor: Predictor
@@ -51,7 +58,7 @@ class Trainer:
         """Train every phase, and return the losses of each epoch. Epoch 0 of a phase is its starting point.
 
         Args:
-            request: identifies the data and the settings. A checkpoint is resumed only if it has the same.
+            request: a text that identifies the data and the settings. Only a checkpoint with the same text is resumed.
         """
         state = Checkpoint.load(self.checkpoint, request)
         module = self.predictor.module.to(self.device)
@@ -73,7 +80,7 @@ class Trainer:
         return state.history
 
     def _resume(self, phases: list[Phase], state: Checkpoint) -> list[Phase]:
-        """Restore the weights, repeat the plain steps before the interrupted phase, and return the phases left."""
+        """Restore the weights, rerun the earlier phases that have no parameters, and return the phases still to do."""
         module = self.predictor.module
         trained_positions = [position for position, phase in enumerate(phases) if phase.parameters]
         interrupted = trained_positions[state.phase]
@@ -81,7 +88,7 @@ class Trainer:
         for phase in phases[:interrupted]:
             if not phase.parameters:
                 self._start(phase)
-                # What the step does to the weights is in the checkpoint already.
+                # Undo any change that `start` made to the weights: the checkpoint includes it already.
                 module.load_state_dict(state.weights)
         return phases[interrupted:]
 
@@ -91,7 +98,7 @@ class Trainer:
             phase.start(self.samples)
 
     def _phase(self, phase: Phase, state: Checkpoint, request: str) -> None:
-        """Run the epochs of a phase that `state` does not have yet, and save it after each."""
+        """Run the remaining epochs of a phase, and save the checkpoint `state` after each."""
         module = self.predictor.module
         train, validation = self._loaders(phase)
         pace = choose_pace(self.config, phase, train.size, fine_tuning=self.fine_tuning)
@@ -162,7 +169,8 @@ class Trainer:
             with torch.autocast(self.device.type, torch.bfloat16, enabled=settings.precision == "bfloat16"):
                 loss, weight = phase.objective(batch)
             losses.add(loss, weight)
-            # Dividing by this batch's own weight would take the weight of a rare heavy event away again.
+            # Divide by the mean weight of the batches so far. Dividing by this batch's own sum of weights would
+            # cancel the large weight of a rare event.
             mean_batch_weight = (losses.weight / step).float().clamp(min=_SMALLEST_WEIGHT)
             optimiser.zero_grad()
             (loss / mean_batch_weight).backward()
@@ -218,7 +226,7 @@ def _freeze_all_but(module: torch.nn.Module, parameters: Sequence[torch.nn.Param
 
 
 def _new_optimiser(parameters: Sequence[torch.nn.Parameter], pace: Pace) -> torch.optim.Optimizer:
-    """Return AdamW with weight decay on the matrices only. Decay would bias offsets and curves, which are vectors."""
+    """Return AdamW with weight decay on matrices only. Vectors, such as biases, must not be pulled to zero."""
     groups: list[dict[str, Any]] = [
         {"params": [parameter for parameter in parameters if parameter.ndim > 1]},
         {"params": [parameter for parameter in parameters if parameter.ndim <= 1], "weight_decay": 0.0},

@@ -1,4 +1,8 @@
-"""Chooses the batch size, the number of epochs, the learning rate and the weight decay of a phase."""
+"""Chooses the batch size, the number of epochs, the learning rate and the weight decay of a phase.
+
+A phase is one step of a model's training, with its own parameters and loss. The four settings together are its `Pace`.
+`Trainer` in `loop.py` calls `choose_pace` once for each phase, and `rate_factor` before each optimiser step.
+"""
 
 import math
 
@@ -40,7 +44,7 @@ def choose_pace(config: Config, phase: Phase, n_objects: int, *, fine_tuning: bo
     learning_rate = settings.learning_rate or phase.pace.learning_rate / slowdown
 
     weight_decay = phase.pace.weight_decay if settings.weight_decay is None else settings.weight_decay
-    # Decay acts once a step. A small sample has few steps, and needs it most.
+    # Weight decay acts once per step. A small sample has few steps but overfits most, so its decay is raised.
     decay_boost = math.sqrt(max(_FULL_DECAY_STEPS * batch_size / n_objects, 1))
     return Pace(epochs, batch_size, learning_rate, weight_decay * decay_boost)
 
