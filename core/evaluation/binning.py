@@ -1,4 +1,8 @@
-"""Bins that hold equally many objects, and the response in each bin."""
+"""Bins that hold equally many objects, and the response in each bin.
+
+The response is the median of the measured over the true value. The reports use these bins for their plots and for their
+tables of binned corrections, in which a cell is one bin of a one- or two-dimensional `Grid`.
+"""
 
 import math
 from collections.abc import Mapping
@@ -12,6 +16,7 @@ from scouting_sr.core.interfaces.tables import Array
 
 _MIN_PER_BIN = 40
 _MIN_FOR_RESPONSE = 5
+"""A bin with fewer objects gets no response or resolution."""
 _VALUES_PER_CELL = 300
 _MAX_BINS_FIRST_AXIS = 10
 _MAX_BINS_SECOND_AXIS = 6
@@ -47,7 +52,7 @@ def _bin_numbers(values: Array, edges: Array) -> Array:
 
 @dataclass(frozen=True)
 class Grid:
-    """Bins in one or two quantities. The cells are numbered through the last axis first.
+    """Bins in one or two quantities. The cells are numbered in row-major order: the last axis varies fastest.
 
     Attributes:
         edges: the bin edges of each axis, by the name of its quantity.
@@ -57,11 +62,12 @@ class Grid:
 
     @classmethod
     def for_sample(cls, values: Mapping[str, Array]) -> "Grid":
-        """Return a grid over one or two columns, with about 300 rows or more in a cell. The first gets more bins."""
+        """Return a grid over one or two columns, with about 300 rows or more in a cell. The first axis is finer."""
         n_rows = len(next(iter(values.values())))
         n_cells = max(n_rows // _VALUES_PER_CELL, 1)
         n_second = 1
         if len(values) > 1:
+            # The first axis gets about twice as many bins as the second.
             n_second = int(np.clip(np.sqrt(n_cells / 2), 1, _MAX_BINS_SECOND_AXIS))
         n_first = min(n_cells // n_second, _MAX_BINS_FIRST_AXIS)
 
@@ -69,6 +75,7 @@ class Grid:
         for (name, column), n_bins in zip(values.items(), (n_first, n_second), strict=False):
             axis = equal_bins(column, n_bins).astype(float)
             if len(axis) < 2:  # A constant or missing column still needs one bin.
+                # The sum is the constant, or 0 if there are no values.
                 axis = axis.sum() + np.array([-1.0, 1.0])
             edges[name] = axis
         return cls(edges)

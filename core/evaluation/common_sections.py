@@ -1,4 +1,10 @@
-"""The sections that every report has, whatever its task: cut flow, special cases, learning curves and provenance."""
+"""The sections that every report has: cut flow, special cases, learning curves and provenance.
+
+`commands/result_files.py` puts them beside the sections of the model's task, which is what the model learns, such as a
+correction or a classification. A pair is an online object with its matched offline partner. A split is the training,
+validation or test part of the pairs. `metrics` is the content of `metrics.json`, `origin` describes the input files,
+and a layout says which of their branches hold which fields. A phase is one step of training, with its own loss.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -23,7 +29,7 @@ _MAX_MATCH_PANELS = 3
 _MAX_MATCH_POINTS = 12
 
 _RESIDUALS_SETTINGS = ("median_pull", "spectrum")
-"""Settings under [training] that mean nothing to a task with a network of its own."""
+"""Settings under [training] that only the task `Residuals` uses. They are not shown for a task with its own network."""
 
 MatchCounts = list[tuple[float, int, int]]
 """For each fine bin of an input: its value, the number of selected objects, and how many of those are matched."""
@@ -85,9 +91,10 @@ def _cut_flow_table(flow: CutFlow, metrics: Mapping[str, Any]) -> list[list[str]
 
 def _special_cases(flow: CutFlow, metrics: Mapping[str, Any]) -> dict[str, int]:
     """Return how often each unusual case occurred, by its description."""
+    # `cautions` counts the pairs that were kept although they carry a warning flag.
     cases = {f"pairs flagged {flag}": count for flag, count in flow.cautions.items()}
     for key, count in metrics.get("handled", {}).items():
-        # The keys of metrics.json cannot change, so this one is put in plainer words only here.
+        # Other programs read the keys of metrics.json, so "across the seam in phi" is reworded only for the page.
         description = re.sub(r"across the seam in (\w+)", r"on opposite sides of \1 = ±pi", key)
         cases[description] = count
     for field, tally in flow.fields.items():

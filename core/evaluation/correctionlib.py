@@ -1,4 +1,8 @@
-"""Write binned numbers in the JSON format of the correctionlib package, schema version 2."""
+"""Write binned numbers in the JSON format of the correctionlib package, schema version 2.
+
+correctionlib is the format in which CMS distributes scale factors. Here it carries a model's scale uncertainties and
+the binned ratios of its report.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,15 +15,15 @@ def binned_correction(
 ) -> dict[str, Any]:
     """Return a correction that looks a number up in one of several tables.
 
-    A user evaluates it with the name of a table, followed by a value for each axis. Beyond the outer edges it gives
-    the outer bins.
+    A user evaluates it with the name of a table, followed by a value for each axis. A value beyond an axis gets
+    the number of the nearest bin.
 
     Args:
         name: the key of the correction in its file.
         description: what its numbers are.
         selector: the name of the input that chooses the table, such as "variation".
         axes: the bin edges of each axis.
-        tables: one number per cell, running through the last axis first.
+        tables: for each value of the selector, one number per bin. The last axis varies fastest.
     """
     binning = {
         "nodetype": "multibinning",

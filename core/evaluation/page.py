@@ -1,4 +1,8 @@
-"""Write the report: one HTML page that holds its own images, and a PDF of each figure beside it."""
+"""Write the report: one HTML page that holds its own images, and a PDF of each figure beside it.
+
+The commands that judge or compare models call `write_report`. A `Section` has a title, a text, a table, and functions
+that draw its figures.
+"""
 
 import base64
 import io
@@ -54,6 +58,7 @@ def _draw_figures(folder: Path, sections: Sequence[Section], sample: str) -> dic
     """Save each figure as a PDF in `folder`, and return each as a base64-encoded PNG, by name."""
     draw_functions = {name: draw for section in sections for name, draw in section.figures.items()}
     images = {}
+    # `atomic` gives a temporary path, which takes the place of `folder` once all figures are written.
     with atomic(folder) as new_folder, plotting.style(), progress("Drawing", len(draw_functions)) as advance:
         new_folder.mkdir()
         for name, draw in draw_functions.items():

@@ -1,4 +1,7 @@
-"""Fit a peak with the Cruijff function: a Gaussian with its own width and tail on each side."""
+"""Fit a peak with the Cruijff function: a Gaussian with its own width and tail on each side.
+
+The reports use it for mass peaks and for distributions of the energy response. The window is the range that is fitted.
+"""
 
 from typing import Any, NamedTuple
 
@@ -10,17 +13,19 @@ from scouting_sr.core.interfaces.tables import Array
 MIN_ENTRIES = 50
 """A peak is not fitted to fewer values."""
 
-# The fit measures x in units of its window. These are in the order of the parameters of `cruijff`.
+# The fit rescales x so that the window runs from 0 to 1. The bounds are in those units, and in the order of the
+# parameters of `cruijff`: height, position, two widths and two tails. `_POSITION` and `_WIDTHS` index that order.
 _LOWER_BOUNDS = np.array([0, 0, 0.002, 0.002, 0, 0])
 _UPPER_BOUNDS = np.array([np.inf, 1, 2, 2, 2, 2])
 _POSITION = 1
 _WIDTHS = slice(2, 4)
 
-# For each parameter of `cruijff`, the number of the fit parameter that gives its value.
+# For each parameter of `cruijff`, the index of the fit parameter that gives its value. With one width, both
+# sigmas come from the same fit parameter.
 _TWO_WIDTHS = [0, 1, 2, 3, 4, 5]
 _ONE_WIDTH = [0, 1, 2, 2, 3, 4]
 
-_EDGE = 0.02
+_END_MARGIN = 0.02
 """A maximum this close to an end of the window, in units of the window, is a slope and not a peak."""
 
 
@@ -120,6 +125,7 @@ def fit_peak(
         return None
     values = values[inside]
     weights = np.ones(len(values)) if weights is None else weights[inside].astype(float)
+    # The number of bins is twice the square root of the number of values, but between 15 and 60.
     n_bins = int(np.clip(2 * inside.sum() ** 0.5, 15, 60))
     sums, edges = np.histogram(values, n_bins, (low, high), weights=weights)
 
@@ -131,7 +137,7 @@ def fit_peak(
     result = _fit_counts(sums / weight_unit, quartiles, parameter_map)
 
     height, position, left, right, *tails = result.x[parameter_map].tolist()
-    if not _EDGE < position < 1 - _EDGE:
+    if not _END_MARGIN < position < 1 - _END_MARGIN:
         return None
     position_error, width_error = (_position_and_width_errors(result, parameter_map) * span).tolist()
     return Peak(
@@ -145,7 +151,7 @@ def fit_peak(
 
 
 def _fit_counts(counts: Array, quartiles: Array, parameter_map: list[int]) -> Any:
-    """Return scipy's result for a histogram between x = 0 and 1. That range keeps the fit well conditioned."""
+    """Fit a histogram whose x runs from 0 to 1, which keeps the fit well conditioned. Return scipy's result."""
     centres = (np.arange(len(counts)) + 0.5) / len(counts)
 
     def deviance_residuals(parameters: Array) -> Array:
@@ -154,6 +160,7 @@ def _fit_counts(counts: Array, quartiles: Array, parameter_map: list[int]) -> An
         return np.asarray(np.sign(counts - expected) * np.sqrt(np.maximum(deviance, 0)))
 
     lower_quartile, median, upper_quartile = quartiles
+    # A Gaussian's quartiles are 1.35 sigma apart. Tails widen that a little, so the first guess divides by 1.5.
     width = float(np.clip((upper_quartile - lower_quartile) / 1.5, 0.01, 0.5))
     first_guess = np.array([counts.max(), median, width, width, 0.1, 0.1])
     _, distinct = np.unique(parameter_map, return_index=True)

@@ -1,6 +1,7 @@
 """The style that all figures share, and helpers to draw in it.
 
 A "view" is one version of the same objects: "online", "corrected" or "offline". Each has its own colour and marker.
+A `Schema` holds the declared fields of an object type, and gives the axis labels their units.
 """
 
 from collections.abc import Iterator, Mapping
@@ -85,7 +86,7 @@ def label(name: str, schema: Schema, prefix: str = "") -> str:
 def x_axis(axes: Any, name: str, schema: Schema, prefix: str, values: Array) -> None:
     """Label the x axis with a field, and make it logarithmic if that is a momentum whose `values` range widely."""
     axes.set_xlabel(label(name, schema, prefix))
-    # Spectra fall steeply, so the squares are tested: a factor of about three in a momentum is enough.
+    # Spectra fall steeply, so a momentum gets a logarithmic axis sooner. Squaring lowers the factor from 8 to about 3.
     if name in schema and schema[name].scales_with_momentum and _ranges_widely(values**2):
         log_x(axes)
 
@@ -98,6 +99,7 @@ def log_x(axes: Any) -> None:
     """
     axes.set_xscale("log")
     low, high = axes.get_xlim()
+    # Beyond a range of about two and a half decades, labels at 2 and 5 would overlap.
     ticks_in_decade = (1, 2, 5) if high < 300 * low else (1,)
     axes.xaxis.set_major_locator(LogLocator(subs=ticks_in_decade))
     axes.xaxis.set_major_formatter("{x:g}")
@@ -146,6 +148,7 @@ def histograms(axes: Any, views: Mapping[str, Array], weights: Array | None = No
     for view, values in views.items():
         tallest = max(tallest, _draw_histogram(axes, axis, view, values, weights))
 
+    # On the logarithmic y axis, this factor adds 30% to the height of the histograms.
     room_for_legend = max(tallest / typical_weight, 30) ** 0.3
     axes.set(xlim=(low, high), ylim=(0.7 * typical_weight, tallest * room_for_legend), yscale="log")
     axes.set_ylabel("Pairs per bin")

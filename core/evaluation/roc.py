@@ -1,4 +1,7 @@
-"""ROC curves: how well a score separates a signal from a background, with statistical errors."""
+"""ROC curves: how well a score separates a signal from a background, with statistical errors.
+
+A row is one classified object. The reports on classifiers use this file, and plugins reach it through `sr.review`.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -76,7 +79,8 @@ class Roc:
         """Return the statistical error of the area.
 
         Args:
-            less: the curve of another score of the same rows. The error is then that of the difference of the areas.
+            less: a curve to subtract, from another score of the same rows. The result is then the error of the
+                difference between the two areas.
         """
         influence = self._event_influence
         if less is not None:
@@ -105,6 +109,7 @@ class Roc:
 
         background_efficiency = background_at(kept)
         kept_error = np.sqrt(kept * (1 - kept) / effective_size(self.weights[self.signal]))
+        # Both ranges below span two standard deviations, which is why their sum in quadrature is halved.
         range_from_signal = background_at(kept + kept_error) - background_at(kept - kept_error)
         n_background = effective_size(self.weights[~self.signal])
         low, high = wilson(background_efficiency * n_background, np.array(n_background))

@@ -41,8 +41,8 @@ def residual_summary(residuals: Array) -> dict[str, float | None]:
 def weighted_quantile(values: Array, levels: Any, weights: Array) -> Array:
     """Return quantiles of weighted values.
 
-    The weights are stacked in the order of the values. Each value is placed at the middle of its own weight, and the
-    quantiles are interpolated linearly between those places.
+    The values are sorted. Each is assigned the sum of the weights before it plus half its own weight, and the
+    quantiles are interpolated linearly between those sums.
 
     Args:
         values: (rows,), all finite.
@@ -117,6 +117,7 @@ def response_of(ratio: Array, weights: Array | None = None) -> Array:
 
 def wilson(passed: Array, total: Array) -> tuple[Array, Array]:
     """Return the lower and the upper end of the 68% Wilson interval of the efficiency `passed / total`."""
+    # This is the usual formula with z = 1, so z^2 / 2 = 0.5 and z^2 / 4 = 0.25.
     centre = (passed + 0.5) / (total + 1)
     half_width = np.sqrt(passed * (total - passed) / total + 0.25) / (total + 1)
     return centre - half_width, centre + half_width

@@ -1,4 +1,7 @@
-"""Boosted decision trees, as a baseline to compare a network with."""
+"""Boosted decision trees, as a baseline to compare a network with.
+
+The reports fit these trees to the same training split as the network, to show how much the network gains over them.
+"""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -11,7 +14,7 @@ _DEFAULT_SETTINGS = {"max_iter": 500, "learning_rate": 0.08, "early_stopping": T
 
 
 class Rows(NamedTuple):
-    """One split of a sample, as the trees take it.
+    """The training or the validation sample of the trees, with one row for each object.
 
     Attributes:
         inputs: (rows, features). NaN marks a missing value.
@@ -38,7 +41,7 @@ def boosted(train: Rows, validation: Rows, settings: Mapping[str, Any], seed: in
         seed: for its random choices.
 
     Returns:
-        A function from inputs (rows, features) to predictions (rows,). For boolean targets those are logits.
+        A function from inputs (rows, features) to predictions (rows,). For boolean targets, they are logits.
     """
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
@@ -88,7 +91,7 @@ def _weights_for_sklearn(weights: Array) -> Array | None:
     """Return the weights scaled to a mean near 1, or None if they are all equal, which fits several times as fast.
 
     scikit-learn never makes a leaf whose weights sum to less than 0.001, so with small event weights, such as cross
-    sections, it would grow no trees. The factor is a power of two, which rounds nothing.
+    sections, it would grow no trees. The factor is a power of two, so it adds no rounding error.
     """
     if np.all(weights == weights[:1]):
         return None

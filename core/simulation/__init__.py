@@ -1,1 +1,5 @@
-"""A small, fast simulation of particles and of a detector that reconstructs them twice."""
+"""A small, fast toy simulation, whose detector reconstructs the same particles once online and once offline.
+
+It makes samples for trying the package without CMS data. `sample` runs the steps in order: `generation` makes true
+particles, `detector` measures them, `reconstruction` builds objects, and `branches` names the columns for the file.
+"""

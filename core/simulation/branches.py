@@ -1,4 +1,9 @@
-"""From simulated tables to the branches of a file. A column goes to the branch that a layout would read it from."""
+"""Give the simulated columns the branch names under which they are written to a ROOT file.
+
+A table is a named set of columns, such as the pixel tracks. A layout describes a file format: for each table
+it has a section, which says from which branch, or formula of branches, each field is read. `sample.py` calls
+`to_branches`, which uses the layout backwards, so that the file can be read again with that same layout.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -24,9 +29,9 @@ class SimulatedType(NamedTuple):
 def to_branches(
     layout: Layout, event: Table, simulated: Sequence[SimulatedType]
 ) -> tuple[dict[str, Array], dict[str, Table]]:
-    """Return the branches with one value per event, and the lists grouped into collections by their prefix.
+    """Return the branches with one value per event, and the jagged branches grouped into collections by prefix.
 
-    A column of `event` that is no declared field keeps its name.
+    `event` has one row for each event. Those of its columns that are not fields of `Event` keep their own names.
     """
     scalars = _table_branches(layout, "", "event", event, Event.specs())
     scalars |= {name: values for name, values in event.columns.items() if name not in Event.specs()}
@@ -53,7 +58,11 @@ def _add_to_collections(collections: dict[str, Table], branches: Columns, offset
 
 
 def _table_branches(layout: Layout, type_name: str, table_name: str, table: Table, schema: Schema) -> dict[str, Array]:
-    """Return the columns that the layout reads from a plain branch, by that branch. A formula cannot be undone."""
+    """Return a table's columns by the names of their branches.
+
+    A layout may list several alternatives for a field, and the first is used. If that is a formula and not a single
+    branch, the field is left out, because a formula cannot be inverted.
+    """
     sections = layout.find(type_name, table_name)
     if not sections:
         raise PluginError(

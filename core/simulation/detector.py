@@ -1,11 +1,12 @@
 """The toy detector: it adds pile-up, and reconstructs the same particles once online and once offline.
 
-Both views share each measurement. The trigger differs in three ways: it fails to build about a third of the charged
-hadrons' tracks, whose energy then shows as a neutral deposit beside a pixel track; its hadron response is lower; and
-its ECAL calibration lags behind a drifting detector.
+`sample.py` calls `collide`, which returns particle-flow candidates. Online and offline start from the same smeared
+measurements. The trigger differs in three ways: it fails to build about a third of the charged hadrons' tracks, whose
+energy then shows as a neutral deposit beside a pixel track; its hadron response is lower; and its ECAL calibration lags
+behind a drifting detector.
 
-Momenta are in GeV and lengths in cm. The resolutions are plausible for CMS, and are not fitted to it. A seed's events
-depend on the order in which the random numbers are drawn.
+Momenta are in GeV and lengths in cm. The resolutions and other numbers in the formulas are plausible for CMS, and are
+not fitted to it. Changing the order in which random numbers are drawn changes the events that a given seed produces.
 """
 
 import math
@@ -26,13 +27,13 @@ from scouting_sr.core.simulation.particle_codes import (
 from scouting_sr.core.simulation.reconstruction import bend, is_charged
 
 _START_TIME = 1_700_000_000
-"""Of the data taking, in Unix seconds."""
+"""The start of the data taking, in Unix seconds."""
 _DURATION = 3 * 86_400
-"""Of the data taking, in seconds."""
+"""The length of the data taking, in seconds."""
 _CALIBRATION_PERIOD = 86_400
 """The seconds between two calibrations of the trigger's ECAL."""
-_DRIFT = 0.04
-"""The share of its response that the ECAL loses in that time."""
+_ECAL_LOSS_PER_PERIOD = 0.04
+"""The fraction of its response that the ECAL loses between two calibrations."""
 
 _CANDIDATE_MIN_PT = 0.6
 _TRACKER_MAX_ETA = 2.5
@@ -56,7 +57,8 @@ def collide(rng: np.random.Generator, generated: Sequence[Generated], pileup: fl
         elapsed: each event's time, as a share of the data taking.
     """
     n_collisions = rng.poisson(pileup * (1.3 - 0.6 * elapsed))
-    calibration_error = -_DRIFT * (elapsed * _DURATION % _CALIBRATION_PERIOD) / _CALIBRATION_PERIOD
+    seconds_since_calibration = elapsed * _DURATION % _CALIBRATION_PERIOD
+    calibration_error = -_ECAL_LOSS_PER_PERIOD * seconds_since_calibration / _CALIBRATION_PERIOD
     particles = _with_pileup(rng, generated, n_collisions)
     is_trackable = is_charged(particles) & (np.abs(particles["eta"]) < _TRACKER_MAX_ETA)
     online, offline = _reconstruct_candidates(rng, particles, is_trackable, calibration_error)
@@ -81,7 +83,7 @@ def _packed_timestamp(seconds: Array) -> Array:
 
 
 def _with_pileup(rng: np.random.Generator, generated: Sequence[Generated], n_collisions: Array) -> Table:
-    """Return the generated particles and soft ones, shuffled within each event. `z` is from the hard collision."""
+    """Return the generated particles and soft ones, shuffled in each event. `z` is relative to the hard collision."""
     n_events = len(n_collisions)
     soft_per_event = rng.poisson(_PARTICLES_PER_COLLISION * (n_collisions + 1))
     n_soft = int(soft_per_event.sum())
@@ -111,7 +113,7 @@ def _reconstruct_candidates(
     rng: np.random.Generator, particles: Table, is_trackable: Array, calibration_error: Array
 ) -> tuple[Table, Table]:
     """Return the online and the offline candidates. `calibration_error` is the trigger's, for each event."""
-    # Both views compare the same number with their efficiency, so a track that is built online is built offline too.
+    # Online and offline compare the same random number with their efficiency, so every online track exists offline too.
     tracking_difficulty = rng.random(particles.size)
     deposits = _calorimeter_deposits(rng, particles)
     tracks = _full_tracks(rng, particles)
@@ -153,6 +155,7 @@ def _calorimeter_deposits(rng: np.random.Generator, particles: Table) -> Columns
         "eta": eta + rng.normal(0, angular_resolution),
         "phi": wrap(phi_at_calorimeter + rng.normal(0, angular_resolution)),
     }
+    # A quarter of the hadrons start to shower in the ECAL, and are taken for photons.
     showers_early = rng.random(particles.size) < 0.25
     return deposits | {"pdgId": np.where(is_electromagnetic | showers_early, PHOTON, NEUTRAL_HADRON)}
 

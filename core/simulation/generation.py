@@ -1,4 +1,8 @@
-"""For a simulator's `generate`: the true objects of events, and the particles that they are made of."""
+"""Helpers that generate the true objects of toy events, and the particles that those objects are made of.
+
+A plugin's simulator calls them from its `generate` method, as `sr.simulation.NAME`. The true objects are also called
+primaries. A `Table` holds flat columns, and its offsets say which rows belong to which event, or to which primary.
+"""
 
 import math
 
@@ -15,14 +19,14 @@ _FLAT_SLOPE = 1e-6
 _PARENT_ETA_SHARE = 0.8
 """The parents of boosted pairs fill this share of the range in eta, so that their daughters mostly stay inside."""
 _LARGEST_DECAY_COSINE = 0.7
-"""In the parent's rest frame. It keeps a daughter from flying along its parent, and the other from being very soft."""
+"""The limit on |cos theta| in the parent's rest frame. Near 1, the daughter that flies backwards would be very soft."""
 
 
 def pt_range(settings: SimulationConfig, usual: tuple[float, float]) -> tuple[float, float]:
     """Return the lowest and highest pt to generate, in GeV.
 
     Args:
-        settings: the user's [simulation], whose `pt_min` and `pt_max` come first.
+        settings: the user's [simulation], whose `pt_min` and `pt_max` take precedence.
         usual: the plugin's own range.
 
     Example:
@@ -88,6 +92,7 @@ def _falling_spectrum(rng: np.random.Generator, events: int, low: float, high: f
     """Draw values of pt, as (events, 1). Their number per log pt falls as pt**-slope, or by default linearly."""
     if slope is None:
         return np.asarray(low * (high / low) ** rng.beta(1.0, 2.0, (events, 1)))
+    # Invert the cumulative distribution of the power law between `low` and `high`.
     power = slope or _FLAT_SLOPE
     share_in_range = 1 - (low / high) ** power
     return np.asarray(low * (1 - rng.random((events, 1)) * share_in_range) ** (-1 / power))
@@ -119,7 +124,7 @@ def particles_of(primaries: Table, counts: Array, share: Array, d_eta: Array, d_
     Args:
         primaries: the true objects, with pt, eta and phi.
         counts: the number of particles of each object. The other arrays have a value for each particle, in order.
-        share: of its object's pt.
+        share: the particle's fraction of its object's pt.
         d_eta: its offset from the object in eta.
         d_phi: its offset from the object in phi.
         pdg_id: its particle code. The detector knows 22, 130, and 11, 13 and 211 with either sign.

@@ -1,4 +1,7 @@
-"""The Particle Data Group's codes of the particles that the simulation knows, without their signs."""
+"""The Particle Data Group's codes of the particles that the simulation knows, without their signs.
+
+The two leptons are named by their behaviour, because the core of the package names no object type. Plugins do that.
+"""
 
 PHOTON = 22
 CHARGED_HADRON = 211

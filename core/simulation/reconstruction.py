@@ -1,6 +1,8 @@
-"""For a simulator's `reconstruct`: making objects out of the candidates that the toy detector has seen.
+"""Helpers that build reconstructed objects from the particle-flow candidates of the toy detector.
 
-An `axes` argument is a table of directions, eta and phi, with offsets into the events. Usually it is the true objects.
+A plugin's simulator calls them from its `reconstruct` method, as `sr.simulation.NAME`. A `Table` holds flat columns,
+and its offsets say which rows belong to which event. An `axes` argument is a table of the directions (eta, phi) around
+which candidates are collected. Usually they are those of the true objects.
 """
 
 import numpy as np
@@ -16,7 +18,7 @@ _ENDCAP_SHOWER_WIDTH = 0.026
 _ISOLATION_INNER_RADIUS = 0.15
 _ISOLATION_OUTER_RADIUS = 0.4
 _BEND = "bend(pt, eta, 3.8, 129, 317)"
-"""The field in tesla, and the calorimeter's radius and half length in cm."""
+"""A track's deflection in phi. The numbers are B in tesla, and the calorimeter's radius and half-length in cm."""
 _CHARGED_CODES = (particle_codes.SHOWERING_LEPTON, particle_codes.PENETRATING_LEPTON, particle_codes.CHARGED_HADRON)
 
 
@@ -81,8 +83,8 @@ def members(axes: Table, candidates: Table, radius: float, inner: float = 0.0) -
     Args:
         axes: the directions, with offsets into the events.
         candidates: any table with eta, phi and offsets into the events.
-        radius: a candidate that is this far from that axis in (eta, phi), or farther, belongs to none.
-        inner: nor does one that is closer than this.
+        radius: a candidate at this distance in (eta, phi) from the closest axis, or farther, belongs to no axis.
+        inner: a candidate that is closer than this also belongs to no axis.
 
     Returns:
         For each candidate the row of its axis, or -1. `cone_sum` and `four_vector` take this as `member_of`.
@@ -132,7 +134,8 @@ def four_vector(axes: Table, member_of: Array, candidates: Table) -> Columns:
     pz = cone_sum(axes, member_of, pt * np.sinh(candidates["eta"]))
     energy = cone_sum(axes, member_of, pt * np.cosh(candidates["eta"]))
     total_pt = np.hypot(px, py)
-    # The mass of a single member is rounding error alone. With the formula fixed here, a seed always gives one file.
+    # For a single member, the mass is only rounding error. Rearranging this formula would change that error, and with
+    # it the file that a given random seed produces.
     mass2 = energy**2 - total_pt**2 - pz**2
     return {
         "pt": total_pt,

@@ -1,4 +1,12 @@
-"""Running the plugins' simulators, and writing their events as a paired file in a built-in layout."""
+"""Run the plugins' simulators, and write a ROOT file whose events hold both the online and the offline objects.
+
+`sr simulate` calls this, and so do other commands when they are to run on simulated events. A declaration
+(`ObjectType`) is a plugin's description of one type of physics object, and names its simulator. A `Simulator`
+uses the toy detector in `detector.py`, which several types can share in one event. An `OwnDetector` makes whole events
+by itself.
+
+A simulator returns tables, which are named sets of columns. A layout says which branch of a file holds which column.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,6 +27,7 @@ from scouting_sr.schemas.config import Config
 from scouting_sr.schemas.errors import PluginError, UsageError
 
 _SHARED_DETECTOR_LAYOUT = "replay"
+"""The name of the built-in layout in which the toy detector's files are written."""
 _EVENTS_PER_CHUNK = 5000
 _EVENTS_PER_LUMI_BLOCK = 1000
 _DEFAULT_PILEUP = 15.0
@@ -32,7 +41,11 @@ def layout_of(declaration: ObjectType) -> str:
 
 
 def to_simulate(declarations: Sequence[ObjectType], *, every: bool) -> list[ObjectType]:
-    """Return the types to put into one file: all that were named, or for `every` type those of the shared detector."""
+    """Return the object types to put into one file.
+
+    `every` says that the user asked for all types. Only those that use the shared toy detector are then kept, because a
+    file cannot hold two detectors.
+    """
     if not every:
         return list(declarations)
     return [declaration for declaration in declarations if isinstance(declaration.simulator, Simulator)]
@@ -102,6 +115,7 @@ def _simulate_in_shared_detector(
             cause = f"The simulator of '{declaration.name}' returns a {type(truth).__name__} from generate."
             raise PluginError(cause, "Return what simulation.single_particles or simulation.particles_of gives.")
 
+    # Each event's time, as a fraction of the data taking.
     elapsed = (entries + rng.random(n_events)) / settings.events
     pileup = _DEFAULT_PILEUP if settings.pileup is None else settings.pileup
     collisions = collide(rng, generated, pileup, elapsed)
@@ -124,7 +138,7 @@ def _check_tables(declaration: ObjectType, tables: dict[str, Table], n_events: i
     culprit = f"The simulator of '{declaration.name}'"
     allowed = [*declaration.online_tables(), *declaration.truth_tables()]
     if isinstance(declaration.simulator, OwnDetector) and isinstance(tables, dict):
-        allowed += tables  # It may serve several types, of which this one reads less.
+        allowed += tables  # The simulator may also return tables for other types, so any name is allowed.
     are_named_tables = isinstance(tables, dict) and all(
         name in allowed and isinstance(table, Table) for name, table in tables.items()
     )
