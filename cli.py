@@ -2,6 +2,15 @@
 
 A subcommand's parameters have the names of that function's arguments, so they are passed on as they are. Its docstring
 is its --help. Heavy imports wait until a subcommand runs, so that --help is quick.
+
+The help texts use these words:
+
+- Online objects are the trigger's. A pair is an online object with the offline object that it is matched to.
+- A run folder holds the pairs, the model and the report of one training. It has nothing to do with an LHC run.
+- A layout says which branch of a file gives each field, such as a jet's pt.
+- A cloud is the set of particles or hits of one object, and the backbone is the network that reads it.
+- An earlier stage is a trained model whose outputs another model reads.
+- A friend is a file of corrected objects, with the same events in the same order as the input file.
 """
 
 import atexit
@@ -22,6 +31,7 @@ if TYPE_CHECKING:
 
 _EXIT_FAILED = 1
 _EXIT_STALE = 3
+"""The exit status of `sr evaluate` if the response on new files has shifted so far that the model needs retraining."""
 
 _ALLOCATIONS_PER_COLLECTION = 50_000
 """How many objects are made between two runs of the garbage collector. Python's default is 700."""
@@ -45,7 +55,7 @@ Object = Annotated[str, Option("--object", metavar="NAME", help="The object type
 Out = Annotated[str | None, Option("--out", metavar="DIR", help="The run folder; by default runs/NAME.")]
 Layout = Annotated[str | None, Option("--layout", metavar="NAME|FILE", help="A built-in layout or a TOML file.")]
 Offline = Annotated[
-    list[str] | None, Option("--offline", metavar="FILES", help="Files with the offline view. Repeatable.")
+    list[str] | None, Option("--offline", metavar="FILES", help="Files with the offline objects. Repeatable.")
 ]
 LumiMask = Annotated[str | None, Option("--lumi-mask", metavar="JSON", help="Keep only certified luminosity blocks.")]
 Config = Annotated[str | None, Option("--config", metavar="NAME|FILE", help="default, paper or a TOML file.")]
@@ -62,9 +72,7 @@ Epochs = Annotated[int | None, Option("--epochs", metavar="N", help="Passes over
 Seed = Annotated[int | None, Option("--seed", metavar="N", help="The random seed. It does not change the split.")]
 Device = Annotated[str, Option("--device", metavar="NAME", help="auto, cpu, cuda or cuda:N.")]
 Workers = Annotated[int | None, Option("--workers", metavar="N", help="Share the files among N local processes.")]
-Scheduler = Annotated[
-    str | None, Option("--scheduler", metavar="ADDRESS", help="Share the files out on a Dask cluster.")
-]
+Scheduler = Annotated[str | None, Option("--scheduler", metavar="ADDRESS", help="Process the files on a Dask cluster.")]
 Plugins = Annotated[
     list[str] | None, Option("--plugin", metavar="FILE.py", help="Load a plugin from a file. Repeatable.")
 ]
@@ -73,7 +81,7 @@ AllowOtherKind = Annotated[
     bool, Option("--allow-other-kind", help="Use a model of data on simulation, or the reverse.")
 ]
 EarlierStages = Annotated[
-    list[str] | None, Option("--model", metavar="DIR", help="An earlier stage, for a type that has some. Repeatable.")
+    list[str] | None, Option("--model", metavar="DIR", help="A model whose outputs this type reads. Repeatable.")
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
@@ -81,7 +89,8 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 def _arguments(options: dict[str, Any]) -> dict[str, Any]:
     """Return a subcommand's `locals()` as keyword arguments for its library function.
 
-    Options that were not given are left out, so that the function's defaults hold. So is --json, which is for printing.
+    Options that were not given are left out, so that the function's defaults hold. --json only affects printing,
+    and is left out too.
     """
     return {name: value for name, value in options.items() if value is not None and name != "json"}
 
@@ -205,7 +214,7 @@ def evaluate(
     plugins: Plugins = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Judge a model on its test split or on new paired files, and write the report.
+    """Evaluate a model on its test split or on new paired files, and write the report.
 
     The exit status is 3 if new files show that the model has gone stale.
 
@@ -284,7 +293,7 @@ def validate(
     plugins: Plugins = None,
     json: Json = False,
 ) -> None:
-    """Check persisted fields against the schema, and say what the files support.
+    """Check the fields in the files against the schema, and say what the files support.
 
     Example: sr validate --object electron monitor.root
     """
@@ -418,7 +427,10 @@ class _ConsoleHandler(logging.Handler):
 
 
 def _skip_final_garbage_collection() -> None:
-    """Exit quickly, unless Triton is loaded. Its bindings would print a long list of what was not collected."""
+    """Save time at exit by skipping the last garbage collection.
+
+    This is not done if Triton, the GPU kernel compiler, is loaded: it would print a long list of uncollected objects.
+    """
     if "triton" not in sys.modules:
         gc.freeze()
 
@@ -426,11 +438,11 @@ def _skip_final_garbage_collection() -> None:
 def main() -> None:
     """Run the `sr` command. An expected failure is printed as its cause and remedy, without a traceback."""
     logging.getLogger("scouting_sr").addHandler(_ConsoleHandler())
-    # Importing torch and numba makes objects by the hundred thousand, none of them garbage. Searching them over and
-    # over, and once more on the way out, would take a third of a short command's time.
+    # Importing torch and numba creates several hundred thousand Python objects, none of them garbage. Scanning them
+    # at every garbage collection, and again at exit, would take a third of a short command's time.
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     atexit.register(_skip_final_garbage_collection)
-    # On the way out, XRootD's client inspects every object, and so sets off a deprecation warning of torch's.
+    # At exit, XRootD's client inspects every Python object, which triggers a deprecation warning in torch.
     warnings.filterwarnings("ignore", category=FutureWarning, module="XRootD.client.finalize")
     keep_freed_memory()
     try:

@@ -1,4 +1,9 @@
-"""What a task needs for `sr evaluate --baselines`: ways to remove inputs, and to train again without them."""
+"""The ablation study of `sr evaluate --baselines`: training the model again with some of its inputs removed.
+
+An ablation is a function that removes inputs from a batch, such as the cloud (the particles of each object). `evaluate`
+calls `baseline_evidence`, and passes the result to the object type's task, which defines what is learned. The task then
+runs the trainings and compares them. `Evidence` is the bundle of data splits and functions that a task is given.
+"""
 
 from dataclasses import replace
 from pathlib import Path
@@ -34,9 +39,10 @@ def _ablations(model: Model, example: Batch) -> dict[str, Ablation]:
     """Return the ways to remove inputs from batches like `example`, by the name that the report gives them."""
     ablations: dict[str, Ablation] = {}
     if model.manifest.start:
-        # Each ablation is trained from scratch, so a fine-tuned model is not what they should be compared with.
+        # The model was fine-tuned, but every ablation is trained from scratch. For a fair comparison, add a
+        # training from scratch that has all inputs.
         ablations["no fine-tuning"] = _unchanged
-    has_cloud = len(example.inputs) > 1
+    has_cloud = len(example.inputs) > 1  # The first table holds the objects themselves.
     if has_cloud:
         ablations["no cloud"] = _without_cloud
         if isinstance(model.declaration.cloud, Ablatable):
@@ -49,4 +55,5 @@ def _unchanged(batch: Batch) -> Batch:
 
 
 def _without_cloud(batch: Batch) -> Batch:
+    """Keep only the features of the objects themselves."""
     return replace(batch, inputs={OBJECTS: batch.objects})

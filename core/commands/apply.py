@@ -1,4 +1,12 @@
-"""`sr apply`: correct the objects of each file, and write them to a friend file."""
+"""`sr apply`: correct the objects of each file, and write them to a friend file.
+
+A friend, as in ROOT's friend trees, has the same events in the same order as its source, the input file. It holds one
+collection of corrected objects, such as SRJet, for each model or group of models. A layout says which branch of a file
+gives each field. An earlier stage is a trained model whose outputs another model reads, as a MET model reads corrected
+jets.
+
+This module checks the options, loads the models and distributes the files. `FriendJob` does the work on each file.
+"""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -26,7 +34,7 @@ from scouting_sr.schemas.errors import DataError, UsageError, unknown
 from scouting_sr.schemas.locations import is_url, local_path
 
 _MAX_ERRORS_SHOWN = 100
-"""Further files that failed are listed by name alone."""
+"""The number of failed files whose error is printed. Any further ones are listed by name alone."""
 
 
 class ApplyError(DataError):
@@ -88,9 +96,9 @@ def apply(
     if chunk_events < 1:
         raise UsageError(f"--chunk-events is {chunk_events}.", "Give 1 or more.")
     if scheduler is None:
-        choose_device(device)  # Raises early if it is absent. A cluster may have devices that this machine lacks.
-    system, folder = locate(out, "--out")
-    require_folder(folder, system)
+        choose_device(device)  # Fail early if the device is missing. A cluster's devices cannot be checked here.
+    file_system, folder = locate(out, "--out")
+    require_folder(folder, file_system)
 
     # Workers load the models for themselves. This process then needs them only to check them.
     uses_workers = workers is not None or scheduler is not None
@@ -106,10 +114,11 @@ def apply(
         allow_other_kind=allow_other_kind,
     )
     records = {name: record_of(name, group, chosen_layout) for name, group in collections.items()}
-    job = FriendJob(writer, records, system, overwrite)
+    job = FriendJob(writer, records, file_system, overwrite)
 
+    # For each input file, the paths that its friend may get.
     all_places = places_of_all(_files_to_correct(files), folder, WRITERS[format].suffix)
-    if system is MOUNTED:
+    if file_system is MOUNTED:  # The output is an ordinary folder, not an XRootD server.
         _refuse_overwriting_inputs(all_places)
 
     def on_crash(places: Places) -> Outcome:
@@ -165,6 +174,7 @@ def split_model_argument(argument: str) -> tuple[str, str]:
 
 
 def _as_references(collections: Mapping[str, Sequence[Model]]) -> dict[str, list[ModelReference]]:
+    """Replace each model by its folder and hash, from which a worker process loads it again."""
     return {name: [model.to_reference() for model in group] for name, group in collections.items()}
 
 
@@ -191,6 +201,7 @@ def _source_if_friend(name: str) -> str | None:
 
 
 def _refuse_overwriting_inputs(all_places: Sequence[Places]) -> None:
+    """Raise if the friend of one input file would be written over an input file."""
     inputs = {Path(places.source).resolve() for places in all_places if not is_url(places.source)}
     for places in all_places:
         if places.preferred.resolve() in inputs:
@@ -199,6 +210,7 @@ def _refuse_overwriting_inputs(all_places: Sequence[Places]) -> None:
 
 
 def _raise_if_any_failed(outcomes: Sequence[Outcome]) -> None:
+    """Raise one `ApplyError` that lists all the files that failed."""
     failed = [outcome for outcome in outcomes if outcome.status == "failed"]
     if not failed:
         return

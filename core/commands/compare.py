@@ -1,4 +1,8 @@
-"""`sr compare`: evaluated runs side by side."""
+"""`sr compare`: a table and a report that put the results of several evaluations side by side.
+
+A "run" here is a folder that `sr run` or `sr evaluate` wrote, not an LHC run. This module compares the numbers that
+every object type has, such as the test loss. The type's task, which defines what is learned, adds its own sections.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -41,6 +45,8 @@ class Comparison:
 
 @dataclass(frozen=True)
 class _EvaluatedRun:
+    """What is read from one folder: `metrics.json`, the model's `model.json` and `predictions.nc`."""
+
     metrics: dict[str, Any]
     model: ModelManifest
     predictions: xr.Dataset
@@ -70,21 +76,22 @@ def compare(
         DataError: if a folder has no results, or damaged ones.
         UsageError: if there are fewer than two runs, they are of different types, or `out` holds other work.
     """
-    Registry(plugins)  # Loading the plugins makes their parts known, which the stored declarations name.
+    Registry(plugins)  # Import the plugins, since a stored model refers to their classes by name.
     folder = None if out is None else local_path(out, "--out")
     evaluated = {name: _read_results(local_path(name, "A run folder")) for name in as_list(runs)}
     _check_comparable(evaluated)
-    twins = _data_and_simulation(evaluated)
+    data_and_simulation = _data_and_simulation(evaluated)
 
     model = next(iter(evaluated.values())).model
     declaration = ObjectType(**model.declaration)
     predictions = {name: run.predictions for name, run in evaluated.items()}
-    by_task = declaration.task.compare(declaration.setup(model.origin.online, model.config), predictions, twins)
+    setup = declaration.setup(model.origin.online, model.config)
+    task_comparison = declaration.task.compare(setup, predictions, data_and_simulation)
 
     same_objects = _have_same_test_objects(list(evaluated.values()))
     verdict = f"The runs were tested on {'the same' if same_objects else 'different'} objects."
     has_both_kinds = len({run.is_simulation for run in evaluated.values()}) == 2
-    if has_both_kinds and twins is None:
+    if has_both_kinds and data_and_simulation is None:
         verdict += " For the ratios of data to simulation, give one run of each."
     figures = {name: _main_figures(run) for name, run in evaluated.items()}
     metrics = {"format_version": 1, "object": model.object, "same_test_objects": same_objects, "runs": figures}
@@ -92,12 +99,12 @@ def compare(
     sections = [
         Section("Runs", verdict, side_by_side(figures)),
         Section("Verdicts", table=[["Run", "Verdict"], *verdict_rows]),
-        *by_task.sections,
+        *task_comparison.sections,
     ]
-    comparison = Comparison(metrics | by_task.metrics, sections)
+    comparison = Comparison(metrics | task_comparison.metrics, sections)
     if folder is None:
         return comparison
-    _write(folder, comparison, evaluated, verdict, by_task.files, overwrite)
+    _write(folder, comparison, evaluated, verdict, task_comparison.files, overwrite)
     return replace(comparison, report=folder / REPORT)
 
 
@@ -152,7 +159,7 @@ def _main_figures(run: _EvaluatedRun) -> dict[str, Any]:
     metrics = run.metrics
     config = run.model.config
     task = ObjectType(**run.model.declaration).task
-    has_cloud = len(run.model.parents) > 1
+    has_cloud = len(run.model.parents) > 1  # One entry for each input table; a second table is the particles.
     figures: dict[str, Any] = {
         "sample": "simulation" if run.is_simulation else "data",
         "configuration": config.base,
@@ -174,7 +181,7 @@ def _main_figures(run: _EvaluatedRun) -> dict[str, Any]:
 
 
 def side_by_side(figures: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
-    """Return a table with a column for each run, and a row for each figure that any of them has."""
+    """Return a table with a column for each run, and a row for each quantity that any run has."""
     headings = dict.fromkeys(name for run in figures.values() for name, value in run.items() if value is not None)
     rows = [["Figure", *figures]]
     for heading in headings:
@@ -196,7 +203,7 @@ def _write(
     exports: Mapping[str, bytes],
     overwrite: bool,
 ) -> None:
-    """Write the comparison's record, exports, metrics and report."""
+    """Write `run.json`, the task's files for other tools (`exports`), `metrics.json` and the report."""
     if (folder / run_folder.MODEL).exists() or "model_hash" in run_folder.read_record(folder):
         raise UsageError(f"{folder} holds a model's own results.", "Give another folder with --out.")
     type_name = next(iter(runs.values())).model.object

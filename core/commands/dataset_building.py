@@ -1,4 +1,13 @@
-"""Making the datasets of run folders, and keeping those that are already right."""
+"""Building the dataset of a run folder, or reusing the existing one if it was made from the same files and settings.
+
+A dataset holds pairs: online objects with their matched offline objects. `DatasetBuilder` does the matching. This
+module, which `prepare`, `run` and `evaluate` call, decides whether to build, writes the manifest (the dataset's JSON
+description), and moves the result into place.
+
+`work` is always an output folder that the caller has locked. A `Plan` says which branches of the files give the fields
+of one object type, on the online side and on the offline ("truth") side. An earlier stage is a trained model whose
+outputs another model reads, as a MET model reads corrected jets.
+"""
 
 import hashlib
 import json
@@ -35,7 +44,7 @@ def prepare_in(
     overwrite: bool,
     training_follows: bool,
 ) -> Dataset:
-    """Go from the user's files to the dataset of one object type, in a run folder that is already claimed.
+    """Go from the user's files to the dataset of one object type, in a run folder that the caller has locked.
 
     This is all of `sr prepare`, and the first step of `sr run`. See `build_datasets` for the last two arguments.
     """
@@ -53,7 +62,7 @@ def build_dataset(
     overwrite: bool = False,
     training_follows: bool = False,
 ) -> Dataset:
-    """Do `build_datasets` for one run folder, and return its dataset. Raise if that has too few pairs."""
+    """Do `build_datasets` for one run folder, and return its dataset. Raise if there are too few pairs."""
     failures = build_datasets({work: plan}, files, config, overwrite=overwrite, training_follows=training_follows)
     if failures:
         raise failures[work]
@@ -69,7 +78,7 @@ def build_datasets(
     training_follows: bool = False,
     later_plans: Sequence[Plan] = (),
 ) -> dict[Path, DataError]:
-    """Write a dataset into each of several run folders, reading the files once. One that is already right is kept.
+    """Write a dataset into each of several run folders, reading the files once. An up-to-date dataset is kept.
 
     Args:
         plans: for each run folder, how its object type is read.
@@ -78,7 +87,8 @@ def build_datasets(
         overwrite: replace a dataset from other files or settings.
         training_follows: whether the caller goes on to train with `config`. If not, `sr train` will take its settings
             from the dataset, so a dataset that holds other training settings cannot be kept.
-        later_plans: plans whose branches are copied aside on the way, so that they need not read the files again.
+        later_plans: the plans of types that are built later. Their branches are copied to local files during this
+            pass, so that the original files are read only once.
 
     Returns:
         The error of each run folder that gets too few pairs.
@@ -90,7 +100,7 @@ def build_datasets(
         existing = _reusable_dataset(work, _request_hash(plan, files, config), required_config, overwrite)
         if existing is None:
             to_build[work] = plan
-        elif error := _too_few_pairs(existing.manifest, config):
+        elif error := _too_few_pairs_error(existing.manifest, config):
             failures[work] = error
     if not to_build:
         return failures
@@ -125,17 +135,19 @@ def _build(
         pairings, index = builder.build()
         for (work, plan), folder, pairing in zip(plans.items(), folders, pairings, strict=True):
             manifest = _manifest(plan, files, config, pairing, index)
-            refuse_wrong_units(manifest, {})  # Only here do the values of separate offline files meet the online ones.
-            if error := _too_few_pairs(manifest, config):
+            # If the offline objects are in separate files, this is the first chance to compare the two sides' units.
+            refuse_wrong_units(manifest, {})
+            if error := _too_few_pairs_error(manifest, config):
                 failures[work] = error
                 continue
             if plan.stages:
                 plan.stages.copy_into(folder)
-            _publish(manifest, folder, work)
+            _move_into_run_folder(manifest, folder, work)
     return failures
 
 
-def _too_few_pairs(manifest: DatasetManifest, config: Config) -> DataError | None:
+def _too_few_pairs_error(manifest: DatasetManifest, config: Config) -> DataError | None:
+    """Return the error to report if the dataset has too few pairs, and otherwise None."""
     try:
         require_enough_pairs(manifest, config.data.min_pairs)
     except DataError as error:
@@ -144,6 +156,7 @@ def _too_few_pairs(manifest: DatasetManifest, config: Config) -> DataError | Non
 
 
 def _check_lumi_mask(plan: Plan, files: InputFiles) -> None:
+    """Raise if a luminosity mask was given, but the files have no run or luminosity block numbers."""
     event_fields = plan.online[0].tables["event"].read
     if files.lumi_mask and not {"run", "lumi"} <= event_fields.keys():
         cause = f"--lumi-mask needs run and lumi, which the layout {plan.layout.name} does not find."
@@ -181,7 +194,7 @@ def _manifest(
     )
 
 
-def _publish(manifest: DatasetManifest, folder: Path, work: Path) -> None:
+def _move_into_run_folder(manifest: DatasetManifest, folder: Path, work: Path) -> None:
     """Complete the dataset in `folder` with its manifest, and move it into the run folder `work`."""
     type_name = manifest.declaration["name"]
     counts = ", ".join(f"{count:,} for {split}" for split, count in manifest.counts.items())
@@ -221,7 +234,7 @@ def _origin(plan: Plan, files: InputFiles, runs: set[int]) -> Origin:
 
 
 def _request_hash(plan: Plan, files: InputFiles, config: Config) -> str:
-    """Return a hash of all that decides which pairs a dataset holds. It is known before the files are read."""
+    """Return a hash of the files and settings that decide a dataset's pairs. No event is read to compute it."""
     # An earlier stage is known by its hash. The same model in another folder gives the same pairs.
     origin = _origin(plan, files, runs=set()).model_dump(mode="json", exclude={"stages": {"__all__": {"folder"}}})
     simulation = None

@@ -1,4 +1,9 @@
-"""Telling the files of an earlier `sr export` from the user's own."""
+"""Finding which files of a folder an earlier `sr export` wrote, so that a new export never replaces the user's own.
+
+`export` calls `files_of_earlier_export`. An export's `description.json` lists its files with their checksums. Exports
+of version 0.1.0 have no such list, and are recognised by marker bytes in each file. "Task files" are the extra files
+that a model's task writes beside the ONNX graph, such as a C++ header.
+"""
 
 import hashlib
 import json
@@ -14,14 +19,15 @@ DESCRIPTION = "description.json"
 REFERENCE = "reference.json"
 
 _DESCRIPTION_KEYS = {"format_version", "object", "model_hash", "opset", "binding"}
+"""A `description.json` that has all these keys is taken to be from `sr export`."""
 
-_TELLTALE_BYTES = {
-    GRAPH: b"\n\nmodel_hash\x12@",
+_MARKERS = {
+    GRAPH: b"\n\nmodel_hash\x12@",  # The start of the metadata entry "model_hash", as protobuf encodes it.
     REFERENCE: b'"model_hash"',
     "scale_uncertainty.json": b"The uncertainty of the corrected scale, relative to the offline one.",
     "allen.json": b'"format_version": 1',
 }
-"""Exports of version 0.1.0 have no list of their files. Each is known by its name and by something that it holds."""
+"""For each file that version 0.1.0 exported, some bytes that it always contains."""
 
 
 def checksum_of(content: bytes) -> str:
@@ -92,25 +98,26 @@ def _was_exported(folder: Path, name: str, description: Mapping[str, Any], check
         return bool(description)
     if checksums is not None:
         return checksum_of((folder / name).read_bytes()) == checksums.get(name)
-    return name in (GRAPH, REFERENCE) and _has_telltale_bytes(folder / name)
+    return name in (GRAPH, REFERENCE) and _has_marker(folder / name)
 
 
 def _files_of_unlisted_export(folder: Path, task_files: Mapping[str, bytes], *, same_type: bool) -> set[str]:
     """Return the files of an export of version 0.1.0, whose description does not list them."""
     headers = [header.name for header in folder.glob("*.h")]
-    names = {name for name in [*_TELLTALE_BYTES, *headers] if _has_telltale_bytes(folder / name)}
+    names = {name for name in [*_MARKERS, *headers] if _has_marker(folder / name)}
     if same_type:
-        # Nothing is known of what a plugin's task writes, but the same type wrote the same names.
-        names |= {name for name in task_files if _telltale_bytes(name) is None and (folder / name).is_file()}
+        # The files of a plugin's own task have no known marker. Assume that the same type wrote the same names.
+        names |= {name for name in task_files if _marker_for(name) is None and (folder / name).is_file()}
     return names
 
 
-def _telltale_bytes(name: str) -> bytes | None:
+def _marker_for(name: str) -> bytes | None:
+    """Return the bytes that an exported file of this name contains, or None if none are known."""
     if name.endswith(".h"):
         return f"// The {name.removesuffix('.h')} classifier, written by scouting-sr.".encode()
-    return _TELLTALE_BYTES.get(name)
+    return _MARKERS.get(name)
 
 
-def _has_telltale_bytes(path: Path) -> bool:
-    telltale = _telltale_bytes(path.name)
-    return telltale is not None and path.is_file() and telltale in path.read_bytes()
+def _has_marker(path: Path) -> bool:
+    marker = _marker_for(path.name)
+    return marker is not None and path.is_file() and marker in path.read_bytes()

@@ -1,4 +1,12 @@
-"""`sr evaluate`: metrics, predictions and the report, on the test split or on new paired files."""
+"""`sr evaluate`: metrics, predictions and the report, on the test split or on new files.
+
+A pair is an online object with its matched offline object. This module finds the pairs and runs the model on them. The
+object type's task, which defines what is learned, is given them as `Evidence` and returns an `Assessment` with the
+metrics and the report's sections. `result_files` writes these. `sr run` enters through `evaluate_in`.
+
+A model is stale if its response on new files has shifted so far that it needs training again. Baselines are simpler
+models to compare it with. Throughout, `work` is the output folder that `claim_folder` has locked for this command.
+"""
 
 import hashlib
 import json
@@ -42,8 +50,9 @@ from scouting_sr.schemas.errors import DataError, PluginError, UsageError
 from scouting_sr.schemas.locations import local_path
 
 _DEFAULT_STALE_ABOVE = 0.01
+"""A model is stale if its response has shifted by more than this fraction, unless --stale-above gives another."""
 _CUT_FLOW_DETAILS: dict[str, Any] = {"profiles": True, "fields": {"__all__": {"magnitudes"}}}
-"""The histograms of a cut flow, which are left out of `metrics.json`."""
+"""The histograms of a cut flow, which are left out of `metrics.json`. This is a pydantic `exclude` argument."""
 
 
 @dataclass(frozen=True)
@@ -147,21 +156,21 @@ def evaluate(
             assert training_dataset is not None
             dataset = training_dataset
         pairs = ScoredPairs(model, dataset, from_new_files=on_new_files)
-        for_baselines = None
+        baseline_inputs = None
         if baselines and training_dataset is not None:
-            for_baselines = baseline_evidence(model, training_dataset, pairs.test_blocks, temporary)
-        result = _evaluate_pairs(work, pairs, training_dataset, stale_above or _DEFAULT_STALE_ABOVE, for_baselines)
+            baseline_inputs = baseline_evidence(model, training_dataset, pairs.test_blocks, temporary)
+        result = _evaluate_pairs(work, pairs, training_dataset, stale_above or _DEFAULT_STALE_ABOVE, baseline_inputs)
     return replace(result, folder=folder)
 
 
 def evaluate_in(work: Path, model: Model, dataset: Dataset) -> Result:
-    """Evaluate a model on the test split of its own dataset, in a run folder that is already claimed."""
+    """Evaluate a model on the test split of its own dataset, in a run folder that the caller has locked."""
     _check_trained_on(model, dataset)
     return _evaluate_pairs(work, ScoredPairs(model, dataset, from_new_files=False), dataset)
 
 
 def _results_folder(run: str | Path, out: str | Path | None, model: Model, options: InputOptions) -> Path:
-    """Return the folder for the results. Raise if they would be taken for those of a model's test split."""
+    """Return the folder for the results. Raise if they would replace the results of some model's test split."""
     default = run
     if options.files:
         model_and_files = repr((model.hash, sorted(options.online_paths)))
@@ -178,10 +187,10 @@ def _results_folder(run: str | Path, out: str | Path | None, model: Model, optio
 
 @contextmanager
 def _claim_for_results(folder: Path, run: Path, model: Model, *, baselines: bool, overwrite: bool) -> Iterator[Path]:
-    """Claim the folder for the results. If it is not the model's run folder, record which model they belong to."""
+    """Lock the folder for the results. If it is not the model's run folder, record there which model was used."""
     is_run_folder = folder.resolve() == run.resolve()
     entries = run_folder.RESULTS if is_run_folder else (RUN_RECORD, *run_folder.RESULTS)
-    # Baselines only add to the results of the test split, which come out as they were.
+    # Adding baselines needs no --overwrite, since the existing results of the test split are reproduced unchanged.
     only_adds = baselines and is_run_folder and not _has_baselines(folder)
     with claim_folder(folder, entries=entries, protected=[REPORT], overwrite=overwrite or only_adds) as work:
         if not is_run_folder:
@@ -198,14 +207,15 @@ def _has_baselines(folder: Path) -> bool:
 
 
 def _require_baselines(model: Model) -> None:
-    keeps_the_default = type(model.declaration.task).baselines is Task.baselines
-    if keeps_the_default:
+    """Raise if the model's task does not override `Task.baselines`."""
+    has_no_baselines = type(model.declaration.task).baselines is Task.baselines
+    if has_no_baselines:
         cause = f"The task of {model.declaration.name} has no baselines beyond those in its report."
         raise UsageError(cause, "Leave --baselines out.")
 
 
 def _training_dataset(run: Path, model: Model, *, required: bool) -> Dataset | None:
-    """Return the dataset that the model was trained on. If that is gone or replaced, raise or return None."""
+    """Return the model's training dataset. If it is gone or replaced, raise if `required`, or else return None."""
     try:
         dataset = open_dataset(run)
         _check_trained_on(model, dataset)
@@ -234,7 +244,9 @@ def _pair_new_files(
     if not allow_other_kind:
         check_kind(files.online.files[0].name, plan.simulation, origin.simulation)
     plan = replace(plan, stages=stages_for(declaration, model.stages, str(model.device)), all_tested=True)
-    dataset = build_dataset(work, plan, files, model.manifest.config.overridden(min_pairs=1, split="event"))
+    # Nothing is trained on these pairs, so one is enough and the kind of split does not matter.
+    config = model.manifest.config.overridden(min_pairs=1, split="event")
+    dataset = build_dataset(work, plan, files, config)
     refuse_wrong_units(dataset.manifest, model.expected_sizes)
     return dataset
 
@@ -244,7 +256,7 @@ def _evaluate_pairs(
     pairs: ScoredPairs,
     training_dataset: Dataset | None,
     stale_above: float = _DEFAULT_STALE_ABOVE,
-    for_baselines: Evidence | None = None,
+    baseline_inputs: Evidence | None = None,
 ) -> Result:
     """Have the task assess the model, add the checks of staleness and baselines, and write the results."""
     model = pairs.model
@@ -265,7 +277,7 @@ def _evaluate_pairs(
         metrics |= staleness.metrics
         check_sections += staleness.sections
         verdict = f"{staleness.verdict} {verdict}"
-    baselines = task.baselines(model.setup, model.predictor, for_baselines) if for_baselines else None
+    baselines = task.baselines(model.setup, model.predictor, baseline_inputs) if baseline_inputs else None
     if baselines is not None:
         metrics |= baselines.metrics
         check_sections += baselines.sections

@@ -1,4 +1,9 @@
-"""`sr export`: an ONNX graph, its description, and reference values."""
+"""`sr export`: writing a model as an ONNX graph, with a description of its inputs and outputs and with test values.
+
+`core/model/onnx.py` makes and checks the graph. This module writes the files. The model's task, which defines what is
+learned, may add files in other formats. The graph's inputs are flat arrays, one for each field of each table. A table
+is the objects themselves, or rows that belong to them, such as their particles.
+"""
 
 import importlib.util
 import math
@@ -45,7 +50,7 @@ def export(run: str | Path, out: str | Path, *, plugins: Sequence[str | Path] = 
     model = load_trained_model(run_folder, "cpu", Registry(plugins))
     task_files = dict(model.declaration.task.exports(model.setup, model.predictor))
     with lock_folder(folder):
-        # The first check spares the user a wait, and the second sees what has appeared during it.
+        # Check for files in the way now, to fail before the slow export, and again after it, in case one appeared.
         _files_to_replace(folder, model, task_files, overwrite)
         graph = to_onnx(model)
         test_cases = check_onnx(model, graph)
@@ -68,10 +73,11 @@ def _files_to_replace(folder: Path, model: Model, task_files: Mapping[str, bytes
 
 
 def _replace_export(folder: Path, old_files: set[str], description: dict[str, Any], files: Mapping[str, bytes]) -> None:
-    """Remove the old files and write the new ones, of which the graph is the last.
+    """Remove the files of an earlier export and write the new ones.
 
-    The graph also goes first, so that it never stands beside another model's files. The description is replaced in
-    between, so that it lists whatever a killed command leaves.
+    The old graph is removed first and the new one is written last, so that a graph is never beside another model's
+    files. The description is written before the other new files, so that it lists any that a killed command leaves
+    behind.
     """
     with writing(folder):
         if GRAPH in old_files:
@@ -84,6 +90,7 @@ def _replace_export(folder: Path, old_files: set[str], description: dict[str, An
 
 
 def _reference_file(model: Model, test_cases: Sequence[tuple[Columns, Columns]]) -> bytes:
+    """Return the content of `reference.json`: inputs and expected outputs, with null for a missing value."""
     cases = [{"inputs": _as_json(inputs), "outputs": _as_json(outputs)} for inputs, outputs in test_cases]
     return json_bytes({"format_version": 1, "model_hash": model.hash, "missing": None, "cases": cases})
 
@@ -113,7 +120,9 @@ def _description(model: Model, example_inputs: Columns, example_outputs: Columns
 
 
 def _describe_inputs(model: Model, example: Columns) -> list[dict[str, Any]]:
+    """Describe each input array. For the objects' own fields, also say how they are computed from branches."""
     bound_tables = model.manifest.origin.online.tables
+    # The anchor is the type's main table. `read` has the expression of branches that gives each field.
     expressions = bound_tables["event"].read | bound_tables[model.declaration.anchor].read
     inputs = []
     for table, fields in model.predictor.inputs.items():
@@ -136,6 +145,7 @@ def _describe_inputs(model: Model, example: Columns) -> list[dict[str, Any]]:
 
 
 def _describe_offsets(table: str, parent: str) -> dict[str, Any]:
+    """Describe the input array that says which rows of `table` belong to each row of `parent`."""
     return {
         "name": f"{table}_offsets",
         "dtype": "int64",
@@ -145,6 +155,7 @@ def _describe_offsets(table: str, parent: str) -> dict[str, Any]:
 
 
 def _describe_outputs(model: Model, example: Columns) -> list[dict[str, Any]]:
+    """Describe each output array. One called TABLE.NAME has a value per row of that table, and others per object."""
     outputs: list[dict[str, Any]] = []
     for name, unit in model.units.items():
         table, _, _ = name.rpartition(".")

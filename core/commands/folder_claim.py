@@ -1,4 +1,9 @@
-"""Writing into a run folder: one command at a time, and without replacing finished work or the user's own files."""
+"""Writing into a run folder: one command at a time, and without replacing finished work or the user's own files.
+
+A run folder holds the dataset, the model and the results of one training. Its "entries" are the files and subfolders at
+its top level, and its "record" is `run.json`. To claim the folder is to lock it and to check that the entries which the
+command writes may be replaced. The commands that write to a run folder do so inside `claim_folder`.
+"""
 
 import os
 import zlib
@@ -24,12 +29,12 @@ from scouting_sr.schemas.errors import UsageError
 
 _LOCK = ".sr-lock"
 _PENDING = ".pending"
-"""Starts the name of the hidden subfolder in which a command works while the old results are still in place."""
+"""The prefix of the hidden subfolder in which a command works while the old results are still in place."""
 
 
 @contextmanager
 def lock_folder(folder: Path) -> Iterator[None]:
-    """Keep other commands out of the folder. A folder that was made for the block and stays empty is removed.
+    """Keep other commands out of the folder. If it has to be created and then stays empty, it is removed.
 
     The operating system releases the lock of a killed process, so the next command does not have to wait.
     """
@@ -48,7 +53,7 @@ def lock_folder(folder: Path) -> Iterator[None]:
     try:
         yield
     finally:
-        # The file goes while it is still locked. filelock does not count a lock on a file that has lost its name.
+        # Delete the lock file before releasing it. This is safe, since filelock disregards a lock on a deleted file.
         with suppress(OSError):
             (folder / _LOCK).unlink()
         lock.release()
@@ -67,15 +72,15 @@ def claim_folder(folder: Path, *, entries: Sequence[str], protected: Sequence[st
     Args:
         folder: the run folder.
         entries: the names that the command writes, or makes out of date.
-        protected: those of them that are finished work. It is an error if one exists, unless `overwrite` is given.
-        overwrite: whether the user has allowed replacing them.
+        protected: the entries that count as finished work. It is an error if one exists, unless `overwrite` is given.
+        overwrite: whether the user has allowed replacing finished work.
     """
     with lock_folder(folder):
         existing = [name for name in entries if os.path.lexists(folder / name)]
         _require_run_folder(folder, entries, existing)
         finished = [name for name in existing if name in protected]
         if finished and not overwrite:
-            has_report = RESULTS[-1] in existing
+            has_report = RESULTS[-1] in existing  # The report is the last of the results.
             raise already_holds(folder, "finished results" if has_report else f"a {finished[0]}")
         _refuse_users_files(folder, entries)
 
@@ -134,7 +139,8 @@ def _remove_lone_record(folder: Path) -> None:
 def _recording_written_files(folder: Path, entries: Sequence[str]) -> Iterator[None]:
     """List the files of the model and the results in the run's record, once the block has ended.
 
-    Meanwhile the record has no list, so the files of a killed command are not taken for the user's.
+    `_refuse_users_files` takes any file that is not on this list for the user's own. The list is removed while the
+    block runs, so that the files which a killed command leaves behind are not mistaken for the user's.
     """
     record = read_record(folder)
     written_before = record.pop(WRITTEN_FILES, None)
@@ -153,7 +159,7 @@ def _recording_written_files(folder: Path, entries: Sequence[str]) -> Iterator[N
 
 
 def _visible_files(folder: Path, entries: Sequence[str]) -> list[str]:
-    """Return the files of the model and the results among these entries, relative to the folder, if not hidden."""
+    """Return the relative paths of the files in those entries that are the model or results, except hidden files."""
     paths = []
     for name in entries:
         if name in (MODEL, *RESULTS):
@@ -163,7 +169,10 @@ def _visible_files(folder: Path, entries: Sequence[str]) -> list[str]:
 
 
 def _move_into_place(pending: Path, folder: Path, entries: Sequence[str]) -> None:
-    """Replace the folder's entries with the pending ones. The report goes first and arrives last."""
+    """Replace the folder's entries with those in `pending`.
+
+    The old report is removed first and the new one is moved in last, since a report marks the folder as finished.
+    """
     for name in reversed(entries):
         remove(folder / name)
     update_record(folder, **read_record(pending))

@@ -1,4 +1,9 @@
-"""The files that a dataset is made from: what the user named, and the same once they are opened or simulated."""
+"""Finding and opening the files that a dataset is made from, or simulating one if the user gave none.
+
+`run`, `prepare` and `evaluate` put the user's options into `InputOptions`, and get back `InputFiles`. A declaration is
+the `ObjectType` with which a plugin describes one kind of object. A layout says which branch of a file gives each
+field. A `Plan` is the result of applying a layout to these particular files.
+"""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -22,7 +27,7 @@ from scouting_sr.schemas.errors import UsageError
 from scouting_sr.schemas.locations import local_path
 
 SIMULATED = "the plugin's simulator"
-"""Stands for the file's name in the manifests of a run that was given no files."""
+"""Recorded in place of a file name in the dataset and the model, if the events were simulated for lack of files."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +82,7 @@ class InputFiles:
     def plan(self, declaration: ObjectType, config: Config) -> Plan:
         """Work out which branches of these files give the fields of one object type."""
         choice = next(choice for choice in self.layout_choices if choice.declaration is declaration)
+        # The collections that --source and --target chose. The anchor is the type's main online table.
         collections = {declaration.anchor: config.data.source, "offline": config.data.target}
         return make_plan(choice, collections, self.online, self.offline)
 
@@ -85,7 +91,7 @@ class InputFiles:
 def open_or_simulate(
     declarations: Sequence[ObjectType], registry: Registry, options: InputOptions, config: Config, work: Path
 ) -> Iterator[InputFiles]:
-    """Open the files. If none was given, simulate one in `work`, which lasts as long as the block."""
+    """Open the files. If none was given, simulate a temporary one in the folder `work`."""
     catalogue = LayoutCatalogue(registry, declarations)
     simulated = not options.files
     with ExitStack() as stack:

@@ -1,4 +1,9 @@
-"""`sr.load`: a trained model, for use in Python."""
+"""`sr.load`: a trained model, for use in Python.
+
+An earlier stage is a trained model whose outputs another model reads, as a MET model reads corrected jets. A fixed
+algorithm is an object type that learns nothing, and is loaded by its name. Reference values are a few inputs that a
+model stores with their outputs, to show at each load that it still computes the same.
+"""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -30,14 +35,15 @@ def load(run: str | Path, *, models: Files = (), device: str = "cpu", plugins: S
     """
     registry = Registry(plugins)
     folder = local_path(run, "The run folder")
-    offered = {name: load_models_in(Path(name), registry) for name in as_list(models)}
+    given_stages = {name: load_models_in(Path(name), registry) for name in as_list(models)}
     model = fixed_algorithm(folder, registry)
     if model is None:
         model = load_trained_model(folder, device, registry)
-        attach_stages(model, [stage for stages in offered.values() for stage in stages])
+        attach_stages(model, [stage for stages in given_stages.values() for stage in stages])
 
+    # Each folder of `models` must have supplied a stage. Ignoring one silently would mislead the user.
     used_hashes = {stage.hash for stage in _all_stages(model)}
-    for name, stages in offered.items():
+    for name, stages in given_stages.items():
         if not any(stage.hash in used_hashes for stage in stages):
             raise UsageError(
                 f"The model in {model.folder} was not trained on the model in {name}, so it cannot use it.",

@@ -1,4 +1,9 @@
-"""Finding and loading the models that the user names, and the earlier stages that they were trained on."""
+"""Finding and loading the models that the user names, for every command that takes a run folder or --model.
+
+An earlier stage is a trained model whose outputs another model reads, as a MET model reads corrected jets. A
+declaration is the `ObjectType` with which a plugin describes one kind of object. A model stores a copy of its
+declaration. A fixed algorithm is an object type that learns nothing; it is named in place of a run folder.
+"""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -43,7 +48,7 @@ def _warn_if_plugin_differs(model: Model, run: Path, registry: Registry) -> None
 
 
 def _configured_like(declaration: ObjectType, model: Model) -> ObjectType:
-    """Apply the model's configuration to a declaration, if that still accepts it."""
+    """Return the declaration with the model's configuration applied, or unchanged if it rejects that configuration."""
     try:
         return declaration.configured(model.manifest.config)
     except UsageError:
@@ -51,7 +56,7 @@ def _configured_like(declaration: ObjectType, model: Model) -> ObjectType:
 
 
 def fixed_algorithm(name: Path, registry: Registry, layout: str | Path | None = None) -> Model | None:
-    """Return the model of the type with this name if it learns nothing. A run folder of that name comes first."""
+    """Return the fixed algorithm of this name, or None if there is none or a run folder has the same name."""
     is_run_folder = bool(read_record(name))
     if is_run_folder or not registry.providers(str(name).lower()):
         return None
@@ -70,12 +75,16 @@ def load_models_in(
     if fixed is not None:
         return [fixed]
     record = read_record(folder)
+    # The record of a run of several types lists them under "objects". Each has a subfolder.
     run_folders = [folder / name for name in record["objects"]] if "objects" in record else [folder]
     return [load_trained_model(run, device, registry) for run in run_folders]
 
 
 def attach_stages(model: Model, loaded: Sequence[Model]) -> Model:
-    """Give the model the very models that it was trained on, taking them from `loaded` where it can. Return it."""
+    """Fill `model.stages` with the earlier models that it was trained with, and return `model`.
+
+    A stage that is among the `loaded` models is shared, and not read from disk again.
+    """
     model.stages = find_stages(model.manifest.origin, model.folder, loaded, str(model.device))
     return model
 
@@ -89,16 +98,17 @@ def find_stages(origin: Origin, folder: Path, loaded: Sequence[Model], device: s
 
 
 def _find_stage(type_name: str, record: StageRecord, folder: Path, loaded: Sequence[Model], device: str) -> Model:
-    """Return the model with the recorded hash.
+    """Return the earlier stage whose hash is in `record`. Raise if it cannot be found.
 
-    A model or dataset carries a copy of it. One of format version 1 does not, so the stage is also looked for beside
-    its run folder, and where it was at the time.
+    It is looked for among the `loaded` models, and then in `folder`, where a model or dataset keeps copies of its
+    stages. Format version 1 kept no copies, so two more places are tried: the folder of that type beside the run
+    folder, and the path that was recorded during training.
     """
     for model in loaded:
         if model.hash == record.hash:
             return model
-    copy = folder / STAGES / type_name
-    candidate = Model(copy, device) if copy.exists() else None
+    stored_copy = folder / STAGES / type_name
+    candidate = Model(stored_copy, device) if stored_copy.exists() else None
     beside_run_folder = folder.resolve().parent.parent / type_name
     for place in (beside_run_folder, Path(record.folder)):
         if candidate is not None and candidate.hash == record.hash:
@@ -110,7 +120,7 @@ def _find_stage(type_name: str, record: StageRecord, folder: Path, loaded: Seque
     problem = "it cannot be found" if candidate is None else f"{candidate.folder} is another"
     raise DataError(
         f"{folder} builds on the {type_name} model {record.hash[:12]} from {record.folder}, and {problem}.",
-        f"Copy that model's `model` folder to {copy}, or prepare and train this stage again.",
+        f"Copy that model's `model` folder to {stored_copy}, or prepare and train this stage again.",
     )
 
 
@@ -136,7 +146,10 @@ def load_earlier_stages(
 
 
 def stages_for(declaration: ObjectType, models: Mapping[str, Model], device: str) -> Stages | None:
-    """Return those of the models, given by object type, that this type builds on, or None if it can do without."""
+    """Pick from `models`, given by object type, the earlier stages that this type reads.
+
+    Return None if there are none and the type works without them. Raise if it needs one.
+    """
     references = {name: models[name].to_reference() for name in declaration.needs if name in models}
     if references:
         return Stages(references, device)

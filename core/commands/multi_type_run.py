@@ -1,4 +1,10 @@
-"""`sr run` for several object types: a run folder for each, and an overview of them all."""
+"""`sr run` for several object types: a run folder for each, and an overview of them all.
+
+An earlier stage is a trained model whose outputs another model reads, as a MET model reads corrected jets. The types
+are therefore trained in rounds, and each round has the types whose earlier stages are ready. A declaration is the
+`ObjectType` with which a plugin describes one kind of object. A `Plan` says how one type is read from these files.
+`claim_folder` locks an output folder, and yields the folder `work` to write in.
+"""
 
 import graphlib
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -61,8 +67,8 @@ class MultiTypeRun:
             open_or_simulate(declarations, registry, options, self.config, work) as files,
             scratch(work, "copies") as copies,
         ):
-            # Later rounds read local copies of their branches. That cannot be done with a model from another run,
-            # which may read branches that the first round does not.
+            # The first round copies the branches that later rounds need to local files. This is not done if --model
+            # gave a model, since that may read branches which would be missing from the copies.
             if not self.models:
                 offline = files.offline.copied_to(copies, "offline") if files.offline else None
                 files = replace(files, online=files.online.copied_to(copies, "online"), offline=offline)
@@ -78,6 +84,7 @@ class MultiTypeRun:
             return self._write_overview(work)
 
     def _check_request(self, declarations: Sequence[ObjectType]) -> None:
+        """Raise if the options or the output folder do not suit a run of several types."""
         if self.config.data.source or self.config.data.target:
             cause = "--source and --target name the collection of one object type."
             raise UsageError(cause, "Run that type on its own.")
@@ -89,6 +96,7 @@ class MultiTypeRun:
             raise UsageError(cause, "Leave one of them out.")
 
     def _skip_or_raise(self, name: str, error: SRError) -> None:
+        """Leave a type out and note why, if `skip_unsupported` is set. Otherwise raise its error."""
         if not self.skip_unsupported:
             raise error
         self.skipped[name] = error.cause
@@ -130,7 +138,7 @@ class MultiTypeRun:
                 except UsageError as error:
                     self._skip_or_raise(name, error)
                     continue
-                # Each claim has a stack of its own, so that it can end as soon as its type is trained.
+                # Each folder has its own ExitStack, so that it is finished and unlocked as soon as its type is trained.
                 claims[name] = all_claims.enter_context(ExitStack())
                 claim = claim_folder(
                     self.folder / name, entries=run_folder.ALL_ENTRIES, protected=(), overwrite=self.overwrite
@@ -159,9 +167,11 @@ class MultiTypeRun:
     def _write_overview(self, work: Path) -> Result:
         """Write the record, the metrics and the page that cover all types."""
         earlier_types = run_folder.read_record(self.folder).get("objects", ())
-        leftovers = ", ".join(name for name in earlier_types if name not in self.results)
-        if leftovers:
-            log.warning("The folders of %s are from the earlier run, and are not part of this one.", leftovers)
+        types_not_retrained = ", ".join(name for name in earlier_types if name not in self.results)
+        if types_not_retrained:
+            log.warning(
+                "The folders of %s are from the earlier run, and are not part of this one.", types_not_retrained
+            )
         run_folder.update_record(work, objects=list(self.results), config=self.config.model_dump(mode="json"))
 
         metrics_by_type = {name: result.metrics for name, result in self.results.items()}

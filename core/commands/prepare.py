@@ -1,4 +1,9 @@
-"""`sr prepare`: from files to a dataset of pairs."""
+"""`sr prepare`: matching online objects to offline ones, and storing the pairs as a dataset for `sr train`.
+
+This module resolves the options and locks the run folder, where the dataset and later the model are kept.
+`dataset_building.prepare_in` does the work. A declaration is the `ObjectType` with which a plugin describes one kind of
+object. An earlier stage is a trained model whose outputs another model reads, as a MET model reads corrected jets.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -74,6 +79,7 @@ def prepare(
     claim = claim_folder(
         folder, entries=run_folder.ALL_ENTRIES, protected=run_folder.MODEL_AND_RESULTS, overwrite=overwrite
     )
+    # `work` is the run folder, or a hidden subfolder of it while a model or results are being overwritten.
     with pool, claim as work:
         prepare_in(work, declaration, stages, registry, options, settings, overwrite=overwrite, training_follows=False)
     return folder

@@ -1,4 +1,9 @@
-"""Writing the files of an evaluation: the arrays, the task's exports, `metrics.json` and the report."""
+"""Writing the files of an evaluation: the netCDF arrays, the files for other tools, `metrics.json` and the report.
+
+`evaluate` calls `write_results`. Most of the content comes from the object type's task, which defines what is learned,
+as an `Assessment`. A manifest is the stored description of a dataset or a model, and its `origin` says which files the
+online-offline pairs came from.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -44,7 +49,7 @@ def write_results(
         dataset: the description of the pairs that it was evaluated on.
         test_objects: the identifiers, weights and flags of the test pairs.
         assessment: the task's evaluation of the model, with predictions and a summary.
-        check_sections: the sections on staleness and baselines, which follow the summary.
+        check_sections: the sections on drift since training and on simpler models, which follow the summary.
         metrics: the content of `metrics.json`, which includes the verdict and the notes.
     """
     assert assessment.predictions is not None
@@ -85,6 +90,7 @@ def _with_identifiers(predictions: xr.Dataset, test_objects: Columns, origin: Or
 
 
 def _write_arrays(path: Path, arrays: xr.Dataset, model: Model) -> None:
+    """Write a netCDF file that names the model. It gets its final name only once it is complete."""
     labelled = arrays.assign_attrs(format_version=1, object_type=model.declaration.name, model_hash=model.hash)
     with atomic(path) as partial:
         labelled.to_netcdf(partial, engine="h5netcdf")

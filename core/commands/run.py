@@ -1,4 +1,10 @@
-"""`sr run`: prepare, train and evaluate, for one object type or several."""
+"""`sr run`: prepare, train and evaluate, for one object type or several.
+
+The dataset of matched online-offline pairs, the model and the report all go into one "run folder". A declaration is the
+`ObjectType` with which a plugin describes one kind of object. An earlier stage is a trained model whose outputs another
+model reads, as a MET model reads corrected jets. The backbone is the network that reads an object's cloud, the set of
+its particles.
+"""
 
 import functools
 from collections.abc import Sequence
@@ -119,6 +125,7 @@ def run(
 
     declaration = declarations[0].configured(settings)
     stages = stages_for(declaration, earlier_models, str(torch_device))
+    # `work` is the run folder, or a hidden subfolder of it while finished results are being overwritten.
     with pool, claim_folder(folder, entries=run_folder.ALL_ENTRIES, protected=[REPORT], overwrite=overwrite) as work:
         prepare_in(work, declaration, stages, registry, options, settings, overwrite=overwrite, training_follows=True)
         result = train_and_evaluate(work)
@@ -126,7 +133,7 @@ def run(
 
 
 def _train_and_evaluate(work: Path, config: Config, device: torch.device, overwrite: bool) -> Result:
-    """Train and evaluate in a prepared folder. A model that this very run saved before it was stopped is kept."""
+    """Train and evaluate in a prepared folder. A saved model with the same dataset and settings is reused."""
     dataset = Dataset(work / run_folder.DATASET)
     is_trained = False
     if (work / run_folder.MODEL).exists():

@@ -1,4 +1,8 @@
-"""The entries of a run folder, and its record `run.json`."""
+"""The names of the files and subfolders ("entries") of a run folder, and reading and writing its record `run.json`.
+
+A run folder holds the dataset, the model and the results of one training; it has nothing to do with an LHC run. The
+record says which files, settings and package versions were used. All commands take these names from here.
+"""
 
 import importlib.metadata
 import json
@@ -18,7 +22,7 @@ PREDICTIONS = "predictions.nc"
 EXPORTS = "exports"
 METRICS = "metrics.json"
 RESULTS = (PREDICTIONS, "binned.nc", "history.nc", "figures", EXPORTS, METRICS, "report.html")
-"""What an evaluation writes, in the order in which it appears. A folder with a report is therefore finished."""
+"""What an evaluation writes, in order. The report is last, so a folder that has one is finished."""
 MODEL_AND_RESULTS = (CHECKPOINT, MODEL, *RESULTS)
 ALL_ENTRIES = (RUN_RECORD, DATASET, *MODEL_AND_RESULTS)
 
@@ -45,8 +49,8 @@ def read_record(folder: Path) -> dict[str, Any]:
 
 
 def update_record(folder: Path, **entries: Any) -> None:
-    """Add entries to the folder's record, or replace those of the same name."""
-    # Entries may be copied from the record of another folder, which has other files.
+    """Set these keys in the folder's record, and note the present package versions."""
+    # The caller may be copying another folder's record, whose list of written files does not apply here.
     entries.pop(WRITTEN_FILES, None)
     write_json(folder / RUN_RECORD, {"format_version": 1} | read_record(folder) | entries | {"versions": versions()})
 

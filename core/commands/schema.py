@@ -1,4 +1,9 @@
-"""`sr schema` and `sr plugin list`: what is declared."""
+"""`sr schema` and `sr plugin list`: describing an object type's fields, and listing the installed plugins.
+
+Everything comes from the type's declaration, the `ObjectType` in its plugin; no data file is read. A declaration groups
+its fields into tables, such as the online objects and their particles. The anchor is the main online table, and the
+truth tables are the offline side. A target is a field that the model corrects.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -48,6 +53,7 @@ def field_tables(object: str | ObjectType, *, plugins: Sequence[str | Path] = ()
         if truth.get("offline") == fields:
             del truth["offline"]
             title += f" and [{declaration.name}.offline]"
+        # Given no fields, `supported` still has a key for every target that the task knows.
         targets = list(declaration.task.supported((), {}))
         sections.append(Section(title, table=_field_rows(fields, targets)))
     for table, fields in (online | truth).items():
@@ -56,6 +62,7 @@ def field_tables(object: str | ObjectType, *, plugins: Sequence[str | Path] = ()
 
 
 def _field_rows(fields: Schema, targets: Sequence[str]) -> list[list[str]]:
+    """Return a row of headings, and then a row for each field."""
     rows = [["Field", "Unit", "Valid", "Role", "Input as", "Meaning"]]
     for name, spec in fields.items():
         roles = []

@@ -1,4 +1,9 @@
-"""`ScoredPairs`: the batches of a dataset, with a model's outputs attached."""
+"""`ScoredPairs`: the batches of a dataset, with a model's outputs attached. `evaluate` hands these to the report.
+
+A pair is an online object with its matched offline object, and to score it is to run the model on it. A block is a
+batch as large as the memory limit allows. A batch's `meta` has the identifiers and the weight of each object. A model's
+stages are the earlier models whose outputs it reads.
+"""
 
 from collections.abc import Iterable, Iterator
 
@@ -39,7 +44,7 @@ class ScoredPairs:
         return splits
 
     def scored_unpaired(self) -> Iterator[Batch]:
-        """Yield the objects of the test events that have no label, with the outputs attached."""
+        """Yield the objects of the test events that have no offline match, with the outputs attached."""
         return map(self._with_outputs, self._blocks([UNPAIRED]))
 
     def test_blocks(self) -> Iterator[Batch]:
@@ -47,16 +52,17 @@ class ScoredPairs:
         return self._blocks(SPLITS if self.from_new_files else ["test"])
 
     def test_objects(self) -> Columns:
-        """Return the identifiers, weights and flags of the test pairs, once the scored test split has been read."""
+        """Return the identifiers, weights and flags of the test pairs. Read the scored test split first."""
         return concatenate(self._test_meta)
 
     @property
     def n_left_out(self) -> int:
-        """The number of pairs that were not tested on, once the scored test split has been read."""
+        """The number of pairs that were not scored as test pairs. Read the scored test split first."""
         n_tested = sum(len(meta["row"]) for meta in self._test_meta)
         return sum(self.dataset.manifest.counts.values()) - n_tested
 
     def _scored_test_blocks(self) -> Iterator[Batch]:
+        """Yield the test pairs with outputs, and keep their identifiers and flags for `test_objects`."""
         for batch in map(self._with_outputs, self.test_blocks()):
             self._test_meta.append(batch.meta | {"flags": batch.inputs[OUTPUTS]["flags"]})
             yield batch
@@ -71,10 +77,11 @@ class ScoredPairs:
             yield from self._without_training_events(blocks) if self.from_new_files else blocks
 
     def _without_training_events(self, blocks: Iterable[Batch]) -> Iterator[Batch]:
+        """Drop the pairs of events that the model, or one of its stages, was trained or validated on."""
         has_unique_identifiers = self.dataset.manifest.origin.identifies
         for block in blocks:
             seen_by_model = self.model.has_seen(block.meta, by_identifiers=has_unique_identifiers)
-            seen_by_stages = block.meta.get("seen", False)
+            seen_by_stages = block.meta.get("seen", False)  # Stored when the dataset was built.
             seen = seen_by_model | seen_by_stages
             if not seen.all():
                 yield block.take(np.flatnonzero(~seen))

@@ -1,4 +1,8 @@
-"""`sr simulate`: a paired file from the plugins' simulators."""
+"""`sr simulate`: writing a ROOT file of toy events that has both online and offline objects.
+
+Each plugin's simulator makes the events, and its layout gives the names of the branches. The file is written under a
+temporary name (a `Draft`), and renamed once it is complete.
+"""
 
 import functools
 import os
@@ -51,9 +55,12 @@ def simulate(
     path = local_path(out, "--out")
     settings = load_config(config).overridden(events=events, seed=seed)
     registry = Registry(plugins)
-    declarations = to_simulate(registry.with_needs(registry.several(object)), every=means_all(object))
-    # The first check spares the user a wait, and the second sees what has appeared during it.
+    requested = registry.several(object)
+    with_earlier_stages = registry.with_needs(requested)
+    declarations = to_simulate(with_earlier_stages, every=means_all(object))
+    # Check for a file in the way now, to fail before the slow simulation, and again just before the rename.
     _writable_path(path, overwrite)
+    # MOUNTED is the ordinary file system. `writing` turns its errors into messages for the user.
     with writing(path), Draft(MOUNTED, path, subject=path.name) as draft:
         with MOUNTED.creating(draft.path):
             write_sample(draft.path, declarations, LayoutCatalogue(registry, declarations), settings)
@@ -90,5 +97,7 @@ def _is_toy_simulation(path: Path) -> bool:
         return False
     if first_event is None:
         return False
-    # All three count from 1, but the upper 32 bits of an event number hold the seed.
-    return all(int(value) % 2**32 == 1 for column in first_event.columns.values() for value in column.values)
+    # In a toy file, run, luminosity block and event number all start at 1. The seed is in the event number's upper
+    # 32 bits, so only the lower 32 are compared.
+    numbers = [int(value) for column in first_event.columns.values() for value in column.values]
+    return all(number % 2**32 == 1 for number in numbers)

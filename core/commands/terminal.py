@@ -1,4 +1,8 @@
-"""Results as the command line prints them."""
+"""Printing the results of the commands as text and tables. Only `cli.py` calls this module.
+
+In the output, a friend is the file of corrected objects that `sr apply` writes for one input file. A layout says which
+branch gives each field. A cloud is the set of particles of one object, and a backbone is a network that reads it.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -18,6 +22,7 @@ if TYPE_CHECKING:
     from scouting_sr.core.model.friends.writer import Outcome
 
 _WIDTH_IN_FILES = 200
+"""The line width, in characters, when the output is redirected to a file or a pipe."""
 _MAX_EXPRESSION_LENGTH = 48
 
 
@@ -30,7 +35,7 @@ def _console() -> Console:
 
 
 def say(text: str) -> None:
-    """Print a line. Bytes that are not UTF-8, as in some file names, are shown as escapes."""
+    """Print a line. Bytes that are not UTF-8, as in some file n_offers, are shown as escapes."""
     _console().print(text.encode(errors="backslashreplace").decode(), soft_wrap=True)
 
 
@@ -65,11 +70,12 @@ def show_plugins(plugins: Sequence[Plugin]) -> None:
 
 
 def _show_backbones(plugins: Sequence[Plugin]) -> None:
-    names = Counter(entry.name for plugin in plugins for entry in plugin.backbones)
+    """Print a row for each backbone, and mark any name that more than one plugin offers."""
+    n_offers = Counter(entry.name for plugin in plugins for entry in plugin.backbones)
     rows = [["Backbone", "From"]]
     for plugin in plugins:
         for entry in plugin.backbones:
-            clash = " (BROKEN: offered twice)" if names[entry.name] > 1 else ""
+            clash = " (BROKEN: offered twice)" if n_offers[entry.name] > 1 else ""
             rows.append([entry.name, plugin.origin + clash])
     show_table(rows)
 
@@ -93,6 +99,7 @@ def show_validation(validation: Validation) -> None:
 
 
 def _show_contents(report: FileReport) -> None:
+    """Print what one validated file holds: its events, its fields, the quantities to correct, and the cloud."""
     say(f"{report.entries:,} events of {'simulation' if report.simulation else 'data'}, layout {report.layout}")
     headings = ["Field", "From", "Type", "Values", "Missing", "Not finite", "Out of range", "First bad entries"]
     show_table([headings, *(_field_row(field) for field in report.fields)])
@@ -103,6 +110,7 @@ def _show_contents(report: FileReport) -> None:
 
 
 def _field_row(field: FieldReport) -> list[str]:
+    """Return the table row of one field. A field that is computed or absent has no counts."""
     expression = field.source
     if len(expression) > _MAX_EXPRESSION_LENGTH:
         expression = expression[: _MAX_EXPRESSION_LENGTH - len("...")] + "..."

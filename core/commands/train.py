@@ -1,4 +1,12 @@
-"""`sr train`: from a dataset to a model."""
+"""`sr train`: training a model on the dataset of a run folder, and saving it.
+
+The dataset holds pairs: online objects with their matched offline objects. `fit_predictor` trains the predictor, which
+is the network with its input scaling and calibration. This module checks the settings beforehand, and afterwards saves
+the predictor with its manifest, the JSON description of the model. `sr run` enters through `train_in`.
+
+An earlier stage is a trained model whose outputs another model reads, as a MET model reads corrected jets. The backbone
+is the network that reads an object's cloud, the set of its particles.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -34,7 +42,7 @@ from scouting_sr.schemas.manifest import DatasetManifest, ModelManifest, Origin
 from scouting_sr.schemas.units import Magnitudes
 
 _OBJECTS_FOR_REFERENCE = 2000
-"""The reference inputs are invented after the distributions of this many validation objects."""
+"""The number of validation objects whose distributions are used to generate the reference inputs."""
 
 _PREPARE_AGAIN = "Prepare the pairs again with this configuration."
 _OR_FROM_SCRATCH = "or train without --from."
@@ -109,24 +117,24 @@ def open_dataset(run: Path) -> Dataset:
 
 
 def settings_for_dataset(requested: Config, prepared: Config, run: str | Path) -> Config:
-    """Return the requested settings, with those that decided the pairs taken from the dataset's.
+    """Return the requested settings, except that those which decided the pairs keep their `prepared` values.
 
-    Raise if the user has asked for other values of those.
+    Raise if the user has explicitly asked to change one of them, since that needs a new dataset.
     """
     if requested.base != prepared.base:
         raise UsageError(
             f"The pairs in {run} were selected for the configuration '{prepared.base}', not '{requested.base}'.",
             f'Prepare them again with this configuration, or put base = "{prepared.base}" in it.',
         )
-    changes_it = f"is part of what {run} was prepared for, and this configuration changes it."
+    conflict = f"is part of what {run} was prepared for, and this configuration changes it."
     if requested.task and requested.task != prepared.task:
-        raise UsageError(f"[task] {changes_it}", _PREPARE_AGAIN)
-    pairing = {name: getattr(prepared.data, name) for name in ("source", "target", "split")}
-    for name, prepared_value in pairing.items():
+        raise UsageError(f"[task] {conflict}", _PREPARE_AGAIN)
+    pairing_settings = {name: getattr(prepared.data, name) for name in ("source", "target", "split")}
+    for name, prepared_value in pairing_settings.items():
         default = getattr(DataConfig(), name)
         if getattr(requested.data, name) not in (prepared_value, default):
-            raise UsageError(f"data.{name} {changes_it}", _PREPARE_AGAIN)
-    return requested.overridden(**pairing).replace(simulation=prepared.simulation, task=prepared.task)
+            raise UsageError(f"data.{name} {conflict}", _PREPARE_AGAIN)
+    return requested.overridden(**pairing_settings).replace(simulation=prepared.simulation, task=prepared.task)
 
 
 def _check_fine_tuning(model: Model, dataset: Dataset, settings: Config, backbone: str | None) -> None:
@@ -171,10 +179,11 @@ def _stage_hashes(origin: Origin) -> dict[str, str]:
 def train_in(
     work: Path, dataset: Dataset, config: Config, device: torch.device, start_from: Model | None = None
 ) -> None:
-    """Train a model, or fine-tune `start_from`, and save it in a run folder that is already claimed."""
+    """Train a model, or fine-tune `start_from`, and save it in the folder `work`, which the caller has locked."""
     declaration = ObjectType(**dataset.manifest.declaration)
     if start_from is None:
-        for note in check_settings(declaration, config, has_cloud=len(dataset.manifest.parents) > 1):
+        has_cloud = len(dataset.manifest.parents) > 1  # One entry for each input table, the objects' own included.
+        for note in check_settings(declaration, config, has_cloud=has_cloud):
             log.warning(note)
     stages = find_stages(dataset.manifest.origin, dataset.folder, (), "cpu")
     predictor, history = fit_predictor(dataset, config, device, work / run_folder.CHECKPOINT, start_from)
@@ -218,7 +227,7 @@ def _log_notes(predictor: Predictor, origin: Origin) -> None:
 
 
 def _online_magnitudes(manifest: DatasetManifest) -> dict[str, Magnitudes]:
-    """Return how large each online field is in the dataset, by "TABLE.FIELD"."""
+    """Return the typical size of each online field, by "TABLE.FIELD". It later reveals files in other units."""
     magnitudes = {}
     for key, tally in manifest.cut_flow.fields.items():
         table, _, _ = key.partition(".")
@@ -228,6 +237,7 @@ def _online_magnitudes(manifest: DatasetManifest) -> dict[str, Magnitudes]:
 
 
 def _reference_inputs(dataset: Dataset, config: Config) -> Batch:
+    """Return a few synthetic objects. The model stores them with its outputs, and checks those at every load."""
     first_block = next(dataset.blocks("validation", block_bytes(config.data.memory_mb)))
     return synthetic_reference(next(first_block.pieces(_OBJECTS_FOR_REFERENCE)))
 
@@ -235,7 +245,9 @@ def _reference_inputs(dataset: Dataset, config: Config) -> Batch:
 def _training_event_keys(dataset: Dataset, config: Config, start_from: Model | None) -> Columns:
     """Return the sorted hashes of the training and validation events, with those of the model that was fine-tuned."""
     max_bytes = block_bytes(config.data.memory_mb)
-    parts = [event_keys(block.meta) for split in ("train", "validation") for block in dataset.blocks(split, max_bytes)]
+    blocks = (block for split in ("train", "validation") for block in dataset.blocks(split, max_bytes))
+    keys_by_block = [event_keys(block.meta) for block in blocks]
     if start_from is not None:
-        parts.append(dict(start_from.training_event_keys))
-    return {kind: np.unique(np.concatenate([part[kind] for part in parts])) for kind in parts[0]}
+        keys_by_block.append(dict(start_from.training_event_keys))
+    # There are two kinds of hash: of an event's identifiers, and of its content.
+    return {kind: np.unique(np.concatenate([keys[kind] for keys in keys_by_block])) for kind in keys_by_block[0]}

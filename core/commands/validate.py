@@ -1,4 +1,10 @@
-"""`sr validate`: check every value of every field that an object type reads."""
+"""`sr validate`: check every value of every field that an object type reads.
+
+A field is one quantity, such as pt, of a table, such as the online objects or their particles. A layout gives the
+possible branches for each field, and a binding is the choice that a `LayoutBinder` makes among them for one file.
+"Truth" means the offline side, which the model is trained to predict. The declaration is the plugin's `ObjectType`, and
+its anchor is the name of its main online table.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -69,7 +75,7 @@ def validate(
     validator = _FileValidator(layout_choice, collections, has_offline_files=bool(offline_files))
     reports = Workers().map("Validating", validator, online_files)
     if offline_files:
-        # A layout is detected from online branches, so the offline files get the one that the online files have.
+        # A layout is detected from online branches, so the offline files use the layout of the online files.
         detected_names = {report.layout for report in reports}
         detected = [candidate for candidate in layout_choice.layouts if candidate.name in detected_names]
         layouts = detected or layout_choice.layouts
@@ -116,6 +122,7 @@ class _FileValidator:
         return report
 
     def _detect_layout(self, file: DataFile, report: FileReport) -> tuple[Source, LayoutBinder]:
+        """Return the file's tree of events and a binder for its layout. Note both in the report."""
         source = self.layout_choice.open(file)
         report.entries = source.entries
         if not source.entries:
@@ -165,6 +172,7 @@ class _FileValidator:
         report.collections = {name: table.collection for name, table in binding.tables.items() if name != "event"}
         report.fields = list(_field_reports(binder, reader, source))
         too_frequent = reader.inconsistencies(limits.INVALID_FRACTION)
+        # An inconsistency in a few rows is only a note. One in too many rows is among the problems.
         report.notes += [text for text in reader.inconsistencies() if text not in too_frequent]
         report.problems += [str(problem) for problem in reader.problems(report.file, limits.INVALID_FRACTION)]
 
@@ -176,6 +184,7 @@ def _count_built_objects(declaration: ObjectType, events: Events, cut_flow: Coun
 
 
 def _report_cut_flow(cut_flow: Counter[str], report: FileReport) -> None:
+    """Add the cut flow to the report: as a note, or as a problem if no object passes the cuts."""
     n_built, *n_removed = cut_flow.values()
     if n_built > sum(n_removed):
         report.notes.append(describe_cut_flow(cut_flow))

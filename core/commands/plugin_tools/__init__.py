@@ -1,5 +1,7 @@
 """Tools for plugin authors.
 
-`scaffold` is `sr plugin new`, which fills in the files of `templates/`. `check` is `sr plugin check`. It runs the
-checks of `trial` on a plugin's simulated events, and `properties` has the comparisons that those make.
+- `scaffold` is `sr plugin new`, which fills in the files of `templates/`.
+- `check` is `sr plugin check`.
+- `trial` simulates events, trains a small model on them, and has one method for each check.
+- `properties` has the assertions that those methods make.
 """

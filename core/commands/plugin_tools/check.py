@@ -1,4 +1,9 @@
-"""`sr plugin check`, and the same checks as a pytest class."""
+"""`sr plugin check`, and the same checks as a pytest class.
+
+This module picks what to check and collects the results. The checks themselves are the methods of `Trial`, which trains
+a small model on simulated events. A plugin offers object types, each described by a declaration (an `ObjectType`), or
+backbones. A backbone is a network that reads an object's cloud, the set of its particles.
+"""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -18,10 +23,21 @@ from scouting_sr.schemas.config import Config
 from scouting_sr.schemas.errors import UsageError, unknown
 
 CHECKS = ("declaration", "inverses", "no_leak", "order", "companions", "empty", "learns", "routes")
-"""The checks, in the order in which they run. Each is a method of `Trial`."""
+"""The checks, in the order in which they run. Each is a method of `Trial`.
+
+- declaration: the object type can be stored and restored, and its simulator gives valid fields.
+- inverses: applying an object's true correction to its online value gives the offline value.
+- no_leak: no input depends on offline values.
+- order: the outputs do not depend on the order of the particles.
+- companions: the outputs do not depend on the other objects in the batch.
+- empty: events without objects or particles work.
+- learns: a short training lowers the loss.
+- routes: the saved model, the output of `sr apply` and the ONNX export give the same values.
+"""
 
 _CHECKS_WITHOUT_LABELS = ("order", "empty")
 _LONGEST_DETAIL = 600
+"""The message of an unexpected exception is cut to this many characters."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +111,7 @@ def what_to_check(registry: Registry, wanted: str | ObjectType, backbone: str | 
 
 
 def _takes_backbone(declaration: ObjectType) -> bool:
+    """Return whether the type has a cloud, and its task lets the user choose the network that reads it."""
     return declaration.cloud is not None and declaration.task.backbone(Config()) is not None
 
 
@@ -170,6 +187,7 @@ class PluginTests:
         cls._trial.close()
 
     def __init_subclass__(cls) -> None:
+        # Give the user's subclass one test method for each check, for pytest to collect.
         for name in CHECKS:
             setattr(cls, f"test_{name}", _as_test(name))
 

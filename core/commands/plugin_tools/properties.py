@@ -1,4 +1,11 @@
-"""The properties that every object type and its model must have. Each `check_` function raises if one is broken."""
+"""The assertions of `sr plugin check`, which `Trial` calls. Each `check_` function raises if a plugin breaks a rule.
+
+A declaration is the plugin's `ObjectType`, and its parts are the components that it lists, such as the matcher. Events
+are held as named tables (objects, particles, ...), each with flat columns and `offsets` that mark where each event
+starts; `owners` gives each row's event. A finaliser is an optional part that adjusts the network's outputs across a
+whole event. A target is a quantity that the model corrects, and its residual is the online-offline difference that is
+learned.
+"""
 
 import importlib.util
 from collections.abc import Iterator
@@ -17,19 +24,19 @@ from scouting_sr.core.nn.inference import agree
 from scouting_sr.schemas.values import Value
 
 _INVERSE_TOLERANCE = 1e-6
-_SCRAMBLING = 0.002
-"""The relative change of scrambled values. It is so small that most objects stay matched."""
+_SCRAMBLING_NOISE = 0.002
+"""The relative Gaussian noise that `scrambled` adds. It is small enough that most objects stay matched."""
 
 _ROW_BITS = 20
-"""An object's row within its event fits into so many bits."""
+"""The bits kept for an object's row within its event, when entry and row are packed into one integer."""
 
 _OBJECTS_PREDICTED_ALONE = 40
-_LEAST_IMPROVEMENT = 0.03
-"""The share by which a short training must lower the validation loss."""
+_MIN_LOSS_DECREASE = 0.03
+"""The fraction by which a short training must lower the validation loss."""
 
 _COLUMN_TOLERANCE = 1e-4
-_DIFFERING_SHARE = 1e-3
-"""The share of values that may differ by more than the tolerance, as when rounding tips a threshold."""
+_MAX_DIFFERING_FRACTION = 1e-3
+"""The fraction of values that may exceed the tolerance, since rounding can move a value across a cut."""
 
 
 class CheckFailedError(AssertionError):
@@ -85,7 +92,7 @@ def scrambled(chunk: Chunk, branches: set[str]) -> dict[str, Column]:
     for name in sorted(branches):
         values, offsets = columns[name]
         if values.dtype.kind == "f":
-            changed = values * (1 + _SCRAMBLING * rng.standard_normal(len(values)))
+            changed = values * (1 + _SCRAMBLING_NOISE * rng.standard_normal(len(values)))
         else:
             changed = rng.permutation(values)
         columns[name] = Column(changed.astype(values.dtype), offsets)
@@ -94,9 +101,9 @@ def scrambled(chunk: Chunk, branches: set[str]) -> dict[str, Column]:
 
 def check_same_inputs(original: Batch, changed: Batch) -> None:
     """Check that the objects which are paired both before and after scrambling have the same inputs."""
-    keys = [batch.meta["entry"] << _ROW_BITS | batch.meta["row"] for batch in (original, changed)]
+    keys = [(batch.meta["entry"] << _ROW_BITS) | batch.meta["row"] for batch in (original, changed)]
     _, original_rows, changed_rows = np.intersect1d(*keys, return_indices=True)
-    require(len(original_rows), f"No object stays paired when the offline values change by {_SCRAMBLING:.1%}.")
+    require(len(original_rows), f"No object stays paired when the offline values change by {_SCRAMBLING_NOISE:.1%}.")
     before = original.take(original_rows).inputs
     after = changed.take(changed_rows).inputs
     for table in before:
@@ -112,7 +119,7 @@ def check_ignores_particle_order(model: Model, events: Events) -> None:
     after_reversal = model.correct_events(reversed_events)[OBJECTS].columns
     cause = "the order of the particles"
     if model.declaration.finalise:
-        # A finaliser's integers may be rows of the reversed tables.
+        # A finaliser's integer outputs may be indices of particles, which rightly change. Compare only the floats.
         floats = {name: values for name, values in original.items() if values.dtype.kind == "f"}
         require_same_columns(floats, after_reversal, cause)
     else:
@@ -120,13 +127,14 @@ def check_ignores_particle_order(model: Model, events: Events) -> None:
 
 
 def _with_particles_reversed(declaration: ObjectType, events: Events) -> Events:
-    """Reverse every table but the objects' own within each event, and let the indices into those tables follow."""
+    """Reverse the order of the particles within each event, and update the fields that hold indices of particles."""
     schemas = declaration.online_tables()
     to_reverse = events.keys() - _event_and_object_tables(events, "online")
     result = {}
     for name, table in events.items():
         columns = dict(table.columns)
         for field, spec in schemas.get(name, {}).items():
+            # `row_of` names the table that an index field points into.
             if spec.row_of in to_reverse and field in columns:
                 last_row = np.diff(events[str(spec.row_of)].offsets)[table.owners] - 1
                 columns[field] = (last_row - columns[field]).astype(np.float32)
@@ -151,7 +159,8 @@ def _event_and_object_tables(events: Events, objects: str) -> set[str]:
 def check_ignores_rest_of_batch(model: Model, pairs: Batch) -> None:
     """Check that objects get the same outputs one at a time as in a large batch."""
     n_objects = min(_OBJECTS_PREDICTED_ALONE, len(pairs))
-    alone = concatenate([model.predict(single) for single in pairs.take(slice(0, n_objects)).pieces(1)])
+    single_objects = pairs.take(slice(0, n_objects)).pieces(1)
+    alone = concatenate([model.predict(single) for single in single_objects])
     together = {name: values[: len(alone[name])] for name, values in model.predict(pairs).items()}
     require_same_predictions(model, alone, together, "the other objects in the batch")
 
@@ -159,6 +168,7 @@ def check_ignores_rest_of_batch(model: Model, pairs: Batch) -> None:
 def check_empty_events(model: Model, events: Events) -> None:
     """Check that events without particles, and events without objects, give no error and no NaN."""
     declaration = model.declaration
+    # The anchor is the type's main table: the online objects, or the rows that they are built from.
     cases = {"no particles": _emptied(events, keep=_event_and_object_tables(events, declaration.anchor))}
     if not declaration.one_per_event:
         cases["no objects"] = _emptied(events, keep={"event"})
@@ -178,11 +188,14 @@ def check_loss_falls(model: Model) -> None:
     """Check that the first phase of training has lowered the validation loss from that of the untrained model."""
     history = model.manifest.history
     phases = history["phase"]
-    losses = history["validation"][: phases.count(phases[0])] if phases else [1.0]
+    losses = [1.0]  # Without any training, only the loss of uncorrected objects is known, which is 1.
+    if phases:
+        n_in_first_phase = phases.count(phases[0])
+        losses = history["validation"][:n_in_first_phase]
     initial = losses[0]
     best = min(losses)
     require(
-        best < initial - _LEAST_IMPROVEMENT * abs(initial),
+        best < initial - _MIN_LOSS_DECREASE * abs(initial),
         f"A short training takes the validation loss only from {initial:.3f} to {best:.3f}. "
         "Do the inputs say anything about the simulated errors?",
     )
@@ -215,7 +228,7 @@ def require_same_columns(first: Columns, second: Columns, cause: str) -> None:
         require(len(values) == len(second[name]), f"The number of objects depends on {cause}.")
         is_close = np.isclose(values, second[name], rtol=_COLUMN_TOLERANCE, atol=_COLUMN_TOLERANCE, equal_nan=True)
         n_differing = np.count_nonzero(~is_close)
-        require(n_differing <= _DIFFERING_SHARE * len(values), f"The output '{name}' depends on {cause}.")
+        require(n_differing <= _MAX_DIFFERING_FRACTION * len(values), f"The output '{name}' depends on {cause}.")
 
 
 def require_same_predictions(model: Model, first: Columns, second: Columns, cause: str) -> None:

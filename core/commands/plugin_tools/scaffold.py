@@ -1,4 +1,9 @@
-"""`sr plugin new`: writing a package that installs, passes its checks and trains as it is."""
+"""`sr plugin new`: writing a starter plugin package from the text files in `templates/`.
+
+The package installs, passes `sr plugin check` and trains without any edit. It holds either an object type with its
+layout (the TOML file that says which branch gives each field), or a backbone (a network that reads an object's
+particles).
+"""
 
 import importlib.metadata
 import keyword
@@ -13,7 +18,7 @@ from scouting_sr.core.simulation.sample import layout_of
 from scouting_sr.schemas.errors import UsageError, unknown
 from scouting_sr.schemas.locations import local_path
 
-# For each kind of package: the template in `templates/` of each of its files.
+# For each kind of package, the path of each file and the name of its template. `$name` and the like are placeholders.
 _OBJECT_TYPE_FILES = {
     "pyproject.toml": "pyproject",
     "README.md": "readme",
@@ -94,6 +99,7 @@ def _check_name(name: str, what: str) -> None:
         raise UsageError(f"'{name}' cannot name {what}: {error}.", "Choose a name such as kaon or fat_jet.") from None
     registry = Registry()
     is_backbone = any(entry.name == name for entry in registry.backbones)
+    # "none", "true" and "false" count as taken, since they are Python keywords once capitalised.
     if keyword.iskeyword(name.title()) or registry.providers(name) or is_backbone:
         raise UsageError(f"The name '{name}' is taken.", "Choose another; sr plugin list shows what is installed.")
 
@@ -107,6 +113,7 @@ def _parent_placeholders(parent: str) -> dict[str, str]:
         module = point.load()
         for declaration in module.sr_object_types():
             if declaration.learns:
+                # The name under which the new package can import this declaration, such as JET.
                 variable = next(name for name, value in vars(module).items() if value is declaration)
                 choices[declaration.name] = {
                     "parent": declaration.name,

@@ -1,4 +1,12 @@
-"""`Trial`: a small run of one object type on its own simulated events, with the checks that are made on it."""
+"""`Trial`: a small training of one object type on its own simulated events, with the checks that are made on it.
+
+`sr plugin check` and `PluginTests` call the checks by name. The assertions are in `properties`.
+
+A declaration is the `ObjectType` with which a plugin describes one kind of object. A layout says which branch of a file
+gives each field. A cloud is the set of particles of one object. A friend is the file of corrected objects that `sr
+apply` writes. An earlier stage is a trained model whose outputs another model reads, as a MET model reads corrected
+jets. A finaliser adjusts the network's outputs across a whole event.
+"""
 
 import functools
 import tempfile
@@ -28,11 +36,12 @@ from scouting_sr.core.model.friends.reader import read_with_friend
 from scouting_sr.core.model.model import Model
 from scouting_sr.core.simulation.sample import layout_of
 
+# Enough simulated events and epochs for the loss to fall, and few enough for a quick check.
 EVENTS = 3000
 EPOCHS = 10
 
 _EVENTS_IN_MEMORY = 500
-"""The checks that rearrange whole events use so many."""
+"""The number of events that are read for the checks that work on whole events."""
 
 
 class Trial:
@@ -118,11 +127,12 @@ class Trial:
         properties.require_same_columns(written, expected, "how the events are cut into chunks")
 
     def _write_scrambled_file(self) -> Path:
-        """Write a copy of the simulated file in which every branch of the offline collections has changed."""
+        """Write a copy of the simulated file with noise added to, or a shuffle of, every offline branch."""
         origin = open_dataset(self._run).manifest.origin
         offline_tables = {name: table for name, table in origin.truth.tables.items() if name != "event"}
         offline_branches = branches_read(origin.truth.replace(tables=offline_tables))
         online_branches = branches_read(origin.online) - offline_branches
+        # Scramble whole collections, by prefixes such as "Jet_", so that branches the layout omits change too.
         offline_prefixes = tuple({branch.partition("_")[0] + "_" for branch in offline_branches})
 
         path = self._folder / "scrambled.parquet"
