@@ -1,4 +1,10 @@
-"""What a model does with tables of events: select the objects, run the network and fill the output collections."""
+"""`ModelBase`: selecting the objects of some events, running the network, and filling the output collections.
+
+`Model` inherits from it, and `BoundModel` calls it for each chunk of a file. Events arrive as named tables, such as the
+online objects and their particles. A table has flat columns, and `owners` gives the event of each row. A cloud is the
+set of particles of one object. The task defines what is learned. A finaliser is an optional step of an object type that
+adjusts the network's outputs across a whole event, as when objects compete for the same particles.
+"""
 
 import functools
 from collections import Counter
@@ -70,7 +76,7 @@ class ModelBase:
 
     def _restore_predictor(self) -> Predictor:
         try:
-            # Making a network draws its initial weights, which must not move the caller's random numbers.
+            # Making a network draws its initial weights, which must not change the caller's random state.
             with torch.random.fork_rng(devices=[]):
                 return self.declaration.task.restore(self.setup, self.manifest.state)
         except ValidationError as error:
@@ -118,13 +124,14 @@ class ModelBase:
             rows = inputs.rows.with_columns(**columns)
             finalised = finaliser.finalise(rows, with_outputs(inputs.batch, predicted), inputs.events)
             collections = {name: _cast(finalised[name], dtypes) for name, dtypes in self._output_dtypes.items()}
-        # This comes last, since a finaliser takes `corrected` to mark the rows of the batch.
+        # An invalid object does not count as corrected. This must come after the finaliser, which relies on
+        # `corrected` being true for exactly the rows that were given to the network.
         objects = collections[OBJECTS]
         objects.columns["corrected"] &= ~_is_invalid(objects["flags"])
         return collections
 
     def _columns_for_all_rows(self, inputs: NetworkInputs, predicted: Columns) -> Columns:
-        """Spread the outputs over all online rows. A row without one keeps its online value, or gets the default."""
+        """Return the outputs for all online rows. A row with no prediction keeps its online value or a default."""
         rows = inputs.rows
         selected_rows = np.flatnonzero(inputs.selected)
         failed = _failed_predictions(predicted)
@@ -169,7 +176,7 @@ class ModelBase:
         """Return for each event whether the model was trained or validated on it.
 
         Args:
-            events: the events' identifiers, and "digest", a hash of each one's content.
+            events: the events' identifiers, and "digest", a hash of each event's online objects.
             by_identifiers: whether the identifiers are unique, as in data. If not, only the content is compared.
         """
         key_kinds = ["digest"]
@@ -179,7 +186,8 @@ class ModelBase:
         seen = np.zeros(len(events["digest"]), bool)
         for kind in key_kinds:
             training_keys = self.training_event_keys[kind]
-            # A key above all others is placed past the end. Any valid position will do for it.
+            # Binary search. For a key above all training keys it returns their length, which the modulo turns into
+            # the valid index 0, where the comparison fails as it should.
             positions = np.searchsorted(training_keys, keys[kind]) % len(training_keys)
             seen |= training_keys[positions] == keys[kind]
         return seen
@@ -194,7 +202,8 @@ class ModelBase:
         """How large each input was in training. A file in other units is recognised by comparing with this."""
         if self.manifest.magnitudes or not self.declaration.learns:
             return self.manifest.magnitudes
-        # Format version 1 has no histograms. Its reference particles are enough to tell one length from another.
+        # A model of format version 1 did not record the sizes. Estimate those of lengths from its stored reference
+        # inputs, which is enough to tell centimetres from millimetres.
         reference, _ = self.reference_values()
         lengths = {
             name: magnitudes_of(values)
@@ -220,7 +229,7 @@ def _is_per_object(output: str) -> bool:
 
 
 def _is_invalid(flags: Array) -> Array:
-    return np.asarray(flags & Flag.INVALID.value != 0)
+    return np.asarray((flags & Flag.INVALID.value) != 0)
 
 
 def _cast(table: Table, dtypes: Mapping[str, Any]) -> Table:

@@ -1,8 +1,13 @@
-"""`BoundModel`: a model that reads its inputs from the branches of one source.
+"""`BoundModel`: a model together with the reader that gets its inputs from one source, a tree or an array of events.
 
-Events come in chunks. All that is computed for a chunk goes into its `ChunkResults`, which the caller makes and passes
-to each model. A model that is applied and is also a later one's stage therefore runs once, and different threads can
-work on different chunks.
+To bind a model is to work out, from its layout, which branches of the source give each input field. `Model.correct`,
+`sr apply` and the dataset builder all do so through `ModelBinder`. An earlier stage is a trained model whose outputs
+another model reads, as a MET model reads corrected jets. A finaliser is an optional step that adjusts a model's outputs
+across a whole event.
+
+Events come in chunks. All that is computed for a chunk is cached in its `ChunkResults`, which the caller makes and
+passes to each model. A model whose outputs are needed twice therefore runs once, and different threads can work on
+different chunks.
 """
 
 from collections.abc import Mapping, Sequence
@@ -57,7 +62,7 @@ class BoundModel:
         return results.events[self.model.hash]
 
     def network_inputs(self, results: ChunkResults) -> NetworkInputs:
-        """Return the selected objects with their clouds."""
+        """Return the selected objects, each with its cloud of particles."""
         if self.model.hash not in results.network_inputs:
             results.network_inputs[self.model.hash] = self.model.network_inputs(self.read(results))
         return results.network_inputs[self.model.hash]
@@ -72,6 +77,8 @@ class BoundModel:
         """Return for each event whether this model, or any of its stages, was trained or validated on it."""
         events = self.read(results)
         declaration = self.model.declaration
+        # The digest is a hash of an event's rows in the anchor, the type's main table. It recognises the event even
+        # if run and event numbers are missing.
         hashed_fields = identity.digest_fields(declaration, declaration.anchor)
         digest = identity.digest(events[declaration.anchor], hashed_fields)
         keys = identity.identifiers(events["event"]) | {"digest": digest}
@@ -112,7 +119,7 @@ class ModelBinder:
         self._bound_models: dict[str, BoundModel] = {}
 
     def bind(self, model: ModelBase) -> BoundModel:
-        """Bind a model and its stages. Raise if the source lacks their inputs, or has the wrong kind of events."""
+        """Bind a model and its stages. Raise if the source lacks their inputs, or mixes up data and simulation."""
         if model.hash in self._bound_models:
             return self._bound_models[model.hash]
         origin = model.manifest.origin
@@ -121,7 +128,8 @@ class ModelBinder:
         )
         binding = binding.replace(trusted_units=(*binding.trusted_units, *self._trusted_units))
         stages = {name: self.bind(model.stages[name]) for name in origin.stages}
-        reader = EventReader(model.declaration, binding, measure_units=self.source.entries >= LEAST_EVENTS)
+        has_enough_events_to_check_units = self.source.entries >= LEAST_EVENTS
+        reader = EventReader(model.declaration, binding, measure_units=has_enough_events_to_check_units)
         bound = BoundModel(model, reader, stages)
         self._bound_models[model.hash] = bound
         return bound
@@ -132,7 +140,7 @@ class ModelBinder:
         return {branch for bound in self._bound_models.values() for branch in bound.reader.branches}
 
     def refuse_misread(self, file: str) -> None:
-        """Raise if the values read so far do not suit one of the models. The message calls the source `file`."""
+        """Raise if any model has read values in wrong units, or mostly invalid ones. `file` is for the message."""
         for bound in self._bound_models.values():
             bound.refuse_misread(file)
 
@@ -157,7 +165,10 @@ def seen_by_stages(stages: Mapping[str, BoundModel], results: ChunkResults) -> A
 
 
 def _finalised_tables(type_name: str, collections: Events) -> Events:
-    """Name a finaliser's collections `corrected.TYPE` and `corrected.TYPE.NAME`. All rows stay, so indices hold."""
+    """Rename a finaliser's collections to `corrected.TYPE` and `corrected.TYPE.NAME`.
+
+    No row is dropped, so that indices from one collection into another stay valid.
+    """
     main_name = CORRECTED + type_name
     return {main_name if name == OBJECTS else f"{main_name}.{name}": table for name, table in collections.items()}
 
@@ -170,8 +181,8 @@ def _corrected_objects(type_name: str, stage: BoundModel, results: ChunkResults)
     objects = stage.correct(results)[OBJECTS]
     online = stage.read(results).get("online", Table({}))
     online_values = {f"online.{name}": online[name] for name in stage.model.predictor.outputs if name in online}
-    is_duplicate = objects["flags"] & Flag.COPY.value != 0
-    is_invalid = objects["flags"] & Flag.INVALID.value != 0
+    is_duplicate = (objects["flags"] & Flag.COPY.value) != 0
+    is_invalid = (objects["flags"] & Flag.INVALID.value) != 0
     return {
         CORRECTED + type_name: objects.with_columns(**online_values).where(objects["corrected"] & ~is_duplicate),
         f"{CORRECTED}{type_name}.invalid": objects.where(is_invalid),

@@ -1,4 +1,9 @@
-"""From a dataset to a trained and calibrated predictor."""
+"""Training a predictor on a dataset. `sr train` calls this, and so do the retrainings of `sr evaluate --baselines`.
+
+A predictor is the network with its input scaling and calibration. The object type's task, which defines what is
+learned, creates the predictor, and `Trainer` runs the epochs. `Evidence` gives the task the data splits and a function
+that runs the predictor. A split is read in blocks: batches as large as the memory limit allows.
+"""
 
 import functools
 from pathlib import Path
@@ -32,20 +37,23 @@ def fit_predictor(
     declaration = ObjectType(**dataset.manifest.declaration)
     setup = declaration.setup(dataset.manifest.origin.online, config)
     training_blocks = _blocks_of(dataset, "train", config)
-    # A checkpoint is resumed only by a training with the same description.
-    description = dataset.checksum + config.model_dump_json()
+    # A checkpoint is resumed only by a training with the same dataset, settings and starting model.
+    training_id = dataset.checksum + config.model_dump_json()
     if start_from is not None:
-        description += start_from.hash
+        training_id += start_from.hash
 
+    # Seed torch for this training only, and restore the caller's random state afterwards.
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         torch.manual_seed(config.seed)
+        # `fit` and `adapt` only set the predictor up, as by fitting its input scaling. `Trainer` trains the weights.
         if start_from is None:
             predictor = declaration.task.fit(setup, training_blocks)
         else:
             predictor = declaration.task.adapt(setup, training_blocks, start_from.predictor)
         evidence = training_evidence(dataset, predictor, config, device)
         is_fine_tuning = start_from is not None
-        history = Trainer(predictor, dataset, config, device, checkpoint, evidence, is_fine_tuning).run(description)
+        trainer = Trainer(predictor, dataset, config, device, checkpoint, evidence, is_fine_tuning)
+        history = trainer.run(training_id)
     predictor.calibrate(evidence)
     return predictor, history
 
@@ -61,4 +69,5 @@ def training_evidence(dataset: Dataset, predictor: Predictor, config: Config, de
 
 
 def _blocks_of(dataset: Dataset, split: str, config: Config) -> Blocks:
+    """Return a function that reads one split from its start, block by block, each time it is called."""
     return functools.partial(dataset.blocks, split, block_bytes(config.data.memory_mb))

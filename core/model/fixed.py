@@ -1,4 +1,9 @@
-"""`FixedModel`: an algorithm that learns nothing, in the form of a model, so that `apply` treats it like any other."""
+"""`FixedModel`: an algorithm that learns nothing, in the form of a model, so that `apply` treats it like any other.
+
+An example is the Mustache superclustering. A trained model reads its manifest, the JSON description of itself, from its
+folder. Here the manifest is made up from the declaration (the plugin's `ObjectType`) and a layout, which says which
+branch gives each field.
+"""
 
 import hashlib
 from collections.abc import Sequence
@@ -54,7 +59,10 @@ class FixedModel(Model):
 
 
 def _origin_without_files(declaration: ObjectType, layout: Layout) -> Origin:
-    """Bind the required fields, and no others, as if to a file that has every branch which the layout names."""
+    """Return a stand-in for the `Origin` in which a trained model records how its training files were read.
+
+    It maps only the required fields to branches, as if for a file that has every branch which the layout names.
+    """
     required_fields = {
         table: [name for name, spec in schema.items() if spec.required]
         for table, schema in declaration.online_tables().items()
@@ -65,6 +73,7 @@ def _origin_without_files(declaration: ObjectType, layout: Layout) -> Origin:
 
 
 def _all_branches(layout: Layout) -> set[str]:
+    """Return every branch that occurs in any expression of the layout."""
     sections = [section for alternatives in layout.sections.values() for section in alternatives]
     entries = [entry for section in sections for entry in section.entries.values()]
     expressions = [expression for entry in entries for expression in entry.alternatives]

@@ -1,4 +1,11 @@
-"""`Model`: a trained correction, ready to use."""
+"""`Model`: a trained correction, loaded from its folder and ready to use on awkward arrays.
+
+`ModelBase` runs the network, and `ModelBinder` finds its inputs among the branches by the model's layout, which says
+which branch gives each field. An earlier stage is a trained model whose outputs another model reads, as a MET model
+reads corrected jets. Reference values are a few inputs that are stored with their outputs, and computed again at every
+load as a self-test. A finaliser is an optional step that adjusts the outputs across a whole event, and may add
+collections.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -59,6 +66,7 @@ class Model(ModelBase):
             fields.update(self.declaration.finalise.columns()[OBJECTS])
         units = {}
         for output in self.predictor.outputs:
+            # An uncertainty has the unit of the quantity that it belongs to.
             spec = fields.get(output) or fields.get(output.removesuffix(ERROR))
             units[output] = spec.unit if spec else ""
         return units
@@ -96,7 +104,7 @@ class Model(ModelBase):
         bound = binder.bind(self)
         chunks = source.chunks(binder.branches, self.manifest.config.data.chunk_events)
         tables = [bound.correct(ChunkResults(chunk))[collection] for chunk in chunks]
-        binder.refuse_misread(source.name)
+        binder.refuse_misread(source.name)  # Raises if the values were in other units, or mostly invalid.
         corrected = to_awkward(concatenate_tables(tables or [empty_collections[collection]]))
         if self.declaration.one_per_event and collection == OBJECTS:
             return corrected[:, 0]
@@ -108,6 +116,7 @@ class Model(ModelBase):
         return ModelReference(self.folder.resolve(), self.hash, stages)
 
     def _check_reference_values(self) -> None:
+        """Raise unless the stored reference inputs still give the stored outputs."""
         batch, expected = self.reference_values()
         if agree(self.predictor.disagreement(self.predict(batch), expected)):
             return

@@ -1,4 +1,10 @@
-"""A model as one ONNX graph, from raw online columns to physical outputs."""
+"""Converting a model to one ONNX graph, from raw online columns to physical outputs, and checking that graph.
+
+`sr export` and `sr plugin check` call `to_onnx` and `check_onnx`. The predictor is the model's network with its input
+scaling and calibration. It takes tables: the objects, and their clouds (the particles of each object). The graph takes
+the same as flat arrays, with offsets that say which particles belong to which object. The test inputs are made from the
+reference objects, a few synthetic ones that every model stores.
+"""
 
 import logging
 import warnings
@@ -17,11 +23,13 @@ from scouting_sr.core.nn.inference import agree
 from scouting_sr.schemas.errors import DataError, UsageError
 
 OPSET = 18
+"""The version of the ONNX operator set that the graph uses."""
 EXTRAS = ("onnx", "onnxscript", "onnxruntime")
 """The optional packages that exporting needs."""
 
 _EXPORTER_LOGGERS = ("torch.onnx", "onnxscript", "onnx_ir")
 _LARGE_CLOUD = 80
+"""The number of particles in the test of a large cloud."""
 
 
 class _FlatPredictor(nn.Module):
@@ -63,7 +71,7 @@ def to_onnx(model: Model) -> bytes:
     assert program is not None
     proto = program.model_proto
     _remove_stack_traces(proto.graph)
-    _give_top_k_spare_rows(proto.graph)
+    _pad_top_k_inputs(proto.graph)
     proto.metadata_props.add(key="model_hash", value=model.hash)
     return bytes(proto.SerializeToString())
 
@@ -114,16 +122,20 @@ def _remove_stack_traces(graph: Any) -> None:
         del item.metadata_props[:]
 
 
-def _give_top_k_spare_rows(graph: Any) -> None:
-    """Add a row to the input of each TopK, which is also how ONNX sorts, and take it off the results.
+def _pad_top_k_inputs(graph: Any) -> None:
+    """Add a dummy row to the input of each TopK node, and remove that row from its results. ONNX sorts with TopK too.
 
-    The TopK of onnxruntime 1.20 and 1.22 kills the process if it gets no rows, as for an empty cloud.
-    Mending the graph covers a plugin's own network too.
+    In onnxruntime 1.20 and 1.22, a TopK crashes the process if it gets no rows, as for an empty cloud. Fixing this in
+    the exported graph, and not in the networks, also covers a plugin's own network.
     """
     ranks = {value.name: len(value.type.tensor_type.shape.dim) for value in (*graph.input, *graph.value_info)}
     nodes = []
     for node in graph.node:
-        rank = max(ranks.get(name, 0) for name in (*node.input[:1], *node.output)) if node.op_type == "TopK" else 0
+        if node.op_type != "TopK":
+            nodes.append(node)
+            continue
+        # The input and the results have the same number of dimensions, but the graph may not record it for each.
+        rank = max(ranks.get(name, 0) for name in (*node.input[:1], *node.output))
         has_rows = rank >= 2
         nodes += _padded_top_k(graph, node, rank) if has_rows else [node]
     del graph.node[:]
@@ -162,6 +174,7 @@ def _test_batches(model: Model) -> Iterator[Batch]:
     reference, _ = model.reference_values()
     rng = np.random.default_rng(0)
     neighbours = model.manifest.config.network.neighbours
+    # The edge cases of a search for each particle's nearest neighbours.
     sizes = [0, 1, neighbours - 1, neighbours, neighbours + 1, neighbours + 2, _LARGE_CLOUD]
     single_objects = [[size] for size in sizes]
     only_empty_clouds = [0] * len(sizes)
@@ -202,6 +215,7 @@ def check_onnx(model: Model, graph: bytes) -> list[tuple[Columns, Columns]]:
         graph_outputs = dict(zip(_output_names(model), session.run(None, inputs), strict=True))
         differences.append(model.predictor.disagreement(graph_outputs, model_outputs))
         n_wrong_flags = np.count_nonzero(graph_outputs["flags"] != model_outputs["flags"])
+        # A wrong flag counts as an infinite difference.
         differences.append(np.full(n_wrong_flags, np.inf))
         test_cases.append((inputs, model_outputs))
     disagreement = np.concatenate(differences)

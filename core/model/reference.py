@@ -1,7 +1,11 @@
-"""Invented inputs, whose outputs a model stores and checks at every load.
+"""Synthetic inputs for a model's self-test. `train` stores them with their outputs, which are checked at every load.
 
-Models get published, and a collaboration's data may not be. So no real object is stored. Each column is drawn by
-itself from a coarse outline of its distribution, which keeps the inputs in the range where the network is sensitive.
+A model may be published while the collaboration's data must stay private, so no real object is stored. Each column is
+drawn independently from a few quantiles of its real distribution, which keeps the inputs in the range where the network
+is sensitive.
+
+A batch has a table of objects, and child tables, such as particles, whose rows each belong to one row of a parent
+table.
 """
 
 import numpy as np
@@ -10,9 +14,9 @@ from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Table, off
 
 REFERENCE_OBJECTS = 7
 _QUANTILES = np.linspace(0.02, 0.98, 13)
-"""The outline of a distribution. It leaves out the extremes, each of which is one real object's value."""
-_NARROWER = 0.5
-"""A field counts as following its parent's if their difference is this much narrower than the field itself."""
+"""The quantiles that are drawn between. The minimum and maximum are left out, since each is a real object's value."""
+_MAX_WIDTH_RATIO = 0.5
+"""A child's field is drawn relative to its parent's if the difference has less than this fraction of its spread."""
 
 
 def synthetic_reference(sample: Batch) -> Batch:
@@ -41,16 +45,16 @@ def _draw_children(rng: np.random.Generator, children: Table, parents: Table, in
             continue
         # A particle's eta and phi lie close to its object's. The network reads the difference, so that is drawn.
         difference = values - parents[field][real_owners]
-        if np.isfinite(difference).all() and _interquartile_range(difference) < _NARROWER * _interquartile_range(
-            values
-        ):
+        if not np.isfinite(difference).all():
+            continue
+        if _interquartile_range(difference) < _MAX_WIDTH_RATIO * _interquartile_range(values):
             near_parent = invented_parents[field][owners] + _draw(rng, difference, len(owners))
             columns[field] = near_parent.astype(values.dtype)
     return Table(columns, offsets_of(counts), children.parent)
 
 
 def _draw(rng: np.random.Generator, values: Array, size: int) -> Array:
-    """Draw numbers between the quantiles of `values`. Whole numbers stay whole, and missing ones stay as common."""
+    """Draw numbers between the quantiles of `values`. Integers stay integers, and the fraction of NaN is kept."""
     finite = values[np.isfinite(values)].astype(np.float64)
     if not len(finite):
         return np.full(size, np.nan, values.dtype) if size else values[:0]

@@ -1,4 +1,10 @@
-"""Trained models as the earlier stages of a dataset, and loading models in worker processes."""
+"""Running trained models while a dataset is built, so that their outputs become inputs of a later model.
+
+Such a model is called an earlier stage: a MET model, for example, reads the jets that a jet model has corrected. The
+dataset builder uses the two classes here through the protocols of `core/dataset/earlier_stages.py`, so it does not
+import torch. Worker processes are sent a `ModelReference`, a model's folder and hash, and call `load_reference`. To
+bind a model is to find its inputs among the branches of one file.
+"""
 
 import functools
 from collections.abc import Mapping
@@ -18,7 +24,7 @@ from scouting_sr.core.model.storage import ModelReference, changed_while_in_use,
 from scouting_sr.schemas.manifest import StageRecord
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=64)  # Far more models than one command uses.
 def load_reference(reference: ModelReference, device: str) -> Model:
     """Load a model with its stages. Each process does so once, however many files it is given."""
     model = FixedModel(reference.manifest_json) if reference.manifest_json else Model(reference.folder, device)
@@ -32,7 +38,7 @@ class BoundStages:
     """The earlier stages of a dataset, bound to one of its files. This is the dataset builder's `StageReader`."""
 
     def __init__(self, models: Mapping[str, Model], source: Source) -> None:
-        # `Stages.check` has already compared the kinds, or the user has allowed them to differ.
+        # `Stages.check` has already refused a mix of data and simulation, unless the user allowed it.
         self._binder = ModelBinder(source, allow_other_kind=True)
         self._stages = {name: self._binder.bind(model) for name, model in models.items()}
         self._latest: ChunkResults | None = None
@@ -51,7 +57,7 @@ class BoundStages:
         return seen_by_stages(self._stages, self._results_for(chunk))
 
     def refuse_misread(self, file: str) -> None:
-        """Raise if the values read so far do not suit one of the models."""
+        """Raise if the values read so far are in other units than a model was trained on, or are mostly invalid."""
         self._binder.refuse_misread(file)
 
     def _results_for(self, chunk: Chunk) -> ChunkResults:
@@ -78,7 +84,7 @@ class Stages:
         return {name: StageRecord(hash=model.hash, folder=str(model.folder)) for name, model in self.models.items()}
 
     def copy_into(self, folder: Path) -> None:
-        """Keep copies of the models with a dataset, so that training one of them again cannot spoil it."""
+        """Copy the models into a dataset's folder, so that the dataset stays usable if they are trained again."""
         with writing(folder):
             copy_stages(self.models, folder)
 

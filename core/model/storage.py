@@ -1,4 +1,12 @@
-"""The model folder: a manifest, the weights, reference values, hashes of the training events, and earlier stages."""
+"""Writing and reading the files of a model folder. `train` saves a model, and `Model` loads it.
+
+The folder has the manifest (the JSON description of the model), the weights, the reference values, hashes of the
+training events, and copies of any earlier stages. An earlier stage is a trained model whose outputs another model
+reads, as a MET model reads corrected jets. The predictor is the network with its input scaling and calibration.
+
+"Reference" has two meanings here. Reference values are stored inputs and outputs for a self-test, whereas a
+`ModelReference` points to a stored model.
+"""
 
 import hashlib
 import shutil
@@ -27,7 +35,7 @@ STAGES = "stages"
 """The subfolder in which a later stage's dataset and model keep copies of the earlier models, by object type."""
 
 _OUTPUT_PREFIX = "output."
-"""Tells the outputs from the inputs in the file of reference values."""
+"""Starts the names of the outputs in the file of reference values. The other arrays are inputs."""
 
 
 class ModelReference(NamedTuple):
@@ -145,7 +153,10 @@ def flatten(batch: Batch) -> Columns:
 
 
 def unflatten(arrays: Columns, predictor: Predictor, parents: dict[str, str]) -> dict[str, Table]:
-    """Undo `flatten` for the columns that the predictor reads. `parents` names each table's parent, or is empty."""
+    """Undo `flatten` for the columns that the predictor reads.
+
+    `parents` gives for each table the table that its rows belong to, as particles belong to objects, or "" if none.
+    """
     tables = {}
     for name, fields in predictor.inputs.items():
         columns = {field: arrays[f"{name}_{field}"] for field in fields}

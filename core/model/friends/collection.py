@@ -1,4 +1,10 @@
-"""One collection of a friend. It comes from one model, or from several that each cover a range of runs."""
+"""Computing one collection of a friend, such as SRJet, with one model or with several that cover different LHC runs.
+
+A friend is the output file of `sr apply`: it has the corrected objects of one input file, its source, with the same
+events in the same order. `apply` calls the `check_` functions before it starts, and `FriendWriter` makes an
+`OutputCollection` for each collection and source. A bound model is a model together with the reader of its input
+branches. A model's `origin` describes the files that it was trained on.
+"""
 
 import itertools
 from collections import Counter
@@ -12,21 +18,25 @@ from scouting_sr.core.model.bound import ChunkResults, ModelBinder
 from scouting_sr.core.model.model import Model
 from scouting_sr.schemas.errors import DataError, UsageError
 
-_RENAME = "Give one its own collection: --model NAME=DIR."
+_RENAME_REMEDY = "Give one its own collection: --model NAME=DIR."
 
 
 def check_compatible(name: str, models: Sequence[Model]) -> None:
-    """Raise unless these models can share the collection `name`: they must be alike, and be for different events."""
+    """Raise unless these models can share the collection `name`.
+
+    They must correct the same objects and have the same outputs. Two models of data, or two of simulation, must also
+    have been trained on separate ranges of runs.
+    """
     for first, second in itertools.combinations(models, 2):
         clash = f"The models in {first.folder} and {second.folder} would both write {name}"
         if _what_is_corrected(first) != _what_is_corrected(second):
-            raise UsageError(f"{clash}, and differ in their collections or outputs.", _RENAME)
+            raise UsageError(f"{clash}, and differ in their collections or outputs.", _RENAME_REMEDY)
         first_runs = first.manifest.origin.runs
         second_runs = second.manifest.origin.runs
         same_kind = first.manifest.origin.simulation == second.manifest.origin.simulation
         if same_kind and not are_disjoint(first_runs, second_runs):
             cause = f"{clash}, and their runs overlap or are not known: {first_runs} and {second_runs}."
-            raise UsageError(cause, _RENAME)
+            raise UsageError(cause, _RENAME_REMEDY)
 
 
 def _what_is_corrected(model: Model) -> tuple[object, ...]:
@@ -45,7 +55,10 @@ def are_disjoint(runs: tuple[int, int] | None, other_runs: tuple[int, int] | Non
 
 
 def names_in_friend(name: str, model: Model) -> dict[str, str]:
-    """Return the name in a friend of each of a model's output collections, if its main one is called `name`."""
+    """Return the name in the friend of each of a model's output collections.
+
+    The main collection is called `name`. Any others are prefixed with "SR", or with `name` if the user chose it.
+    """
     prefix = "SR" if name == model.declaration.output_name else name
     return {output: name if output == OBJECTS else prefix + output for output in model.empty_collections()}
 
@@ -57,7 +70,7 @@ def check_distinct(models: Mapping[str, Model]) -> None:
         n_writers.update(names_in_friend(name, model).values())
     repeated = [name for name, count in n_writers.items() if count > 1]
     if repeated:
-        raise UsageError(f"Two of the models would write {repeated[0]}.", _RENAME)
+        raise UsageError(f"Two of the models would write {repeated[0]}.", _RENAME_REMEDY)
 
 
 def nearest_run_range(runs: Array, ranges: Array) -> tuple[Array, Array]:
@@ -82,14 +95,14 @@ class OutputCollection:
     """
 
     def __init__(self, models: Sequence[Model], binder: ModelBinder) -> None:
-        self.bound_models = [binder.bind(model) for model in _of_the_sources_kind(models, binder)]
+        self.bound_models = [binder.bind(model) for model in _matching_data_or_simulation(models, binder)]
         self._chooses_by_run = len(self.bound_models) > 1
         if self._chooses_by_run and "run" not in self.bound_models[0].reader.binding.tables["event"].read:
             raise DataError(f"{binder.source.name} has no run numbers, by which to pick a model.", "Give one model.")
         self.counts: Counter[str] = Counter()
 
     def prepare(self, results: ChunkResults) -> None:
-        """Do the steps that come before the network, and leave what they give in `results`."""
+        """Read a chunk and, if there is only one model, build its network inputs. Both are cached in `results`."""
         if self._chooses_by_run:
             for bound in self.bound_models:
                 bound.read(results)
@@ -116,9 +129,10 @@ class OutputCollection:
         for index in np.unique(model_of_event):
             bound = self.bound_models[index]
             outputs_by_model.append(bound.model.correct_events(bound.read(results), model_of_event == index))
-        outputs = {
-            name: _merge([part[name] for part in outputs_by_model], results.chunk.size) for name in outputs_by_model[0]
-        }
+        outputs = {}
+        for name in outputs_by_model[0]:
+            tables = [model_outputs[name] for model_outputs in outputs_by_model]
+            outputs[name] = _merge(tables, results.chunk.size)
 
         objects = outputs[OBJECTS]
         outside_period = is_uncovered[objects.owners] & objects["corrected"]
@@ -126,7 +140,7 @@ class OutputCollection:
         return outputs
 
 
-def _of_the_sources_kind(models: Sequence[Model], binder: ModelBinder) -> Sequence[Model]:
+def _matching_data_or_simulation(models: Sequence[Model], binder: ModelBinder) -> Sequence[Model]:
     """Return the models of simulation for a simulated source, and those of data for data. If there are none, all."""
     if len(models) == 1:
         return models

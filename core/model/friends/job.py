@@ -1,4 +1,10 @@
-"""Bringing the friend of one source up to date, while other jobs may do the same for it or for its namesakes."""
+"""Bringing the friend of one input file up to date, safely even if other jobs write to the same folder.
+
+A friend is the output file of `sr apply`: it has the corrected objects of one input file, its source, with the same
+events in the same order. This module decides whether a new friend is needed and which collections it gets, and
+`FriendWriter` writes it. The new file is first a draft, under a temporary name. To publish the draft is to rename it to
+one of the friend's possible paths, its `Places`.
+"""
 
 import errno
 from collections.abc import Iterator, Mapping
@@ -17,7 +23,8 @@ from scouting_sr.core.model.friends.stored import StoredFriend
 from scouting_sr.core.model.friends.writer import FriendWriter, Outcome
 from scouting_sr.schemas.errors import DataError, SRError
 
-_ATTEMPTS = 100
+_MAX_ATTEMPTS = 100
+"""How often a job starts again because another job replaced the friend first. It prevents an endless loop."""
 
 
 @dataclass(frozen=True)
@@ -26,34 +33,38 @@ class FriendJob:
 
     No job waits while another corrects events, so a stopped or killed one holds nobody up.
 
-    Each writes a draft, and publishes it only if the source's friend is still the one that it started from. Otherwise
-    it starts again from the new friend, and so keeps the collections that the other job has added.
+    Each job writes a draft, and publishes it only if the source's friend is still the one that it started from.
+    Otherwise it starts again from the new friend, and so keeps the collections that the other job has added.
     """
 
     writer: FriendWriter
     wanted: Mapping[str, CollectionRecord]
     """The collections that the writer's models give."""
     system: FileSystem
+    """The file system of the output folder: local, or an XRootD server."""
     overwrite: bool
+    """Whether to drop the collections that the existing friend has from other models."""
 
-    def __call__(self, places: Places, tick: ReportProgress) -> Outcome:
+    def __call__(self, places: Places, report_progress: ReportProgress) -> Outcome:
         try:
             with writing(self.system.address(places.preferred)):
-                for _ in range(_ATTEMPTS):
+                for _ in range(_MAX_ATTEMPTS):
                     if outcome := self._attempt(places):
                         return outcome
-            return self.failure(places, f"Other jobs replaced its friend {_ATTEMPTS} times while this one wrote it.")
+            return self.failure(
+                places, f"Other jobs replaced its friend {_MAX_ATTEMPTS} times while this one wrote it."
+            )
         except SRError as error:
             return self.failure(places, str(error))
         finally:
-            tick(1)
+            report_progress(1)
 
     def failure(self, places: Places, error: str) -> Outcome:
         """Return the outcome of a source that could not be corrected."""
         return Outcome(places.source, self.system.address(places.preferred), "failed", error)
 
     def _attempt(self, places: Places) -> Outcome | None:
-        """Try once to update the friend. Return None if another job came in between."""
+        """Try once to update the friend. Return None if another job replaced it meanwhile."""
         try:
             with open_file(places.source) as file:
                 return self._update(file, places)
@@ -63,21 +74,22 @@ class FriendJob:
             raise
 
     def _update(self, file: DataFile, places: Places) -> Outcome | None:
-        """Write and publish a new friend, unless the present one is up to date."""
+        """Write and publish a new friend, unless the present one is up to date. None means: try again."""
         finder = FriendFinder(self.system, places, file)
         _, earlier = finder.find()
         draft = Draft(self.system, places.usual, subject=places.source)
         problem = _why_unusable(earlier, file) if earlier else ""
-        usable = earlier.contents.collections if earlier and not problem else {}
-        collections = dict(self.wanted) if self.overwrite else usable | dict(self.wanted)
-        if earlier and collections == usable:
+        reusable = earlier.contents.collections if earlier and not problem else {}
+        collections = dict(self.wanted) if self.overwrite else reusable | dict(self.wanted)
+        if earlier and collections == reusable:
             draft.remove_leftovers()
             return Outcome(places.source, earlier.address, "up to date")
         if earlier and not self.overwrite:
-            check_can_share(str(earlier.address), usable, self.wanted)
+            check_can_share(str(earlier.address), reusable, self.wanted)
         contents = Contents(source=file.name, signature=file.signature, checksum=file.checksum, collections=collections)
 
         def target_if_unchanged() -> Path | None:
+            """Return the path to publish to, or None if the friend there is no longer `earlier`."""
             target, present = finder.find()
             return target if present == earlier else None
 
@@ -87,6 +99,7 @@ class FriendJob:
                     outcome = self.writer.write(file, local, contents, earlier)
                 target = draft.publish_in_turn(target_if_unchanged)
             except (OSError, DataError):
+                # If another job removed the draft or replaced the old friend, that explains the error, so try again.
                 if draft.was_removed() or target_if_unchanged() is None:
                     return None
                 raise

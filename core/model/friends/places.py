@@ -1,4 +1,12 @@
-"""Where the friend of a source goes in the output folder."""
+"""Choosing the path of a friend in the output folder.
+
+A friend is the output file of `sr apply`: it has the corrected objects of one input file, its source, with the same
+events in the same order. A friend usually goes straight into the output folder, and is named after its source. Sources
+in different folders may have the same file name, however, and are then called namesakes. For that case each source also
+has a "private" path, in a subfolder of its own.
+
+`apply` calls `places_of_all`, and `FriendJob` uses `FriendFinder` to choose between the two paths.
+"""
 
 import hashlib
 import re
@@ -16,30 +24,35 @@ from scouting_sr.core.model.friends.stored import StoredFriend, friend_at
 from scouting_sr.schemas.locations import is_url
 
 _PRIVATE_FOLDER = re.compile(r".*-[0-9a-f]{8}")
+"""The name of a source's own subfolder: that of its parent folder, and eight hex digits of a hash of its path."""
 
 
 @dataclass(frozen=True)
 class Places:
-    """The two names that the friend of a source may have."""
+    """The two paths that the friend of a source may have."""
 
     source: str
     usual: Path
-    """In the folder itself. Of several sources with one name, the first to finish takes it."""
+    """The path in the output folder itself. If separate commands compete for it, the first to finish takes it."""
     private: Path
-    """In a subfolder that belongs to this source alone."""
+    """The path in a subfolder that belongs to this source alone."""
     has_namesake: bool = False
-    """Whether another source of the same command wants the usual name. Then neither takes it."""
+    """Whether another source of the same command has the same usual path. Then both use their private paths."""
 
     @classmethod
     def of(cls, source: str, folder: Path, suffix: str) -> "Places":
+        """Return the paths for this source in the output `folder`. `suffix` is that of the output format."""
         path = _path_of(source)
-        name = (path.stem if path.suffix.lower() in SUFFIXES else path.name) + FRIEND + suffix
-        digest = hashlib.sha256(source.encode(errors="backslashreplace")).hexdigest()[:8]
+        stem = path.stem if path.suffix.lower() in SUFFIXES else path.name
+        name = stem + FRIEND + suffix
+        path_hash = hashlib.sha256(source.encode(errors="backslashreplace")).hexdigest()[:8]
+        # Keep the subfolder's name short, and drop leading dots, which would hide it.
         parent = re.sub(r"^\.+", "", path.parent.name[:60])
-        return cls(source, folder / name, folder / f"{parent}-{digest}" / name)
+        return cls(source, folder / name, folder / f"{parent}-{path_hash}" / name)
 
     @property
     def preferred(self) -> Path:
+        """The path that a new friend gets, unless another source's friend is already there."""
         return self.private if self.has_namesake else self.usual
 
 
@@ -49,48 +62,54 @@ def private_places_in(system: ReadableFileSystem, folder: Path, name: str) -> li
 
 
 def places_of_all(sources: Sequence[str], folder: Path, suffix: str) -> list[Places]:
+    """Return the `Places` of each source, with `has_namesake` set where file names clash, ignoring case."""
     all_places = [Places.of(source, folder, suffix) for source in sources]
-    wanted = Counter(places.usual.name.casefold() for places in all_places)
-    return [replace(places, has_namesake=wanted[places.usual.name.casefold()] > 1) for places in all_places]
+    n_sources_by_name = Counter(places.usual.name.casefold() for places in all_places)
+    return [replace(places, has_namesake=n_sources_by_name[places.usual.name.casefold()] > 1) for places in all_places]
 
 
 class FriendFinder:
-    """Finds the friend of one open source, as often as other jobs make that necessary."""
+    """Finds the friend of one source. A job looks more than once, since other jobs may write there meanwhile."""
 
     def __init__(self, system: FileSystem, places: Places, file: DataFile) -> None:
         self._system = system
         self._places = places
         self._file = file
-        self._seen: dict[Path, StoredFriend | None] = {}
+        self._last_found: dict[Path, StoredFriend | None] = {}
 
     def find(self) -> tuple[Path, StoredFriend | None]:
-        """Return the name that the friend has or would now get, and the friend if there is one.
+        """Return the path that the friend has or would now get, and the friend if there is one.
 
         Raises:
             ForeignFileError: if a file that must not be replaced is in the way.
         """
         places = self._places
-        if friend := self._look_at(places.private):
+        if friend := self._friend_at(places.private):
             if friend.contents.source != places.source:
                 cause = f"{friend.address} is the friend of {friend.contents.source}."
                 raise ForeignFileError(cause, "Move it away, or choose another folder.")
             return places.private, friend
         try:
-            friend = self._look_at(places.usual)
+            friend = self._friend_at(places.usual)
         except ForeignFileError:
             if places.has_namesake:
                 return places.private, None
             raise
         if friend is None:
             return places.preferred, None
-        return (places.usual, friend) if self._owns(friend) else (places.private, None)
+        return (places.usual, friend) if self._belongs_to_source(friend) else (places.private, None)
 
-    def _look_at(self, path: Path) -> StoredFriend | None:
-        self._seen[path] = friend_at(self._system, path, self._seen.get(path))
-        return self._seen[path]
+    def _friend_at(self, path: Path) -> StoredFriend | None:
+        """Return the friend at this path, if any. A file that has not changed is not parsed again."""
+        self._last_found[path] = friend_at(self._system, path, self._last_found.get(path))
+        return self._last_found[path]
 
-    def _owns(self, friend: StoredFriend) -> bool:
-        """A friend follows its source when that is moved, or is reached by another path. A copy gets its own."""
+    def _belongs_to_source(self, friend: StoredFriend) -> bool:
+        """Return whether an existing friend is this source's.
+
+        It still is if the source has been moved, or is reached by another path. A copy of the source gets a friend of
+        its own.
+        """
         recorded = friend.contents.source
         source = self._places.source
         if recorded == source:
@@ -98,13 +117,15 @@ class FriendFinder:
         if self._places.has_namesake or not friend.contents.were_made_from(self._file):
             return False
         if is_url(recorded) or is_url(source):
-            # One file has many addresses, through each redirector and each mount. They all end alike.
+            # A file has a different address through each XRootD redirector or mount, so compare only the file's name
+            # and its parent folder.
             return _path_of(recorded).parts[-2:] == _path_of(source).parts[-2:]
         try:
             return Path(recorded).samefile(source)
         except OSError:
-            return True
+            return True  # The recorded path is gone and the content is the same, so the source was moved.
 
 
 def _path_of(source: str) -> PurePosixPath:
+    """Return the path of a source, without the protocol and the server if it is a URL."""
     return PurePosixPath(unquote(urlsplit(source).path) if is_url(source) else source)

@@ -1,4 +1,10 @@
-"""What a friend records about its source and its collections."""
+"""The metadata that a friend stores about its source and its collections.
+
+A friend is the output file of `sr apply`: it has the corrected objects of one input file, its source, with the same
+events in the same order. `FriendWriter` stores two records in it. `Provenance` is ordinary ROOT or Parquet metadata,
+which every version writes. `Contents` is stored in the seal, the line of text with the friend's checksum, and is what
+`FriendJob` reads to decide whether the friend is up to date. A layout says which branch of a file gives each field.
+"""
 
 from pathlib import Path
 
@@ -9,16 +15,17 @@ from scouting_sr.schemas.errors import DataError, SRError
 from scouting_sr.schemas.values import Value
 
 FORMAT = 1
+"""The version of the friend format that this release writes, and the newest that it reads."""
 IDENTIFIER_BRANCHES = {"run": ("run", "u4"), "lumi": ("luminosityBlock", "u4"), "number": ("event", "u8")}
 """For each field that identifies an event, the name and type of its branch in a friend."""
 ENTRY = "entry"
-"""The branch that stands in where the source has no identifiers."""
+"""The branch with the entry number, which a friend gets if its source has no run or event numbers."""
 
 
 class Provenance(Value):
     """Where a friend came from. It is stored in the friend as the JSON string `sr_provenance`.
 
-    Version 0.1.0 refuses a key that it does not know, so new ones go in `Contents`.
+    Version 0.1.0 refuses a key that it does not know, so any new attribute belongs in `Contents`.
 
     Attributes:
         format_version: the version of the friend's format.
@@ -49,9 +56,12 @@ class CollectionRecord(Value):
     layout: str | None
     """The hash of the layout, if it was not the models' own."""
     tables: list[str]
-    """The prefixes of its branches: its own name, and those of the collections that its type writes beside it."""
+    """The prefixes of its branches: its own name, and the names of any further collections of the same model."""
     lines_up_with: dict[str, str]
-    """The earlier stages that built its objects: the hash of each model, by the usual name of its collection."""
+    """The models that built the objects which this collection corrects, so that their rows correspond one to one.
+
+    The keys are the default names of those models' collections, and the values are the models' hashes.
+    """
     verified: bool = True
     """False if version 0.1.0 wrote it, which took no checksum of the source or of the friend."""
 
@@ -81,7 +91,7 @@ class Contents(Value):
 
 
 class ForeignFileError(DataError):
-    """A file that `sr apply` must not replace."""
+    """A file is in the way that `sr apply` must not replace: another program's, source's or newer release's."""
 
 
 def provenance_of(name: str | Path) -> Provenance:

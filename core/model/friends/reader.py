@@ -1,4 +1,10 @@
-"""Reading a file together with its friend."""
+"""`sr.read_with_friend`: reading a file together with its friend, after checking that the two belong together.
+
+A friend is the output file of `sr apply`: it has the corrected objects of one input file, its source, with the same
+events in the same order. Its provenance is the metadata that names the source and the tree. Its seal is a line of text
+in the file that holds a checksum. Identifiers are the run, luminosity block and event numbers, which the friend
+repeats.
+"""
 
 import os
 from collections.abc import Collection, Iterator, Sequence
@@ -23,7 +29,7 @@ from scouting_sr.core.model.friends.stored import StoredFriend, friend_at
 from scouting_sr.schemas.errors import DataError, suggest
 from scouting_sr.schemas.locations import is_url
 
-_REDO = "Give this file's own friend, or run sr apply on it again."
+_APPLY_AGAIN = "Give this file's own friend, or run sr apply on it again."
 
 
 def read_with_friend(file: str | Path, friend: str | Path, branches: Sequence[str] | str = "*") -> Any:
@@ -52,13 +58,15 @@ def read_with_friend(file: str | Path, friend: str | Path, branches: Sequence[st
         friend_tree = friend_file.source(None)
         if main_tree.entries != friend_tree.entries:
             cause = f"{stored.address} has {friend_tree.entries:,} entries, and {file} has {main_tree.entries:,}."
-            raise DataError(cause, _REDO)
+            raise DataError(cause, _APPLY_AGAIN)
         requested = _matching_branches(main_tree, patterns)
-        identifying = {branch for expression in provenance.identifiers.values() for branch in parse(expression).names}
-        main_arrays = _read_branches(main_tree, {*requested, *identifying} & main_tree.branches.keys())
+        identifier_branches = {
+            branch for expression in provenance.identifiers.values() for branch in parse(expression).names
+        }
+        main_arrays = _read_branches(main_tree, {*requested, *identifier_branches} & main_tree.branches.keys())
         friend_arrays = _read_branches(friend_tree, friend_tree.branches)
     _check_identifiers(provenance, main_arrays, friend_arrays, f"{stored.address} does not line up with {file}")
-    # Identifiers and counters have no underscore. They may be in both files, since they are the same in both.
+    # Identifiers and counters such as nJet have no underscore. They may be in both files, with the same values.
     if hidden := [branch for branch in requested if branch in friend_arrays and "_" in branch]:
         raise DataError(
             f"{file} and its friend both have the branch {hidden[0]}, so one would hide the other.",
@@ -77,11 +85,11 @@ def _checked_friend(file: DataFile, location: str) -> Iterator[StoredFriend]:
             raise MissingFileError(f"{location} does not exist.", "Check the path or the address.")
         friend = _choose_in_folder(file, system, path) if status.is_folder else friend_at(system, path)
         if friend is None:
-            raise DataError(f"{location} holds no friend of {file.name}.", _REDO)
+            raise DataError(f"{location} holds no friend of {file.name}.", _APPLY_AGAIN)
         if not friend.contents.were_made_from(file):
             cause = f"{friend.address} is not a friend of {file.name} as it is now"
-            raise DataError(f"{cause}: it was made from {friend.contents.source}.", _REDO)
-        # A friend without a seal has no digest to check, and is about to be read anyway.
+            raise DataError(f"{cause}: it was made from {friend.contents.source}.", _APPLY_AGAIN)
+        # A friend of version 0.1.0 has no checksum. Any damage to it will show when it is read.
         if friend.seal != "none" and not friend.is_intact():
             cause = f"{friend.address} has been damaged or edited: its checksum does not match."
             raise DamagedFileError(cause, "Run sr apply on its source again.")
@@ -92,7 +100,11 @@ def _checked_friend(file: DataFile, location: str) -> Iterator[StoredFriend]:
 
 
 def _choose_in_folder(file: DataFile, system: ReadableFileSystem, folder: Path) -> StoredFriend | None:
-    """Return the friend that was made from this file. Failing that, return a friend of its name, for the message."""
+    """Return the friend in the folder that was made from this file.
+
+    If there is none, return the friend of another file of the same name, so that the caller's error can name it, or
+    else None.
+    """
     friends_of_other_files: list[StoredFriend] = []
     foreign_file_errors: list[ForeignFileError] = []
     for path in _possible_paths(file.name, system, folder):
@@ -117,14 +129,15 @@ def _possible_paths(source: str, system: ReadableFileSystem, folder: Path) -> It
     for places in places_by_format:
         yield places.private
         yield places.usual
-    # A subfolder is named after the path by which apply knew the source. It may have moved, or have another path.
+    # A subfolder's name has a hash of the source's path at the time of `sr apply`. The source may have moved since,
+    # so try all subfolders.
     for places in places_by_format:
         yield from private_places_in(system, folder, places.usual.name)
 
 
 def _matching_branches(source: Source, patterns: Sequence[str]) -> list[str]:
     """Return the branches that match any of the names or patterns, each once, in the order of the patterns."""
-    # RNTuples converted from NanoAOD hold each collection twice.
+    # RNTuples converted from NanoAOD hold each collection a second time, under names that start "_collection".
     available = [name for name in source.usual_names if not name.startswith("_collection")]
     branches = []
     for pattern in patterns:
@@ -165,6 +178,7 @@ def _check_identifiers(
     for branch, text in provenance.identifiers.items():
         expression = parse(text)
         in_friend = ak.to_numpy(friend_arrays[branch])
+        # An identifier that was computed from several branches, or with arithmetic, is not compared.
         if not expression.is_name or len(in_friend) == 0:
             continue
         in_main_file = ak.to_numpy(main_arrays[expression.names[0]])
@@ -173,4 +187,4 @@ def _check_identifiers(
             in_main_file = in_main_file.view(f"u{in_main_file.itemsize}")
         differing_entries = np.flatnonzero(in_main_file != in_friend)
         if len(differing_entries):
-            raise DataError(f"{cause}: {branch} differs at entry {differing_entries[0]}.", _REDO)
+            raise DataError(f"{cause}: {branch} differs at entry {differing_entries[0]}.", _APPLY_AGAIN)

@@ -1,9 +1,12 @@
-"""The line of plain text by which a friend is recognised and checked without opening it as ROOT or Parquet.
+"""The seal: a line of plain text inside each friend, the output file of `sr apply`, that identifies and checksums it.
 
     scouting-sr seal DIGEST CHECK JSON
 
-DIGEST is a hash of every byte of the file, with zeros in its own place. CHECK is a hash of the JSON alone. The line
-stands at the start of the file and again near its end, so a damaged friend still tells whose it is and what it held.
+JSON is the record of the friend's input file and collections. CHECK is a hash of the JSON alone. DIGEST is a hash of
+every byte of the file, computed with zeros in place of the DIGEST itself.
+
+The line can be found without opening the file as ROOT or Parquet. It is stored at the start of the file and again near
+the end, so even a damaged friend can be recognised. `FriendWriter` writes the seal, and `stored.py` reads it.
 """
 
 import json
@@ -29,6 +32,7 @@ def blank_seal(record: dict[str, Any]) -> str:
 
 
 def stamp(path: Path) -> None:
+    """Compute the digest of a finished file, and write it over the zeros in the first copy of the seal."""
     with path.open("r+b") as stream:
         head = stream.read(HEAD_BYTES)
         seal = _find(head)
@@ -57,11 +61,12 @@ def search_record(stream: IO[bytes]) -> dict[str, Any] | None:
     while block := stream.read(BLOCK_BYTES):
         if record := record_in(overlap + block):
             return record
-        overlap = block[-HEAD_BYTES:]
+        overlap = block[-HEAD_BYTES:]  # A seal may straddle two blocks.
     return None
 
 
 def _find(content: bytes) -> re.Match[bytes] | None:
+    """Return the first seal in these bytes whose JSON matches its CHECK."""
     for seal in _SEAL.finditer(content):
         if seal["check"].decode() == xxhash.xxh3_64_hexdigest(seal["json"]):
             return seal
@@ -69,6 +74,7 @@ def _find(content: bytes) -> re.Match[bytes] | None:
 
 
 def _digest(head: bytes, seal: re.Match[bytes], rest: IO[bytes]) -> bytes:
+    """Hash a file, given as its first bytes and a stream of the rest, with zeros in place of the seal's DIGEST."""
     start, stop = seal.span("digest")
     digest = xxhash.xxh3_128(head[:start] + _NO_DIGEST + head[stop:])
     while block := rest.read(BLOCK_BYTES):

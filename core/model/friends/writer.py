@@ -1,4 +1,13 @@
-"""Correcting the events of one source, and writing them to a file."""
+"""Correcting the events of one input file, and writing them to its friend.
+
+A friend is the output file of `sr apply`: it has the corrected objects of one input file, its source, with the same
+events in the same order. `FriendJob` decides whether and where to write, and calls `FriendWriter.write`. If there is an
+earlier friend, the collections that other models gave it are copied over. Last, the friend is sealed: a checksum of the
+whole file is written into it.
+
+A layout says which branch of a file gives each field. To bind a model is to find those branches in one source.
+Identifiers are the run, luminosity block and event numbers. A cloud is the set of particles of one object.
+"""
 
 import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,7 +26,7 @@ from scouting_sr.core.io.sources import Source
 from scouting_sr.core.model.bound import BoundModel, ChunkResults, ModelBinder
 from scouting_sr.core.model.friends import seal
 from scouting_sr.core.model.friends.collection import OutputCollection, names_in_friend
-from scouting_sr.core.model.friends.kept import OVERWRITE, KeptBranches
+from scouting_sr.core.model.friends.kept import OVERWRITE_REMEDY, KeptBranches
 from scouting_sr.core.model.friends.provenance import (
     ENTRY,
     IDENTIFIER_BRANCHES,
@@ -33,8 +42,8 @@ from scouting_sr.core.model.storage import ModelReference
 from scouting_sr.schemas.errors import DataError
 from scouting_sr.schemas.layout import Layout
 
-_FEW = 40
-"""So few rows or events are no reason for a warning."""
+_MIN_COUNT_FOR_WARNING = 40
+"""Warnings about a file need enough statistics: more than this many events, or half as many flagged rows."""
 
 _WriteEvents = Callable[[Columns, Mapping[str, Events], int], None]
 """Writes some events, given their identifiers, the tables of each collection, and their number."""
@@ -72,13 +81,15 @@ def record_of(name: str, models: Sequence[Model], layout: Layout | None) -> Coll
     """Describe the collection that these models would write."""
     layout_hash = None
     if layout is not None:
-        layout_hash = hashlib.sha256(layout.replace(name="").model_dump_json().encode()).hexdigest()
-    builders = [stage for stage in models[0].stages.values() if stage.declaration.finalise]
+        unnamed_layout = layout.replace(name="")  # Renaming a layout must not make a friend out of date.
+        layout_hash = hashlib.sha256(unnamed_layout.model_dump_json().encode()).hexdigest()
+    # An earlier model with a finaliser builds objects of its own, such as superclusters, which these models correct.
+    stages_that_build_objects = [stage for stage in models[0].stages.values() if stage.declaration.finalise]
     return CollectionRecord(
         models=sorted(model.hash for model in models),
         layout=layout_hash,
         tables=list(names_in_friend(name, models[0]).values()),
-        lines_up_with={stage.declaration.output_name: stage.hash for stage in builders},
+        lines_up_with={stage.declaration.output_name: stage.hash for stage in stages_that_build_objects},
     )
 
 
@@ -103,7 +114,10 @@ class FriendWriter:
     allow_other_kind: bool
 
     def write(self, file: DataFile, path: Path, contents: Contents, earlier: StoredFriend | None) -> Outcome:
-        """Write a sealed friend to `path`. Its collections that have no model here are copied from `earlier`."""
+        """Write the friend of `file` to `path`, with all the collections that `contents` lists.
+
+        Any collection for which this writer has no model is copied from the `earlier` friend.
+        """
         models = {name: [self._loaded(model) for model in group] for name, group in self.models.items()}
         source = self._open_tree(file, models)
         binder = ModelBinder(source, self.layout, allow_other_kind=self.allow_other_kind)
@@ -118,7 +132,8 @@ class FriendWriter:
                 old_friend = stack.enter_context(earlier.open())
                 old_identifiers = _check_same_events(old_friend, str(earlier.address), source).identifiers
                 kept_tables = [table for name in kept_names for table in contents.collections[name].tables]
-                kept = KeptBranches(old_friend, kept_tables, old_identifiers.keys() - identifiers, self.chunk_events)
+                only_in_old_friend = old_identifiers.keys() - identifiers
+                kept = KeptBranches(old_friend, kept_tables, only_in_old_friend, self.chunk_events)
                 identifiers = old_identifiers | identifiers
             writer = WRITERS[self.format](path, seal.blank_seal(contents.model_dump()))
             stack.enter_context(writer)
@@ -182,7 +197,8 @@ class _SourceCorrector:
     def correct_all(self, write_events: _WriteEvents) -> None:
         """Correct the events chunk by chunk, and pass the results to `write_events`.
 
-        Four threads each work on another chunk: they read it, build its clouds, run the networks, and write it.
+        The steps form a pipeline of four threads, each on a different chunk. The first reads, the second builds the
+        clouds, the calling thread runs the networks, and the last writes.
         """
         # Writing no events first creates the branches, so that an empty source gets them too.
         no_identifiers = dict.fromkeys(IDENTIFIER_BRANCHES, np.zeros(0, np.uint64))
@@ -213,7 +229,7 @@ class _SourceCorrector:
             yield results
 
     def _event_ids(self, event: Columns, first_entry: int, n_events: int) -> Columns:
-        """Return the friend's identifier branches. The entry number stands in where the source has no identifiers."""
+        """Return the friend's identifier branches. If the source has none, return the entry numbers instead."""
         identifiers = {
             branch: event[name].astype(dtype)
             for name, (branch, dtype) in IDENTIFIER_BRANCHES.items()
@@ -228,7 +244,7 @@ def _check_same_events(friend: DataFile, address: str, source: Source) -> Proven
     if (recorded.tree, friend.source(None).entries) != (source.path, source.entries):
         raise DataError(
             f"{address} has the events of the tree {recorded.tree}, and these models read {source.path}.",
-            f"Choose another folder with --out, or {OVERWRITE}.",
+            f"Choose another folder with --out, or {OVERWRITE_REMEDY}.",
         )
     return recorded
 
@@ -251,14 +267,15 @@ def _warnings(name: str, counts: Mapping[str, int], n_events: int) -> Iterator[s
     n_rows = counts.get("rows", 0)
 
     def most_have(flag: Flag, total: int) -> bool:
-        return 2 * counts.get(str(flag.name), 0) > max(total, _FEW)
+        n_flagged = counts.get(str(flag.name), 0)
+        return 2 * n_flagged > max(total, _MIN_COUNT_FOR_WARNING)
 
     if most_have(Flag.OUTSIDE_RANGE, counts.get("corrected", 0)):
         yield f"Most rows of {name} are outside the training range. Check the units, or train on more of this kind."
     for flag in (Flag.INVALID, Flag.BAD_PARTICLES):
         if most_have(flag, n_rows):
             yield f"Most rows of {name} are flagged {flag.name}. Check the file with sr validate."
-    if n_events > _FEW and n_rows == 0:
+    if n_events > _MIN_COUNT_FOR_WARNING and n_rows == 0:
         yield f"{name} has no row in {n_events:,} events."
 
 
