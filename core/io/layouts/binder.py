@@ -1,4 +1,14 @@
-"""Resolving a layout against the branches of a file: one collection for each table, one expression for each field."""
+"""Resolves a layout against the branches of one file: one collection for each table, one expression for each field.
+
+An object type (`declaration`) needs tables, such as "online", "offline", "tracks" and "event". Each table has a schema,
+which lists its fields, such as `pt`. The name of the main table, usually "online", is `declaration.anchor`. A layout is
+a TOML file with one or more alternative sections for each table, one for each collection that files may have. A section
+has an entry for each field, with one or more alternative expressions of branches, and may have a cut on the rows,
+`where`.
+
+`LayoutBinder` picks the alternatives that a file's branches allow. The result is a `Binding`, which `EventReader` then
+evaluates. Every command that reads event files goes through this.
+"""
 
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -17,9 +27,9 @@ TRIGGERS = "triggers"
 """The section that names trigger paths."""
 
 ROW_INDEX = "row_index"
-"""In a layout's expressions: the position of a row within its entry."""
+"""In a layout's expressions: the index of an object within its event."""
 
-# Branch names share long prefixes, so a suggestion has to be closer than is usual for a misspelt word.
+# Branch names share long prefixes, so a "Did you mean" hint needs a high similarity, on a scale of 0 to 1.
 _SIMILAR_BRANCH = 0.85
 _SIMILAR_COLLECTION = 0.9
 
@@ -51,7 +61,10 @@ def branches_read(binding: Binding) -> set[str]:
 
 
 def unknown_field(layout: Layout, section: str, name: str, fields: list[str], extras_of: str | None) -> UsageError:
-    """Return the error for a key that a section cannot have. `extras_of` is the type whose extra input it could be."""
+    """Return the error for a key that a section cannot have.
+
+    If the key could be meant as a user-defined input, `extras_of` is the NAME of the section [NAME.extra] to suggest.
+    """
     remedy = f"Its fields are: {', '.join(fields)}."
     if name.lower() in Header.model_fields:
         remedy += f" `{name}` is a top-level key: it goes above the first section, and holds for all files."
@@ -75,7 +88,7 @@ class LayoutBinder:
     """For a table with alternative collections, the one to use. By default it is the first that the file has."""
 
     def online(self, *, training: bool = True) -> Binding:
-        """Bind the trigger's view. The event's `where`, its `weight` and the trigger paths act in training only."""
+        """Bind the online tables. The event's `where` and `weight` and the trigger paths are bound in training only."""
         declaration = self.declaration
         tables = {}
         for name, schema in declaration.online_tables().items():
@@ -83,7 +96,7 @@ class LayoutBinder:
             table = self._bind_table(name, schema, needed=name == declaration.anchor, skipped=skipped)
             if table is not None:
                 tables[name] = table
-        if declaration.build:
+        if declaration.build:  # The objects are built from other tables, which the file must then have.
             for name in declaration.build.needs(tables[declaration.anchor].fields):
                 self.require(name)
 
@@ -99,7 +112,7 @@ class LayoutBinder:
         return self._binding(tables).replace(extras=tuple(extras))
 
     def truth(self, *, separate: bool = False) -> Binding:
-        """Bind the offline view and the event's identifiers. `separate` says that the file holds no online view."""
+        """Bind the offline tables and the event's identifiers. `separate` says that the file has no online objects."""
         declaration = self.declaration
         schemas = declaration.truth_tables()
         if self.collections.get("offline") and "offline" not in schemas:
@@ -117,7 +130,7 @@ class LayoutBinder:
         return self._binding(identifiers.tables | tables)
 
     def identity(self, section: str = "event") -> Binding:
-        """Bind the event's identifiers alone, as this section of the layout gives them."""
+        """Bind only the run, luminosity block and event numbers, as this section of the layout gives them."""
         schema = self.declaration.online_tables()["event"]
         skipped = [name for name in [*schema, "where"] if name not in IDENTIFIERS]
         event = self._bind_table(section, schema, needed=False, skipped=skipped)
@@ -159,7 +172,9 @@ class LayoutBinder:
     def _bind_table(
         self, table: str, schema: Schema, *, needed: bool, skipped: Collection[str] = ()
     ) -> TableBinding | None:
-        """Bind the first alternative section of which the file has any required field. Part of a table is an error.
+        """Bind the first alternative section of which the file has any required field.
+
+        It is an error if the file has some of that section's required fields and lacks others.
 
         Args:
             table: the table's name.
@@ -182,9 +197,10 @@ class LayoutBinder:
                 continue
             expressions = {name: text for name, entry in entries.items() if (text := self._first_readable(entry))}
             is_absent = bool(required) and expressions.keys().isdisjoint(required)
-            # The only section that a user has written for an optional table must be there. They would not notice.
-            may_pass_over = needed or len(sections) > 1 or all(entries[name].optional for name in required)
-            if is_absent and may_pass_over:
+            # An absent section is normally skipped. But if it is the only one for an optional table and the user wrote
+            # it, a misspelt branch would drop the table unnoticed, so the loop below raises instead.
+            may_skip = needed or len(sections) > 1 or all(entries[name].optional for name in required)
+            if is_absent and may_skip:
                 continue
             for name, entry in entries.items():
                 must_exist = name in required or name == "where" or not entry.optional
@@ -213,21 +229,24 @@ class LayoutBinder:
         return chosen
 
     def _entries_by_field(self, key: str, section: Section, fields: list[str]) -> dict[str, Entry]:
-        """Return a section's entries under the declared spelling of each field. Raise for one that is no field."""
+        """Return a section's entries under the declared spelling of each field. Raise for an unknown field."""
         spellings = {name.lower(): name for name in fields}
         object_type, table = SectionName.parse(key)
         entries = {}
         for name, entry in section.entries.items():
             if name.lower() in spellings:
                 entries[spellings[name.lower()]] = entry
-            # A shared built-in section serves several types, and each reads only some of it.
+            # An unknown field is allowed only in a shared built-in section, where it may be meant for another type.
             elif object_type or not entry.optional:
                 extras_of = self.declaration.name if table in ("event", self.declaration.anchor) else None
                 raise unknown_field(self.layout, key, name, fields, extras_of)
         return entries
 
     def _gives_required_fields(self, key: str, entries: dict[str, Entry], required: list[str], needed: bool) -> bool:
-        """Return True, or False if `FIELD = false` switches an optional table off. Otherwise raise UsageError."""
+        """Return whether the section gives every required field.
+
+        The answer is False only if `FIELD = false` switches an optional table off. Any other gap raises UsageError.
+        """
         not_given = [name for name in required if name not in entries or not entries[name].alternatives]
         if not not_given:
             return True
@@ -239,12 +258,13 @@ class LayoutBinder:
     def _table_binding(
         self, section: Section, schema: Schema, expressions: dict[str, str], required: list[str]
     ) -> TableBinding:
-        """Return the binding that reads these expressions, and computes the fields whose formulas they allow."""
+        """Return the binding that reads these expressions, and computes other fields from them where it can."""
         read = {name: expressions[name] for name in schema if name in expressions}
         computed: list[str] = []
         for name, spec in schema.items():
             if name not in read and spec.formula and set(parse(spec.formula).names) <= {*read, *computed}:
                 computed.append(name)
+        # A collection that the layout does not name is called after its branches: Jet_pt and Jet_eta give "Jet".
         required_branches = branches_of_all([read[name] for name in required], self.layout.header.constants)
         prefix = os.path.commonprefix(required_branches).rstrip("_.")  # noqa: RUF071 (names, not paths)
         collection = section.collection or prefix or "/".join(required_branches) or "event"

@@ -1,4 +1,10 @@
-"""Looking up layouts: the built-in ones that the plugins offer, and users' own files."""
+"""Looking up layouts: the built-in ones that the plugins offer, and users' own files.
+
+A layout is a TOML file that says which branches give each field of an object type (`declaration`). With `extends =
+"NAME"` it starts from a built-in layout and overrides some of it. A command makes one `LayoutCatalogue`, and calls
+`choice` or `get` with the value of its `--layout` option. `declaration.anchor` names a type's main section, usually
+"online".
+"""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -30,7 +36,7 @@ class LayoutCatalogue:
         self._built_in = {name: joined.layout for name, joined in self._joined.items()}
 
     def choice(self, declaration: ObjectType, wanted: str | Path | None) -> LayoutChoice:
-        """Return the layout that is asked for, or else the built-in ones that describe this type, best first."""
+        """Return the layout that is asked for, or else the built-in ones for this type, highest priority first."""
         if wanted is not None:
             return LayoutChoice(declaration, [self.get(wanted)], chosen=True)
         candidates = []
@@ -62,7 +68,7 @@ class LayoutCatalogue:
         return self._completed(layout)
 
     def _bases(self, layout: Layout) -> list[Layout]:
-        """Return the built-in layout that this one extends, then the one that that extends, and so on."""
+        """Return the built-in layout that this one extends, then that layout's own base, and so on."""
         bases: dict[str, Layout] = {}
         while base_name := layout.header.extends:
             if base_name.lower() not in self._built_in:
@@ -75,10 +81,10 @@ class LayoutCatalogue:
         return list(bases.values())
 
     def _extended(self, layout: Layout, *, skip_missing: bool = False) -> Layout:
-        """Return the layout laid over those that it extends.
+        """Return the layout merged with the layouts that it extends. Its own settings win.
 
-        With `skip_missing`, a layout whose `extends` leads nowhere is returned without sections. It is then not
-        detected, and one plugin's mistake does not stop the commands that never ask for its layout.
+        With `skip_missing`, a layout whose `extends` names an unknown layout is returned without sections. It then fits
+        no file, and one plugin's mistake does not stop the commands that never ask for that plugin's layout.
         """
         try:
             bases = self._bases(layout)
@@ -94,9 +100,9 @@ class LayoutCatalogue:
         return combined
 
     def _refuse_clashes(self, name: str, declarations: Iterable[ObjectType]) -> None:
-        """Raise PluginError if two plugins disagree on a part of a built-in layout that one of these types reads."""
+        """Raise PluginError if two plugins disagree on a setting of a built-in layout that one of these types reads."""
         layout = self._built_in[name]
-        clashes = [clash for part in [layout, *self._bases(layout)] for clash in self._joined[part.name].clashes]
+        clashes = [clash for used in [layout, *self._bases(layout)] for clash in self._joined[used.name].clashes]
         for declaration in declarations:
             for clash in clashes:
                 if clash.setting.affects(declaration):
@@ -110,7 +116,10 @@ class LayoutCatalogue:
         return layout.replace(header=layout.header.replace(offline_branches=tuple(dict.fromkeys(patterns))))
 
     def _derived_types(self) -> list[ObjectType]:
-        """Return the first type of each name that has a parent. A model's stored declaration has none."""
+        """Return the types that were derived from another, one for each name.
+
+        A type that was loaded from a model has lost its parent, so the registry's type of that name is used instead.
+        """
         derived: dict[str, ObjectType] = {}
         for declaration in self._declarations:
             if declaration.derived_from is not None:

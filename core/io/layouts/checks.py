@@ -1,4 +1,10 @@
-"""Refusing whatever a user's layout says that nothing would read, before any file is opened."""
+"""Checks a user's layout for mistakes, such as misspelt sections and fields, before any event file is opened.
+
+A layout is a TOML file that says which branches give each field. A section such as [jet.online] describes one table (a
+group of fields with the same rows) of one object type, and a section such as [tracks] is shared by all types. `key` is
+a section's name, and a `declaration` is an object type. A setting that nothing would read is an error, since it would
+otherwise be ignored silently. `LayoutCatalogue.get` calls `check_layout`.
+"""
 
 from collections.abc import Collection, Sequence
 
@@ -17,7 +23,7 @@ def check_layout(
 
     Args:
         written: what the file says.
-        whole: the same, laid over the built-in layout that it extends.
+        whole: `written`, merged with the built-in layout that it extends.
         declarations: every object type that is loaded.
         constants: the names of the built-in layouts' constants.
     """
@@ -64,6 +70,7 @@ def _check_section(layout: Layout, key: str, declarations: Sequence[ObjectType])
     # In [triggers] and [NAME.extra] the user chooses the names.
     has_fixed_fields = table in fields
     known = {name.lower() for name in fields.get(table, ())}
+    # For an unknown field of the event or of the type's main table (`anchor`), the error suggests [NAME.extra].
     takes_extras = table == "event" or (bool(object_type) and table == readers[0].anchor)
     extras_of = object_type or "NAME"
     for section in layout.sections[key]:
@@ -106,9 +113,9 @@ def _uses_radius(declaration: ObjectType, setting: str) -> bool:
     """Return whether one of the radii of `Geometry` has an effect on a type."""
     if declaration.one_per_event:
         return False
-    if setting == "copy_radius":
+    if setting == "copy_radius":  # The distance within which an object counts as a duplicate of another.
         return {"pt", "eta", "phi"} <= declaration.fields.keys()
-    if setting == "cloud_radius":
+    if setting == "cloud_radius":  # The cone in which particles are gathered around an object.
         return declaration.cloud is not None
     return declaration.task.uses_match_radius()
 
@@ -118,7 +125,7 @@ def _all_sections(layout: Layout) -> list[Section]:
 
 
 def _check_constants(written: Layout, whole: Layout, built_in: Collection[str]) -> None:
-    """Raise for a constant that hides a name of the expressions, or that looks like a misspelt built-in constant.
+    """Raise for a constant that hides a reserved name such as `pi`, or that looks like a misspelt built-in constant.
 
     A constant that no expression uses is no error in itself, since a plugin's task may read it.
     """

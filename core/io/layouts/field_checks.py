@@ -1,4 +1,8 @@
-"""Validating the values of each field against its declared range, and flagging the rows that fail.
+"""Validates the values of each field against its declared range, and flags the rows that fail.
+
+`EventReader` calls this for each table (such as the jets or the tracks) of each chunk of events. A field's `spec` gives
+its valid range and whether it is required, and its `tally` counts the faults found in the file so far. `where` is the
+cut on rows that the user gave in the layout, the TOML file that says how each field is read from branches.
 
 A bad optional value becomes NaN, and its row gets the flag BAD_INPUT. A bad required value stays as it is, and its row
 gets INVALID. A row that fails `where`, or whose required value the layout marks as missing, gets NOT_SELECTED.
@@ -21,7 +25,7 @@ class TableValidator:
 
     Args:
         rows: the table's rows.
-        where: the layout's condition on them, if it has one.
+        where: the layout's cut on the rows, if it has one.
         earlier_tables: the tables that have been read already, into which an index may point.
 
     Attributes:
@@ -48,13 +52,15 @@ class TableValidator:
         tally.values += len(selected)
         if not len(selected):
             return values
-        # Nearly every column is sound, and its two extremes show that. They are NaN if any value is.
+        # Nearly every column is valid, so first check only its minimum and maximum. Both are NaN if any value is.
         low = selected.min()
         high = selected.max()
         usual = largest_usual_value(spec)
         if usual and not -usual <= low <= high <= usual:
             magnitudes = np.abs(selected)
+            # Values beyond LARGEST are treated like infinity, and say nothing about the unit.
             tally.unusual += int(np.count_nonzero((magnitudes > usual) & (magnitudes < LARGEST)))
+        # A field with `row_of` holds a row number in that other table, and the row must exist in the same event.
         indexed_table = self._earlier_tables.get(spec.row_of) if spec.row_of else None
         if spec.accepts(low) and spec.accepts(high) and indexed_table is None:
             return values
@@ -81,9 +87,10 @@ class TableValidator:
     def _flag_bad_values(
         self, values: Array, is_bad: Array, spec: FieldSpec, expression: Expression, tally: FieldTally
     ) -> Array:
-        """Count and flag the bad values. Those that the layout marks as `missing` are no fault of the file."""
+        """Count and flag the bad values. Values that the layout's expression sets to `missing` are not errors."""
         is_missing = np.zeros_like(is_bad)
         if expression.marks_missing:
+            # A NaN that comes out of finite branches is taken to be the constant `missing`.
             is_missing = is_bad & np.isnan(values) & self._rows.has_finite_branches(expression)
         invalid_rows = np.flatnonzero(is_bad & ~is_missing)
         n_out_of_range = int(np.count_nonzero(np.abs(values[invalid_rows]) <= LARGEST))
@@ -110,13 +117,13 @@ def largest_usual_value(spec: FieldSpec) -> float | None:
 
 
 def as_float_column(values: Array, spec: FieldSpec) -> Array:
-    """Return values in the type in which tables hold them. Integers become floats too, so that they can be NaN."""
+    """Return values as float32, or float64 if the field asks for it. Integers too, so that they can be NaN."""
     with np.errstate(over="ignore"):
         return values.astype(np.float64 if spec.dtype == "float64" else np.float32, copy=False)
 
 
 def as_identifier(values: Array, spec: FieldSpec, description: str) -> Array:
-    """Return run, block or event numbers exactly, as uint64. `description` names them in an error.
+    """Return run, luminosity block or event numbers exactly, as uint64. `description` names them in an error.
 
     A signed branch that has overflowed is read as the unsigned number that was stored in it.
     """
@@ -130,6 +137,7 @@ def as_identifier(values: Array, spec: FieldSpec, description: str) -> Array:
                 f"{description} is a {values.dtype} that is not, or may not be, the exact number.",
                 "Use an integer branch, or leave the identifiers out of the layout.",
             )
+    # `le` ("less or equal") is the upper end of the field's valid range.
     if spec.le is not None and values.max(initial=0) > spec.le:
         cause = f"{description} reaches {values.max()}, above {spec.le:.0f}."
         raise DataError(cause, "Check the branch in the layout.")

@@ -1,4 +1,14 @@
-"""Binding new files so that they give a model the inputs that it was trained with, or refusing them."""
+"""Checks that a new file can give a trained model exactly the inputs that it was trained with.
+
+A layout says which branches may give each field, such as `pt`, of each table, such as the online jets or the tracks. A
+binding is the layout resolved for one file, with one expression for each field. Here `trained` is the binding that the
+model stored in training, and `available` is all that the new file offers. The result is `available` cut down to the
+fields of `trained`, or an error if any are missing. Applying a model calls `bind_for_model`, and preparing new files
+for an existing model calls the two `..._as_trained` functions.
+
+`declaration` is the object type, and `declaration.anchor` is the name of its main table, usually "online". A file's
+"kind" is whether it is data or simulation.
+"""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -53,27 +63,37 @@ def check_kind(file: str, simulation: bool, trained_on_simulation: bool) -> None
 
 
 def binding_as_trained(binder: LayoutBinder, trained: Binding, *, training: bool) -> Binding:
-    """Return the file's online binding, with the collection and the fields of `trained` and no others."""
+    """Return the file's online binding, with the collection and the fields of `trained` and no others.
+
+    With `training`, the event selection, the event weight and the trigger paths are read too.
+    """
     anchor = binder.declaration.anchor
     available = _preferring_collection(binder, anchor, trained).online(training=training)
 
     event_fields = [*available.tables["event"].read, *trained.tables["event"].read]
     optional = {"weight", *(name for name in event_fields if name.startswith(TRIGGER))}
-    if TIME not in trained.tables["event"].computed:  # Otherwise the model tells the time from the run number.
+    # The event's identifiers are optional too, unless the model computes its time input from the run number.
+    if TIME not in trained.tables["event"].computed:
         optional.update(IDENTIFIERS)
     expected = _allowing_computed_features(binder.declaration, trained, available)
     return _restricted_to(binder, expected, available, anchor, optional)
 
 
 def truth_binding_as_trained(binder: LayoutBinder, trained: Binding, *, separate: bool) -> Binding:
-    """Return the file's offline binding, with the collection and the fields of `trained` and no others."""
+    """Return the file's offline binding, with the collection and the fields of `trained` and no others.
+
+    `separate` says that the offline objects are in a file of their own.
+    """
     main_table = next(iter(binder.declaration.truth_tables()))
     available = _preferring_collection(binder, main_table, trained).truth(separate=separate)
     return _restricted_to(binder, trained, available, main_table, set(IDENTIFIERS))
 
 
 def _preferring_collection(binder: LayoutBinder, table: str, trained: Binding) -> LayoutBinder:
-    """Return a binder for the model's collection. If the file lacks it, the layout finds another, for the message."""
+    """Return a binder that reads `table` from the collection that the model was trained on.
+
+    If the file lacks that collection, return `binder` itself, so that the error can name the collection the file has.
+    """
     preferring = replace(binder, collections={table: trained.collection(table)})
     try:
         preferring.require(table)
@@ -83,7 +103,11 @@ def _preferring_collection(binder: LayoutBinder, table: str, trained: Binding) -
 
 
 def _allowing_computed_features(declaration: ObjectType, trained: Binding, available: Binding) -> Binding:
-    """Return `trained`, changed to accept a builder's feature either as a branch or computed from its inputs."""
+    """Return `trained`, changed to accept a derived feature either as a branch or computed from its inputs.
+
+    This concerns only types with a builder, which makes the objects from other tables, such as clusters and hits. One
+    file may store a feature ready-made, while for another the builder has to compute it.
+    """
     builder = declaration.build
     if builder is None:
         return trained
@@ -91,6 +115,7 @@ def _allowing_computed_features(declaration: ObjectType, trained: Binding, avail
     trained_table = trained.tables[anchor]
     available_table = available.tables[anchor]
 
+    # These are the fields that the type uses and a file may leave out. They are read wherever the new file has them.
     computable = set()
     for name, spec_in_file in builder.tables()[anchor].items():
         declared = declaration.fields.get(name)
@@ -148,7 +173,7 @@ def _restricted_to(
 
 
 def _optional_indices(schema: Schema) -> Collection[str]:
-    """Return the indices into other tables that may be left out. They say how a file is arranged, and are no inputs."""
+    """Return the optional fields that hold a row number in another table. They are not inputs of the network."""
     return {field for field, spec in schema.items() if spec.row_of and not spec.required}
 
 
@@ -164,6 +189,7 @@ def _check_same_collection(file: str, trained: Binding, available: Binding, tabl
 
 
 def _check_same_radii(trained: Binding, available: Binding) -> None:
+    """Raise if the layout sets a cone radius, such as that for matching, to another value than in training."""
     for setting, radius in available.geometry.model_dump(exclude_none=True).items():
         trained_radius = getattr(trained.geometry, setting)
         if radius != trained_radius:
@@ -175,7 +201,7 @@ def _check_same_radii(trained: Binding, available: Binding) -> None:
 
 
 def _check_same_constants(trained: Binding, available: Binding) -> None:
-    """Refuse another value for a constant that only the network reads, since the model keeps its own."""
+    """Raise if the layout changes a constant that no expression uses: the model would keep its stored value."""
     expressions = [text for table in available.tables.values() for text in (table.where, *table.read.values()) if text]
     in_expressions = {name for text in expressions for name in parse(text).names}
     for name, value in available.constants.items():

@@ -1,4 +1,13 @@
-"""Giving a type that was derived with `replace` the layout sections of its parent."""
+"""Gives an object type that was derived with `replace` the layout sections of its parent type.
+
+A layout is a TOML file that says which branches give each field. It has sections such as [jet.online], one for each
+table (group of fields) of a type, and may set cone radii. A type made by `parent.replace(name="my_jet", ...)` needs no
+sections of its own: `LayoutCatalogue` calls `with_inherited_sections`, which copies [jet.online] to [my_jet.online].
+Two types can then read the same branches, so the toy simulation calls `one_type_per_collection` to write them only
+once.
+
+A `declaration` is an object type, and `declaration.anchor` names its main table, usually "online".
+"""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 
@@ -21,14 +30,14 @@ def with_inherited_sections(layout: Layout, derived: Sequence[ObjectType], built
     sections = dict(layout.sections)
     geometry = dict(layout.geometry)
     for declaration in derived:
-        part = _part_of_type(layout, declaration, built_in)
-        sections |= part.sections
-        geometry |= part.geometry
+        of_type = _layout_of_type(layout, declaration, built_in)
+        sections |= of_type.sections
+        geometry |= of_type.geometry
     return layout.replace(sections=sections, geometry=geometry)
 
 
-def _part_of_type(layout: Layout, declaration: ObjectType, built_in: Collection[Layout]) -> Layout:
-    """Return a layout of one type's sections and radii alone: its own, laid field by field over its parent's.
+def _layout_of_type(layout: Layout, declaration: ObjectType, built_in: Collection[Layout]) -> Layout:
+    """Return only one type's sections and radii: its parent's, overridden field by field with the type's own.
 
     A type that is described in full, here or in a `built_in` layout, is another collection than its parent's, and
     inherits nothing.
@@ -36,13 +45,13 @@ def _part_of_type(layout: Layout, declaration: ObjectType, built_in: Collection[
     name = declaration.name
     sections = {key: value for key, value in layout.sections.items() if SectionName.parse(key).object_type == name}
     geometry = {name: layout.geometry[name]} if name in layout.geometry else {}
-    own_part = Layout(name=layout.name, header=Header(), sections=sections, geometry=geometry)
+    own_layout = Layout(name=layout.name, header=Header(), sections=sections, geometry=geometry)
 
     parent = declaration.derived_from
     if parent is None or any(_describes_in_full(candidate, declaration) for candidate in [layout, *built_in]):
-        return own_part
-    parents_part = _part_of_type(layout, parent, built_in)
-    return _handed_down(parents_part, parent, declaration).merged(own_part)
+        return own_layout
+    parent_layout = _layout_of_type(layout, parent, built_in)
+    return _adapted_to_child(parent_layout, parent, declaration).merged(own_layout)
 
 
 def _describes_in_full(layout: Layout, declaration: ObjectType) -> bool:
@@ -56,7 +65,7 @@ def _describes_in_full(layout: Layout, declaration: ObjectType) -> bool:
     return True
 
 
-def _handed_down(layout: Layout, parent: ObjectType, child: ObjectType) -> Layout:
+def _adapted_to_child(layout: Layout, parent: ObjectType, child: ObjectType) -> Layout:
     """Return a layout of the parent's sections and radii under the child's name, cut down to what the child reads."""
     fields_by_table = {table.lower(): list(schema) for table, schema in child.file_tables().items()}
     fields_by_table["offline_event"] = list(IDENTIFIERS)
@@ -99,12 +108,18 @@ def _inherited_radii(radii: Geometry, parent: ObjectType, child: ObjectType) -> 
 
 
 def _declared_cloud_radius(declaration: ObjectType) -> object:
-    """Return the radius of a stock cloud. A cloud with no such setting stands for itself."""
+    """Return the cone radius within which particles are gathered around each object (the type's "cloud").
+
+    If the cloud has no `radius`, the cloud itself is returned, so that any change to it counts as a change of radius.
+    """
     return getattr(declaration.cloud, "radius", declaration.cloud)
 
 
 def _declared_match_radius(declaration: ObjectType) -> object:
-    """Return the radius of a stock matcher. A matcher or task with no such setting stands for itself."""
+    """Return the radius within which online objects are matched to offline ones.
+
+    If there is no such setting, the matcher or the task is returned, so that any change to it counts.
+    """
     matcher = getattr(declaration.task, "match", declaration.task)
     return getattr(matcher, "within", matcher)
 
@@ -112,11 +127,12 @@ def _declared_match_radius(declaration: ObjectType) -> object:
 def one_type_per_collection(declarations: Sequence[ObjectType], layout: Layout) -> list[ObjectType]:
     """Return the types to simulate, so that no collection is written twice into one file.
 
-    A derived type reads its parent's branches. If both have the same simulator, its objects serve the two.
+    A derived type reads its parent's branches. If both have the same simulator, the same objects serve both types.
 
     Raises:
         UsageError: if two types with different simulators would write the same collection.
     """
+    # The types with a `Simulator` all write their branches into one file.
     in_shared_detector = [declaration for declaration in declarations if isinstance(declaration.simulator, Simulator)]
     # A parent is preferred as the writer, since its children may read fewer of the branches.
     parents_first = sorted(in_shared_detector, key=lambda declaration: len(list(lineage(declaration))))

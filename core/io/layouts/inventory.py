@@ -1,4 +1,9 @@
-"""What a file holds, whether it is simulation or data, and which layout fits it."""
+"""Summarises an input file, tells simulation from data, and picks the layout that fits the file.
+
+A layout is a TOML file that says which branches give each field of an object type (`declaration`). Its sections
+describe tables, such as the online and the offline objects, and `declaration.anchor` names the main one. The commands
+that prepare or validate files make a `FileSummary` of each, and ask a `LayoutChoice` for its layout.
+"""
 
 import functools
 from collections.abc import Sequence
@@ -19,6 +24,7 @@ from scouting_sr.schemas.layout import Layout
 from scouting_sr.schemas.manifest import Origin
 
 _FORMAT1_GENERATOR_BRANCHES = {"genWeight", "Generator_weight", "GenPart_pt"}
+"""The branches by which version 0.1.0 recognised simulation. "Format 1" is the format of that version's models."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +39,7 @@ class Kind:
         """Return whether the file counts as simulation when it is compared with a model's training files.
 
         A model that was prepared by version 0.1.0, which recorded no checksums, may have the wrong kind on record.
-        It still fits the files that that version would have misjudged in the same way.
+        A file is still accepted for such a model if version 0.1.0 would have given the file the same kind.
         """
         from_format1 = all(file.checksum is None for file in trained.files)
         if from_format1 and self.simulation_in_format1 == trained.simulation:
@@ -71,17 +77,17 @@ class FileSummary:
 
     name: str
     signature: str
-    """A fingerprint of the contents that is quick to take."""
+    """A hash of the file's size and of its first and last bytes, which is quick to compute."""
     entries: int
     branches: frozenset[str]
     tree: str | None
     checksum: str | None = None
-    """A hash of every byte, where one has been taken."""
+    """A hash of every byte, or None if that has not been computed."""
     kind: Kind = Kind()
     flat: bool = False
     """Whether it has one online object per entry."""
     synonyms: frozenset[frozenset[str]] = frozenset()
-    """Each set has the names of one branch."""
+    """For each branch that can be read under several names, the set of those names."""
     copy: Path | None = None
     """Where a first pass over a remote file may cache the branches that a later pass needs."""
 
@@ -93,7 +99,7 @@ class FileSummary:
         return cls(file.name, file.signature, source.entries, branches, source.path, synonyms=synonyms)
 
     def is_copy_of(self, other: "FileSummary") -> bool:
-        """Return whether the two files have the same bytes. For a ROOT file at a URL, the signature has to tell."""
+        """Return whether two files have the same bytes. If either has no checksum, only the signatures are compared."""
         if self.signature != other.signature:
             return False
         return self.checksum is None or other.checksum is None or self.checksum == other.checksum
@@ -120,12 +126,12 @@ class LayoutChoice:
 
     declaration: ObjectType
     layouts: Sequence[Layout]
-    """The one that the user chose, or else the built-in ones, best first."""
+    """The layout that the user chose, or else the built-in layouts, highest priority first."""
     chosen: bool
-    """Whether the user chose it with --layout."""
+    """Whether the user chose a layout with --layout."""
 
     def open(self, file: DataFile) -> Source:
-        """Return the file's events. If no layout was chosen and the tree is not obvious, the error drafts a layout."""
+        """Return the file's events. If no layout was chosen and the tree is unclear, the error suggests a layout."""
         tree = self.layouts[0].header.tree if len(self.layouts) == 1 else None
         try:
             return file.source(tree)
@@ -170,7 +176,7 @@ class LayoutChoice:
         return DataError(cause, remedy)
 
     def _share_of_branches_present(self, layout: Layout, summary: FileSummary) -> float:
-        """Return how many of the branches that a layout names for this type the file has, from 0 to 1."""
+        """Return the fraction of the layout's branches for this type that are in the file."""
         named: set[str] = set()
         for table in self.declaration.file_tables():
             for section in layout.find(self.declaration.name, table):

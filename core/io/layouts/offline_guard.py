@@ -1,6 +1,11 @@
 """Refusing inputs that read an offline branch.
 
 A network that sees offline quantities looks excellent in training, and is useless on a scouting stream, which has none.
+
+`refuse_offline_inputs` is called before files are prepared or validated, and when a model is applied with a user's
+layout. A layout is the TOML file that says which branches give each field, with sections for the online and the offline
+objects. A binding holds the expressions that were chosen from it for one file. `declaration` is the object type, and
+`declaration.anchor` names its main table, usually "online".
 """
 
 import os
@@ -24,11 +29,11 @@ Synonyms = Mapping[str, frozenset[str]]
 _ONLY_ONLINE = "Only online quantities may be inputs: a scouting stream has no others."
 
 _NAMING_FIELDS = 3
-"""So many fields at the top of a section, usually pt, eta and phi, show how its branches are named."""
+"""A section's naming pattern, such as "Jet_*", is taken from this many of its first fields: usually pt, eta and phi."""
 
 
 class _Level(IntEnum):
-    """The reconstructions of an event, from the crudest to the truth."""
+    """The levels at which an event is described, from the coarsest reconstruction to the generator's truth."""
 
     LEVEL_1 = 0
     TRIGGER = 1
@@ -68,7 +73,7 @@ def refuse_offline_inputs(
         layout: the layout that `online` was made from.
         online: the binding to check.
         synonyms: the file's branches that have several names.
-        same_file: whether the offline view is in the same file. In separate files the two views may share names.
+        same_file: whether online and offline objects are in one file. In separate files they may share branch names.
     """
     constants = layout.header.constants
     schema = declaration.online_tables()[declaration.anchor]
@@ -96,7 +101,7 @@ def refuse_offline_inputs(
 
 
 def _input_expressions(online: Binding) -> Iterator[tuple[str, str, str]]:
-    """Yield the table, field and expression of all that a binding reads, apart from what acts in training only."""
+    """Yield the table, field and expression of all that a binding reads, except what is used only in training."""
     for table, bound in online.tables.items():
         for field, text in [*bound.read.items(), ("where", bound.where)]:
             training_only = table == "event" and (field in ("where", "weight") or field.startswith(TRIGGER))
@@ -107,7 +112,7 @@ def _input_expressions(online: Binding) -> Iterator[tuple[str, str, str]]:
 def _exempt_online_collection(
     offline: _OfflineNames, collection_branches: list[str], synonyms: Synonyms, *, same_file: bool
 ) -> None:
-    """Drop from `offline` the names that fit the online collection as well, since they tell nothing."""
+    """Remove from `offline` what also matches the online collection's branches, and so cannot tell the two apart."""
     if not collection_branches:
         return
     ambiguous = [

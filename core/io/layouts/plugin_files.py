@@ -1,4 +1,10 @@
-"""Collecting the plugins' layout files, and joining those of one name into one layout."""
+"""Collects the plugins' layout files, and joins the files of one name into one layout, for `LayoutCatalogue`.
+
+A layout is a TOML file that says which branches give each field. Several plugins can add to one layout: the jet and the
+muon plugin may each have a file of the same name, with the sections for their own object type (`declaration`). If two
+files give different values to the same setting, that is recorded as a `Clash`. A clash is an error only for a command
+that depends on that setting.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,20 +22,21 @@ from scouting_sr.schemas.text import read_toml
 
 
 class Setting(NamedTuple):
-    """Something in a layout that only one file can define: a section, a radius, a constant or a top-level key."""
+    """Something in a layout on which all files must agree: a section, a radius, a constant or a top-level key."""
 
     label: str
-    """As a message names it."""
+    """The name of the setting in messages, such as "[jet.online]"."""
     object_type: str = ""
-    """The type that it belongs to, if it is not shared."""
+    """The object type that it belongs to. It is empty for a setting that all types share."""
     table: str = ""
-    """The table that it describes, if it is a section."""
+    """For a section, the table (group of fields) that it describes, such as "online" or "tracks"."""
 
     def affects(self, declaration: ObjectType) -> bool:
-        """Return whether this setting has a say in how a type is read."""
+        """Return whether this setting affects how an object type is read."""
         if self.object_type:
             return any(ancestor.name == self.object_type for ancestor in lineage(declaration))
         tables = {name.lower() for name in declaration.file_tables()}
+        # Settings outside any section, the trigger paths and the offline event identifiers concern every type.
         return self.table in {"", "triggers", "offline_event", *tables}
 
 
@@ -62,7 +69,8 @@ class JoinedLayout:
     def add(self, file: Path) -> None:
         """Add what a file defines. What an earlier file has defined stays, and a different value is a clash."""
         addition = parse_layout(str(file), read_toml(file), built_in=True).replace(name=self.layout.name)
-        if (addition.header.extends or "").lower() == addition.name:  # It adds to that layout anyway.
+        # An `extends` that names the file's own layout is redundant, since files of one name are joined anyway.
+        if (addition.header.extends or "").lower() == addition.name:
             addition = addition.replace(header=addition.header.replace(extends=None))
         for setting, value in _settings(addition):
             first_file, first_value = self._definitions.setdefault(setting, (file, value))
@@ -78,7 +86,7 @@ class JoinedLayout:
 
 
 def _settings(layout: Layout) -> Iterator[tuple[Setting, object]]:
-    """Yield each setting of a layout, with its value. `offline_branches` is none, since its lists add up."""
+    """Yield each setting of a layout, with its value. `offline_branches` cannot clash: its lists are joined."""
     top_level = layout.header.model_dump(exclude_defaults=True, exclude={"constants", "offline_branches"})
     for key, value in top_level.items():
         yield Setting(f"The key {key}"), value
@@ -94,15 +102,15 @@ def _settings(layout: Layout) -> Iterator[tuple[Setting, object]]:
 def join_plugin_layouts(registry: Registry, in_use: Sequence[ObjectType]) -> dict[str, JoinedLayout]:
     """Return the layouts that the plugins offer, by name.
 
-    Their files are the shared parts of the standard layouts, the folders of the types that are `in_use` and of the
-    registry's types, and whatever the hook `sr_layouts` returns.
+    The files are read in this order: the package's own sections that all types share, the layout folders of the types
+    that the command works on (`in_use`), those of the registry's types, and whatever the hook `sr_layouts` returns.
     """
-    shared_parts = Path(str(files("scouting_sr.schemas") / "layouts"))
+    shared_folder = Path(str(files("scouting_sr.schemas") / "layouts"))
     declarations = [ancestor for declaration in [*in_use, *registry.types] for ancestor in lineage(declaration)]
     folders = [declaration.layouts for declaration in declarations if declaration.layouts]
 
     layouts: dict[str, JoinedLayout] = {}
-    for file in _toml_files([shared_parts, *folders, *registry.layouts]):
+    for file in _toml_files([shared_folder, *folders, *registry.layouts]):
         name = file.stem.lower()
         if name not in layouts:
             layouts[name] = JoinedLayout(name)
@@ -127,7 +135,10 @@ def _toml_files(paths: Iterable[Path]) -> list[Path]:
 
 
 def _is_intended(clash: Clash, registry: Registry, in_use: Sequence[ObjectType]) -> bool:
-    """Return whether the first file wins by the user's choice, as with `INSTALLED_TYPE.replace(layouts=folder)`."""
+    """Return whether the user overrides an installed type's layout on purpose, so that the clash is no error.
+
+    That is so if the first file is in a folder that the user gave, as in `INSTALLED_TYPE.replace(layouts=folder)`.
+    """
     folder = clash.first_file.parent
 
     def has_that_folder(declaration: ObjectType) -> bool:

@@ -1,4 +1,13 @@
-"""`EventReader`: from chunks of branches to tables of validated fields."""
+"""`EventReader`, which turns chunks of branches into tables of validated fields.
+
+Preparing a dataset, `sr validate` and `sr apply` all read events through it. A table is a group of fields with the same
+rows, such as the `pt`, `eta` and `phi` of the online jets. The binding gives the expression of branches for each field,
+and comes from the layout, the TOML file that describes the file's branches.
+
+Besides the valid range of each field, the reader checks rules, which test that tables agree with each other. The object
+type (`declaration`) can have rules, and so can its cloud: the particles that are gathered around each object as input
+to the network.
+"""
 
 from collections.abc import Sequence
 
@@ -31,7 +40,7 @@ class EventReader:
     Args:
         declaration: the object type.
         binding: the expression of each field that is to be read.
-        measure_units: whether to histogram the size of each field's values, which is wasted on a few events.
+        measure_units: whether to histogram each field's magnitudes, to detect wrong units. This needs many events.
 
     Attributes:
         branches: the branches that each chunk must have.
@@ -64,9 +73,10 @@ class EventReader:
         return self.schemas[table][field]
 
     def inconsistencies(self, fraction: float = 0.0, least: int = 1) -> list[str]:
-        """Describe the rules that more than this share of the rows break, and at least `least` rows.
+        """Describe each rule that is broken by more than `fraction` of the rows, and by at least `least` rows.
 
-        A wrong cloud cannot be put down to a few bad rows, so for its rules the share is never above the usual limit.
+        For the cloud's rules, `fraction` is capped at `limits.INVALID_FRACTION`. Many failures of such a rule mean that
+        objects get the wrong particles, which the caller must not be able to tolerate.
         """
         descriptions = []
         for rule in self._rules:
@@ -86,7 +96,7 @@ class EventReader:
         Args:
             file: its name, for the messages.
             fraction: the share of a required field's values that may be invalid.
-            least: fewer invalid values than this are no reason.
+            least: a field with fewer invalid values than this is accepted, whatever their share.
             expected: the sizes that the fields had in a model's training sample.
         """
         in_wrong_unit = dict(unit_problems(file, self._declaration, self.binding, self.tallies, expected))
@@ -117,7 +127,7 @@ class EventReader:
             tally = self.tallies.setdefault(f"{table}.{field}", FieldTally())
             expression = parse(bound.read[field])
             values = rows.evaluate(expression)
-            if spec.dtype == "uint64":
+            if spec.dtype == "uint64":  # A run, luminosity block or event number.
                 columns[field] = as_identifier(values, spec, f"{chunk.source}: {field} ({expression.text})")
                 tally.values += rows.size
                 continue
@@ -128,7 +138,7 @@ class EventReader:
         return Table(columns | {"flags": validator.flags}, rows.offsets)
 
     def _apply_rule(self, rule: Rule, chunk: Chunk, events: Events) -> None:
-        """Flag and count the usable rows that break a rule."""
+        """Flag and count the rows that break a rule, leaving out rows that are already invalid or not selected."""
         table = events[_checked_table(rule)]
         broken_rows = np.flatnonzero(rule.broken(events) & usable(table))
         table["flags"][broken_rows] |= Flag.BAD_INPUT.value
@@ -152,6 +162,7 @@ class EventReader:
 def _schemas(declaration: ObjectType, binding: Binding) -> dict[str, Schema]:
     """Return the declared fields of each table, and those that the layout adds."""
     schemas = declaration.file_tables()
+    # The user's extra inputs belong to the type's main table, which `anchor` names.
     schemas[declaration.anchor] = {**schemas[declaration.anchor], **dict.fromkeys(binding.extras, EXTRA)}
     paths = [name for name in binding.tables["event"].read if name.startswith(TRIGGER)]
     schemas["event"] = {**schemas["event"], **dict.fromkeys(paths, _TRIGGER_PATH)}
@@ -161,16 +172,16 @@ def _schemas(declaration: ObjectType, binding: Binding) -> dict[str, Schema]:
 def _declared_rules(declaration: ObjectType, binding: Binding) -> list[Rule]:
     """Return those of the type's rules that can be tested on what the binding reads.
 
-    A rule about an online table needs every required online field. A partial reading, as for an index, lacks some.
+    A rule about an online table needs every required online field. Some bindings read less, such as event numbers only.
     """
-    reads_online_view = all(
+    reads_all_online_fields = all(
         table in binding.tables and field in binding.tables[table].fields
         for table, schema in declaration.online_tables().items()
         for field, spec in schema.items()
         if spec.required
     )
     rules = _about_fields_read(declaration.rules, binding)
-    return [rule for rule in rules if reads_online_view or _checked_table(rule) in declaration.truth_tables()]
+    return [rule for rule in rules if reads_all_online_fields or _checked_table(rule) in declaration.truth_tables()]
 
 
 def _cloud_rules(declaration: ObjectType, binding: Binding) -> list[Rule]:
@@ -181,6 +192,7 @@ def _cloud_rules(declaration: ObjectType, binding: Binding) -> list[Rule]:
 
 
 def _about_fields_read(rules: Sequence[Rule], binding: Binding) -> list[Rule]:
+    """Return the rules that check a field which the binding reads."""
     fields_read = {f"{name}.{field}" for name, table in binding.tables.items() for field in table.read}
     return [rule for rule in rules if _checked_field(rule) in fields_read]
 

@@ -1,4 +1,9 @@
-"""Evaluating a layout's expressions on the rows of one table, such as the tracks of a chunk of events."""
+"""Evaluates a layout's expressions on the rows of one table, such as the tracks of a chunk of events.
+
+A layout is the TOML file that gives each field as an expression of branches, such as "Track_pt / 1000". A row is one
+object, and an entry is one event of the file. A branch with one value per event is repeated for each row, so that it
+can be combined with list branches. `EventReader` makes a `TableRows` for each table of each chunk that it reads.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,14 +18,18 @@ from scouting_sr.schemas.errors import DataError
 from scouting_sr.schemas.tally import EXAMPLES
 
 _ROWS_SEARCHED = 1000
-"""Only so many rows are looked at to find examples for a message."""
+"""An error message quotes a few entry numbers as examples. They are taken from at most this many bad rows."""
 
 
 class TableRows:
     """The rows of one table in a chunk.
 
-    The first list branch in the `defining` expressions, which are those of the required fields, sets the rows.
-    If there is none, the table has one row per event.
+    Args:
+        chunk: the branches of some consecutive events.
+        constants: the layout's named numbers, which expressions may use.
+        defining: the expressions of the table's required fields. The first list branch in them gives the number of
+            rows in each event. If they have no list branch, the table has one row per event.
+        table: the table's name, for messages.
 
     Attributes:
         offsets: where each event's rows start, of shape (events + 1,).

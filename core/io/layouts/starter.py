@@ -1,4 +1,12 @@
-"""Drafting a layout for an unknown file, by guessing from its branch names. The user is asked to check it."""
+"""Suggests a layout for an unknown file, by guessing from its branch names. The user is asked to check it.
+
+A layout is a TOML file that says which branches give each field. It has a section for each table of the object type
+(`declaration`), such as the online objects, the offline objects or the tracks. `declaration.anchor` names the main
+table. When no built-in layout fits a file, `LayoutChoice` prints the text from `starter_layout` in its error message.
+
+The guess rests on "namings": the branches HLTJet_pt, HLTJet_eta and HLTJet_phi share the naming "hltjet_" + field, and
+so probably make one collection.
+"""
 
 import json
 import re
@@ -22,9 +30,10 @@ _EVENT_FIELDS = {
 _OTHER_SPELLINGS = {"mass": ["m"], "energy": ["e"], "pdgid": ["pdg", "id"], "charge": ["q"]}
 
 _ABBREVIATION = 3
-"""Branch names often keep only so many letters of a word, as in "pho_pt"."""
+"""Branch names often keep only this many letters of a word, as in "pho_pt"."""
 
 _NAMES_SHOWN = 30
+"""The most branch names that are listed in the comment at the end of the suggested layout."""
 
 BranchNames = dict[str, str]
 """A file's branches, by their names in lower case."""
@@ -84,7 +93,7 @@ def _complete_namings(names: BranchNames, schema: Schema) -> list[_Naming]:
         for match in re.finditer(required[0].lower(), name)
     ]
     complete = [naming for naming in candidates if all(naming.branch(field) in names for field in required)]
-    # A list's length is often stored under the list's name, after an n.
+    # A list's length is often stored under the list's name, with an n in front. Such counters are no collection.
     counters = {_Naming("n" + naming.prefix, naming.suffix) for naming in complete}
     return [naming for naming in complete if naming not in counters]
 
@@ -110,6 +119,7 @@ def _guess_object_tables(declaration: ObjectType, namings: Sequence[_Naming]) ->
     guesses = {}
     for table, likely, unlikely in ((declaration.anchor, _ONLINE, _OFFLINE), ("offline", _OFFLINE, _ONLINE)):
         if table in declaration.file_tables():
+            # A naming scores +1 if it looks like this table's, and -1 if it looks like the other table's.
             scores = {naming: naming.matches(likely) - naming.matches(unlikely) for naming in unused}
             guesses[table] = max(scores, key=scores.__getitem__, default=None)
             unused = [naming for naming in unused if naming != guesses[table]]
@@ -117,7 +127,10 @@ def _guess_object_tables(declaration: ObjectType, namings: Sequence[_Naming]) ->
 
 
 def _guess_other_tables(declaration: ObjectType, names: BranchNames) -> dict[str, _Naming | None]:
-    """Return the further tables that a builder or a task needs: each the shortest naming that mentions it."""
+    """Guess the remaining tables, such as the hits that objects are built from, or a table of true labels.
+
+    Each gets the shortest naming that mentions the table's name, or else the shortest that has its required fields.
+    """
     built_from = declaration.build.needs(()) if declaration.build else ()
     guesses = {}
     for table in [*built_from, *declaration.truth_tables()]:

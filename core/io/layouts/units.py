@@ -1,4 +1,13 @@
-"""Refusing fields that are in another unit than they should be, such as MeV for GeV or mm for cm."""
+"""Detects input fields that are in the wrong unit, such as MeV for GeV or mm for cm.
+
+While a file is read, `EventReader` keeps a tally for each field: counts of invalid and of unusually large values, and a
+histogram of the values' orders of magnitude. `unit_problems` compares each tally with the field's specification
+(`spec`), which gives its unit, valid range and largest usual value, and with the histogram of a model's training
+sample.
+
+A field is named "table.field", as in "online.pt". The `binding` says from which branches each field was read. The user
+can switch the check off for a field with `trusted_units` in the layout, the TOML file that names the branches.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -14,18 +23,18 @@ from scouting_sr.schemas.units import Magnitudes, WrongUnit, share_above, wrong_
 ExpectedSizes = Mapping[str, Magnitudes]
 """How large the values of each "table.field" were in a model's training sample."""
 
-# So many values out of range, as a count or as a share, are taken for placeholders and not for another unit.
+# Up to this count or this share of out-of-range values are taken to be placeholders such as -999, not a wrong unit.
 _STRAY_COUNT = 2
 _STRAY_SHARE = 1e-3
 
 _LEAST_UNUSUAL = 30
-"""Fewer unusually large values than this could be the particles of one distant vertex."""
+"""Fewer unusually large values than this prove nothing: they could be the tracks of one displaced vertex."""
 
 _TRAINING_TAIL = 0.05
 """If the training sample had more than this share of unusually large values, they are normal for the model."""
 
 _HEAVY_SIGNAL_TAIL = 0.5
-"""A heavy signal may have up to this share of unusually large momenta."""
+"""A sample of a heavy particle's decays may have up to this share of unusually large momenta, in the right unit."""
 
 
 class _Diagnosis(NamedTuple):
@@ -40,14 +49,15 @@ def unit_problems(
 ) -> Iterator[tuple[str, DataError]]:
     """Yield each "table.field" of a file that is in a wrong unit, with the error that says so.
 
-    A field is compared with the size that is usual for it, and with `expected` where that knows it. An offline
-    momentum is also compared with its online counterpart.
+    A field is compared with its usual size, and with the training sample if `expected` has a histogram for it. An
+    offline momentum is also compared with its online counterpart.
     """
     expected = expected or {}
     schemas = declaration.file_tables()
     trusted = {name.lower() for name in binding.trusted_units}
     for key, tally in tallies.items():
         table, _, field = key.partition(".")
+        # An extra input is one that the user's layout adds. All of them have the same generic specification.
         spec = EXTRA if field in binding.extras else schemas[table].get(field)
         if spec is None or trusted.intersection([field.lower(), key.lower()]) or key == "event.weight":
             continue
@@ -83,7 +93,7 @@ def refuse_wrong_units(dataset: DatasetManifest, expected: ExpectedSizes) -> Non
 
 
 def _mixes_units(spec: FieldSpec, tally: FieldTally) -> bool:
-    """Return whether the parts of a file with the smallest and the largest values differ by a change of unit."""
+    """Return whether the two ranges of events with the smallest and the largest values differ by a change of unit."""
     if not tally.extreme_parts:
         return False
     smallest, largest = tally.extreme_parts
@@ -108,7 +118,7 @@ def _compare_with_usual_size(spec: FieldSpec, tally: FieldTally, in_training: Ma
 
 
 def _compare_with_histogram(spec: FieldSpec, tally: FieldTally, reference: Magnitudes, where: str) -> _Diagnosis | None:
-    """Diagnose a wrong unit from a shift against a histogram of magnitudes. `where` says what that is of."""
+    """Diagnose a wrong unit from a shift against the `reference` histogram, which `where` names in the message."""
     unit = wrong_unit(tally.magnitudes, reference, spec)
     if unit is None:
         return None
