@@ -1,7 +1,9 @@
-"""Cutting events into chunks that are bounded both in entries and in bytes.
+"""Cuts events into chunks that are limited both in entries and in bytes.
 
-Each format delivers its branches in parts of its own: baskets, pages or batches. The cuts made here depend only on the
-events' sizes, and not on those parts.
+A chunk is all requested branches for one range of events. Each file format decodes its branches in smaller runs of
+entries, called parts, which follow its baskets, pages or batches and so end at different entries in different branches.
+A stream is an iterator over the parts of one or more branches. `Source.chunks` calls `chunked` to line up the streams.
+Where a chunk ends depends only on the events' sizes, and not on how the file is stored.
 """
 
 import heapq
@@ -56,7 +58,7 @@ def chunked(streams: Sequence[Iterator[Part]], entries: int, size: int) -> Itera
     buffers = [_Buffer(stream) for stream in streams]
     while entries:
         ready = _fill(buffers, min(size, entries))
-        length = _fitting(buffers, ready)
+        length = _entries_that_fit(buffers, ready)
         yield {name: column for buffer in buffers for name, column in buffer.take(length).items()}
         entries -= length
 
@@ -68,7 +70,7 @@ class _Buffer:
         self._stream = stream
         self.parts: list[Part] = []
         self.entries: list[int] = []
-        """Of each part."""
+        """The number of entries in each part."""
 
     def read_to(self, index: int) -> None:
         """Make sure that the part with this index has been read."""
@@ -94,6 +96,7 @@ class _Buffer:
         """Remove the first `length` entries, and return them as one part."""
         taken = self.first(length)
         last = self.parts[len(taken) - 1]
+        # If the last part was cut, its remaining entries stay in the buffer.
         rest = [] if last is taken[-1] else [_sliced(last, entries_in(taken[-1]), entries_in(last))]
         self.parts[: len(taken)] = rest
         self.entries[: len(taken)] = map(entries_in, rest)
@@ -105,23 +108,29 @@ def _sliced(part: Part, start: int, stop: int) -> Part:
 
 
 def _fill(buffers: Sequence[_Buffer], wanted: int) -> int:
-    """Read on in whichever stream is furthest behind, until all have a chunk's worth. Return the entries all have."""
-    # For each stream: the entries in the parts counted so far, its number, and how many parts those are.
-    furthest_behind = [(0, number, 0) for number in range(len(buffers))]
+    """Read parts until every buffer has `wanted` entries, or the bytes are enough for a chunk.
+
+    The next part is always read from the stream with the fewest entries so far.
+
+    Returns:
+        The number of entries that every buffer now has, at most `wanted`.
+    """
+    # A heap with one item per stream: (entries counted, index of the stream, parts counted). The smallest is first.
+    furthest_behind = [(0, index, 0) for index in range(len(buffers))]
     bytes_in_all = 0
     while True:
-        reached, number, counted = furthest_behind[0]
-        if counted:
+        n_entries, index, n_parts = furthest_behind[0]
+        if n_parts:
             # No other stream is behind this one, so its latest part lies within the entries that all of them have.
-            bytes_in_all += sum(column.nbytes for column in buffers[number].parts[counted - 1].values())
-        if reached >= wanted or bytes_in_all >= CHUNK_BYTES:
-            return min(reached, wanted)
-        buffers[number].read_to(counted)
-        reached += buffers[number].entries[counted]
-        heapq.heapreplace(furthest_behind, (reached, number, counted + 1))
+            bytes_in_all += sum(column.nbytes for column in buffers[index].parts[n_parts - 1].values())
+        if n_entries >= wanted or bytes_in_all >= CHUNK_BYTES:
+            return min(n_entries, wanted)
+        buffers[index].read_to(n_parts)
+        n_entries += buffers[index].entries[n_parts]
+        heapq.heapreplace(furthest_behind, (n_entries, index, n_parts + 1))
 
 
-def _fitting(buffers: Sequence[_Buffer], ready: int) -> int:
+def _entries_that_fit(buffers: Sequence[_Buffer], ready: int) -> int:
     """Return how many of the first `ready` entries fit into a chunk."""
     leading = [buffer.first(ready) for buffer in buffers]
     if sum(column.nbytes for part in itertools.chain(*leading) for column in part.values()) <= CHUNK_BYTES:

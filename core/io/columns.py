@@ -68,7 +68,7 @@ class Chunk:
 
 
 def joined(columns: Sequence[Column]) -> Column:
-    """Return consecutive parts of one branch as a single column."""
+    """Concatenate columns that hold consecutive entries of one branch."""
     if len(columns) == 1:
         return columns[0]
     values = np.concatenate([column.values for column in columns])
@@ -79,7 +79,7 @@ def joined(columns: Sequence[Column]) -> Column:
 def to_column(source: str, name: str, array: Any) -> Column:
     """Flatten an awkward array with one number, or one list of numbers, per event. Nulls become NaN.
 
-    `source` and `name` are those of the file and the branch, for the error that any other array causes.
+    Any other array raises DataError. `source` and `name` are the names of the file and the branch, for that message.
     """
     column = _view_as_column(array.layout)
     if column is None and array.ndim <= 2 and not array.fields:
@@ -90,10 +90,10 @@ def to_column(source: str, name: str, array: Any) -> Column:
 
 
 def _view_as_column(node: Any) -> Column | None:
-    """Return an awkward layout's own buffers, if they have the form of a column already. That is much the quickest."""
+    """Return a column that shares the buffers of an awkward array's `.layout`, or None if a copy is needed."""
     if _is_flat_numbers(node):
         return Column(np.asarray(node.data), None)
-    # Strings are lists of bytes with this parameter.
+    # awkward stores strings as lists of bytes, and marks them with the parameter "__array__".
     is_list = isinstance(node, ak.contents.ListOffsetArray) and not node.parameter("__array__")
     if is_list and _is_flat_numbers(node.content):
         bounds = np.asarray(node.offsets.data, np.int64)
@@ -102,7 +102,7 @@ def _view_as_column(node: Any) -> Column | None:
 
 
 def _copy_to_column(array: Any) -> Column:
-    """Flatten an array of values or of lists in any layout, such as one that was selected or has nulls."""
+    """Copy an awkward array of values or of lists into a column. This also works after a selection, or with nulls."""
     is_list = array.ndim == 2
     masked_values = ak.to_numpy(ak.flatten(array) if is_list else array)
     values = np.ma.getdata(masked_values)

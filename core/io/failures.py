@@ -7,7 +7,7 @@ from scouting_sr.schemas.errors import DataError, SRError
 
 
 class InaccessibleFileError(DataError):
-    """A file's bytes could not be had. Nothing is known about its content, so it must not be treated as damaged."""
+    """A file could not be read at all. Nothing is known about its content, so it must not be treated as damaged."""
 
 
 class MissingFileError(InaccessibleFileError):
@@ -23,7 +23,7 @@ class UnreachableFileError(InaccessibleFileError):
 
 
 class DamagedFileError(DataError):
-    """A file's bytes were read, and they are not those of a whole, sound file."""
+    """A file could be read, but it is truncated or corrupt."""
 
 
 def reason_of(error: BaseException) -> str:

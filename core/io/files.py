@@ -1,4 +1,7 @@
-"""Opens a ROOT or Parquet file, here or at a URL, with a clear message for each way in which that fails."""
+"""Opens a ROOT or Parquet file, here or at a URL, with a clear message for each way in which that fails.
+
+Use `with open_file(name) as file`, then `file.source(tree)` to get the `Source` from which branches are read.
+"""
 
 import functools
 import hashlib
@@ -24,9 +27,10 @@ _SOURCE_OF_CLASS = {"TTree": TreeSource, "TNtuple": TreeSource, "TNtupleD": Tree
 _DEFAULT_TREE = "Events"
 
 _SIGNATURE_BYTES = 1 << 16
-"""A signature covers this much of each end of a file."""
+"""`DataFile.signature` hashes this many bytes from the start of a file, and as many from its end."""
 _CHECKSUM_BLOCK_BYTES = 8 << 20
 _MOST_KEPT_OPEN = 32
+"""The number of files that `keeping_open` holds open, well below the system's limit on open files."""
 
 _ROOT_HEADER_BYTES = 100
 _ROOT_LARGE_FILE_VERSION = 1_000_000
@@ -43,7 +47,7 @@ class DataFile:
     Attributes:
         name: its path or URL.
         size: in bytes.
-        signature: a hash of the size and of both ends. It is cheap, and a file with another signature is another file.
+        signature: a hash of the size and of both ends. It is quick to compute, and shows when two files differ.
             Only `checksum` can show that two files are the same. Neither changes when a file is moved or renamed.
         root: uproot's top directory, or None for a Parquet file.
         parquet: pyarrow's `ParquetFile`, or None for a ROOT file.
@@ -81,18 +85,18 @@ class DataFile:
     def checksum(self) -> str | None:
         """A hash of every byte, or None for a ROOT file at a URL.
 
-        Fetching all of such a file would cost many times the few branches that are needed. Its signature stands in,
-        since it covers the identifier that ROOT makes anew for each file that it writes.
+        Downloading a whole remote file would take far longer than reading the few branches that are needed. Callers use
+        the signature instead, which covers the UUID that ROOT gives each file that it writes.
         """
         if is_url(self.name) and self.root is not None:
             return None
-        digest = xxhash.xxh3_128()
+        hasher = xxhash.xxh3_128()
         with ExitStack() as stack:
             # The checksum may be asked for after the file has been closed.
             storage = _open_storage(self.name, stack) if self._is_closed else self._storage
             for start in range(0, storage.size, _CHECKSUM_BLOCK_BYTES):
-                digest.update(storage.read(start, start + _CHECKSUM_BLOCK_BYTES))
-        return digest.hexdigest()
+                hasher.update(storage.read(start, start + _CHECKSUM_BLOCK_BYTES))
+        return hasher.hexdigest()
 
     def trees(self) -> dict[str, str]:
         """Return the path of each TTree and RNTuple in the file, with its ROOT class. A Parquet file has none."""
@@ -133,6 +137,7 @@ class DataFile:
 
     def _refuse_truncated_root_file(self, header: bytes) -> None:
         """Raise if the file ends before the position fEND that its header gives."""
+        # The header is "root", the version (4 bytes), fBEGIN (4 bytes) and fEND (4 or 8 bytes), all big-endian.
         version = int.from_bytes(header[4:8])
         end_field = header[12:20] if version >= _ROOT_LARGE_FILE_VERSION else header[12:16]
         end = int.from_bytes(end_field)
@@ -152,7 +157,7 @@ class _KeptFiles:
         self._files: dict[str, DataFile] = {}
 
     def accepts(self, name: str) -> bool:
-        """Return whether the file is kept already, or is a local one for which there is room."""
+        """Return whether the file is kept already, or is local and fewer than `_MOST_KEPT_OPEN` are open."""
         return name in self._files or (len(self._files) < _MOST_KEPT_OPEN and not is_url(name))
 
     def open(self, name: str) -> DataFile:

@@ -1,6 +1,7 @@
 """Starts a Dask cluster on this machine that only this process can use.
 
-Listening on the loopback address is not enough for that, because every user of a login node can connect to it.
+`Workers` calls this for `--workers N`. Listening only on 127.0.0.1 would not keep others out, because every user of a
+login node can connect to that address. The cluster therefore also demands a TLS certificate that is made for it alone.
 """
 
 import logging
@@ -24,16 +25,18 @@ def local_cluster(count: int) -> Iterator[Any]:
     import distributed
 
     try:
-        # A new key and certificate, which the scheduler, the nannies and the workers all demand of whoever connects.
+        # A new key and certificate, which every process of the cluster demands of whoever connects.
         credentials = distributed.Security.temporary()
     except ImportError:
         raise UsageError("--workers needs the package cryptography.", INSTALL_DASK) from None
     threads_per_worker = str(max(1, _usable_cores() // count))
+    # A "nanny" is the Dask process that starts a worker, and sets its environment variables.
     settings: dict[str, Any] = {f"distributed.nanny.environ.{name}": threads_per_worker for name in _THREAD_VARIABLES}
-    # Dask always starts HTTP servers, which ask for no credentials. With no routes they have nothing to offer.
+    # Dask always starts HTTP servers, which ask for no credentials. With no routes they serve no pages.
     settings["distributed.scheduler.http.routes"] = []
     settings["distributed.worker.http.routes"] = []
-    # Workers import from their scratch folder. Dask's own choice is a folder in /tmp that another user may have made.
+    # Workers import Python modules from their scratch folder, so it must be private. Dask's default is a folder in
+    # /tmp that another user may have made.
     with (
         tempfile.TemporaryDirectory(prefix="sr-workers-") as scratch,
         dask.config.set({**settings, "temporary-directory": scratch}),
@@ -42,8 +45,8 @@ def local_cluster(count: int) -> Iterator[Any]:
             threads_per_worker=1,
             host=_LOOPBACK,
             security=credentials,
-            # The scheduler's HTTP server would listen on every interface. A worker's follows `host`, and giving it an
-            # address would switch its dashboard on.
+            # By default the scheduler's HTTP server listens on every interface. The workers' HTTP servers already use
+            # `host`, and giving them an address of their own would switch their dashboards on.
             dashboard_address=f"{_LOOPBACK}:0",
             scheduler_kwargs={"dashboard": False},
             memory_limit=0,
@@ -54,6 +57,7 @@ def local_cluster(count: int) -> Iterator[Any]:
 
 
 def _usable_cores() -> int:
+    """Return the number of cores available to this process, but no more than OMP_NUM_THREADS if that is set."""
     from dask.system import CPU_COUNT
 
     return min(int(CPU_COUNT), int(os.environ.get("OMP_NUM_THREADS") or CPU_COUNT))

@@ -15,7 +15,7 @@ from scouting_sr.schemas.text import read_text
 from scouting_sr.schemas.values import explain
 
 _LUMI_BITS = 32
-"""A run and a block are packed into one integer, with the block in this many lower bits."""
+"""A run number and a luminosity block are packed into one integer, as `run << _LUMI_BITS | block`."""
 _Number = Annotated[int, Field(ge=0, lt=2**_LUMI_BITS)]
 _FORMAT = 'It must look like {"194117": [[1, 25], [30, 40]]}: runs, each with ranges of blocks, both ends included.'
 
@@ -44,14 +44,15 @@ class LumiMask:
         packed = np.array(bounds, np.uint64).reshape(-1, 2)
         self.signature = hashlib.sha256(packed.tobytes()).hexdigest()[:32]
         self._starts = packed[:, 0]
-        # A range may lie within an earlier one, so each start is given the furthest end of any range up to it.
+        # A range may lie within an earlier one, so keep for each range the largest end of it and all earlier ones.
         self._furthest_ends = np.maximum.accumulate(packed[:, 1])
 
     def __call__(self, run: Array, lumi: Array) -> Array:
-        """Return whether each event is certified, from its run and block as uint64."""
+        """Return whether each event is certified, given its run number and luminosity block as uint64 arrays."""
         if not len(self._starts):
             return np.zeros(len(run), bool)
         block = run << np.uint64(_LUMI_BITS) | lumi
+        # Find the last range that starts at or before each block. It is -1 if there is none.
         last_started = np.searchsorted(self._starts, block, side="right") - 1
         return np.asarray((last_started >= 0) & (block <= self._furthest_ends[last_started]))
 
@@ -60,7 +61,7 @@ def _read_ranges(path: Path) -> list[_BlockRange]:
     adapter = TypeAdapter(dict[_Number, list[tuple[_Number, _Number]]])
     ranges = []
     try:
-        # As pairs and not as a dict, so that a run which is listed twice keeps both entries.
+        # Read (run, ranges) pairs and not a dict, so that a run which is listed twice keeps both entries.
         pairs = json.loads(read_text(path, limits.LIST_BYTES), object_pairs_hook=tuple)
         if not isinstance(pairs, tuple):
             raise ValueError("it is not a JSON object")

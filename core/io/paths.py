@@ -1,4 +1,9 @@
-"""Turns what users type (names, patterns, folders, @lists and URLs) into a list of files."""
+"""Turns what users type (names, patterns, folders, @lists and URLs) into a list of files.
+
+The commands call `expand` on their input arguments. "@list.txt" stands for the files named in that text file. A search
+of a folder leaves out this program's own outputs: friend files, which hold the results of `sr apply` for each event of
+an input file, and run folders, in which `sr run` keeps a dataset and a model.
+"""
 
 import glob
 import os
@@ -21,9 +26,9 @@ Files = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 SUFFIXES = (".root", ".parquet")
 """The endings of the files that are taken from a folder."""
 FRIEND = "_sr"
-"""Ends the name of a friend file, before its suffix: `sr apply` writes events_sr.root for events.root."""
+"""The end of a friend file's name, before the extension: `sr apply` writes events_sr.root for events.root."""
 RUN_RECORD = "run.json"
-"""The file that marks a run folder."""
+"""The name of the JSON file that every run folder has, and by which a run folder is recognised."""
 
 _LIST_FORMAT = "A list has one file, pattern or URL a line."
 
@@ -79,7 +84,7 @@ def _expand_item(item: str) -> list[str]:
 
 
 def _raise_not_found(item: str) -> NoReturn:
-    # The real cause may be a folder that is closed to the user, or a disk that has failed. Those errors pass through.
+    # The real cause may be a folder that the user may not read, or a failed disk. If so, that error is raised instead.
     with suppress(MissingFileError, ValueError), local_failures(item):
         Path(item).stat()
     problem = "matches no file" if glob.has_magic(item) else "does not exist"
@@ -96,6 +101,7 @@ def _local_matches(item: str) -> list[Path]:
 
 
 def _remote_matches(url: str) -> list[str]:
+    """Return the URL itself, or the files on the server that match if the URL has a wildcard."""
     if "*" not in url:
         return [url]
     # The network libraries are slow to import.
@@ -131,13 +137,13 @@ def _data_files_in(folder: Path) -> Iterator[Path]:
 
 
 def _should_enter(subfolder: Path, walked_roots: list[Path]) -> bool:
-    """Return whether to search a subfolder. If it is a link that is followed, add its target to `walked_roots`."""
+    """Return whether to search a subfolder. When a symbolic link is followed, its target is added to `walked_roots`."""
     is_run_folder = os.path.exists(subfolder / RUN_RECORD)  # noqa: PTH110 (it never raises)
     if subfolder.name.startswith(".") or is_run_folder:
         return False
     if not subfolder.is_symlink():
         return True
-    # A link that leads into a folder which is being walked already, or out above one, would give files twice.
+    # A link to a place inside or above a folder that is already being searched would give the same files twice.
     target = subfolder.resolve()
     if any(target.is_relative_to(root) or root.is_relative_to(target) for root in walked_roots):
         return False
@@ -173,6 +179,7 @@ def _expand_line(item: str, list_folder: Path, place: str) -> list[str]:
     try:
         return _expand_item(str(list_folder / item) if beside_list else item)
     except DataError as error:
+        # A permission or network error keeps its own remedy. Any other error suggests that the line is wrong.
         is_about_the_line = isinstance(error, MissingFileError) or not isinstance(error, InaccessibleFileError)
         remedy = _LIST_FORMAT if is_about_the_line else error.remedy
         raise type(error)(f"{place}: {error.cause}", remedy) from None

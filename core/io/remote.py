@@ -1,4 +1,8 @@
-"""Reading and listing files on a server, through the passing failures that networks have."""
+"""Reads and lists files on an XRootD or web server with fsspec, and retries after temporary network failures.
+
+`files` calls `open_remote` for an input that is a URL, and `paths` calls `matching_urls` for a URL with a wildcard.
+Throughout, `system` is fsspec's client for the server, and `path` is the file's path on that server.
+"""
 
 import bisect
 import logging
@@ -31,8 +35,8 @@ FIRST_WAIT = 0.25
 TIMEOUT = 60
 """Seconds for which a server may be silent before an attempt counts as failed."""
 
-_PATIENCE_SECONDS = 120
-"""Seconds after which no third or later attempt is made. A dead server makes each last until its time-out."""
+_GIVE_UP_SECONDS = 120
+"""After this long, two failed attempts are enough. Otherwise a dead server would cost `ATTEMPTS` full time-outs."""
 _LONGEST_WAIT = 60
 """The most seconds that a server can ask for with Retry-After."""
 _PARALLEL_REQUESTS = 4
@@ -49,6 +53,7 @@ def open_remote(url: str, stack: ExitStack) -> Storage:
     system, path = _file_system(url)
     size = with_retries(url, lambda: system.info(path))["size"]
     if _is_http(url) and not with_retries(url, lambda: _serves_ranges(system, path, size)):
+        # This server can only send whole files, so read from a temporary local copy.
         copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "copy")
         with_retries(url, lambda: _download(system, path, size, copy))
         return LocalStorage(url, stack.enter_context(copy.open("rb")))
@@ -69,7 +74,7 @@ class RemoteStorage(Storage):
         self._path = path
 
     def disconnect(self) -> None:
-        """Drop the handle that fsspec keeps. It may be broken, or lead to a file that has since been replaced."""
+        """Drop fsspec's cached file handle, which may be broken, or lead to a file that has since been replaced."""
         with suppress(OSError):
             self._system.invalidate_cache(self._path)
 
@@ -80,6 +85,7 @@ class RemoteStorage(Storage):
         starts = [start for start, _ in requests]
         contents = []
         for start, stop in ranges:
+            # Cut each range out of the merged request that contains it.
             request = requests[bisect.bisect_right(starts, start) - 1]
             contents.append(received[request][start - request[0] : stop - request[0]])
         return contents
@@ -128,7 +134,7 @@ def _serves_ranges(system: Any, path: str, size: int | None) -> bool:
         stream.seek(1)
         try:
             stream.read(1)
-        except ValueError:  # This is how fsspec says that the answer starts at the first byte.
+        except ValueError:  # fsspec raises this if the server ignores the range and starts at the first byte.
             return False
     return True
 
@@ -147,15 +153,20 @@ def matching_urls(pattern: str) -> list[str]:
     fsspec's own glob is not used, since it passes silently over a folder that it fails to list.
     """
     system, path = _file_system(pattern)
+    # For "/store/run*/a.root", `top` is "/store/" and `components` is ["run*", "a.root"].
     first_wildcard = min(path.index(mark) for mark in "*[" if mark in path)
     top = path[: path.rfind("/", 0, first_wildcard) + 1]
-    parts = path.removeprefix(top).split("/")
+    components = path.removeprefix(top).split("/")
 
     def matches(name: str, wanted: list[str]) -> bool:
-        return re.match(fsspec.utils.glob_translate("/".join(wanted)), name.removeprefix(top).rstrip("/")) is not None
+        """Return whether a path below `top` matches these components of the pattern."""
+        regex = fsspec.utils.glob_translate("/".join(wanted))
+        relative_name = name.removeprefix(top).rstrip("/")
+        return re.match(regex, relative_name) is not None
 
     def walk(folder: str, depth: int) -> Iterator[str]:
-        wanted = parts[: depth + 1]
+        """Yield the matching URLs in a folder that is `depth` levels below `top`, and in its subfolders."""
+        wanted = components[: depth + 1]
         without_last_slash = folder.rstrip("/") or "/"
         listed = folder if _is_http(pattern) else without_last_slash
         for entry in with_retries(system.unstrip_protocol(folder), lambda: system.ls(listed, detail=True)):
@@ -165,9 +176,9 @@ def matching_urls(pattern: str) -> list[str]:
                 continue  # A web page may link to anything, itself included.
             name = folder + inside
             if entry["type"] != "directory":
-                if matches(name, parts):
+                if matches(name, components):
                     yield system.unstrip_protocol(name)
-            elif "**" in wanted or (len(wanted) < len(parts) and matches(name, wanted)):
+            elif "**" in wanted or (len(wanted) < len(components) and matches(name, wanted)):
                 yield from walk(name.rstrip("/") + "/", depth + 1)
 
     return sorted(set(walk(top, 0)))
@@ -184,7 +195,7 @@ def _file_system(url: str) -> tuple[Any, str]:
         options["timeout"] = aiohttp.ClientTimeout(sock_connect=TIMEOUT, sock_read=TIMEOUT)
     elif url.startswith("root://"):
         options["timeout"] = TIMEOUT
-        # A remembered listing would hide new files, and give the old size of a file that has been replaced.
+        # A cached listing would hide new files, and give the old size of a file that has been replaced.
         options["use_listings_cache"] = False
     try:
         system, path = fsspec.core.url_to_fs(url, **options)
@@ -197,7 +208,7 @@ def _file_system(url: str) -> tuple[Any, str]:
 
 
 def with_retries(url: str, request: Callable[[], Result]) -> Result:
-    """Make a request to a server, and repeat it after ever longer waits while its failure may be a passing one.
+    """Make a request to a server, and retry with exponentially growing waits if the failure may be temporary.
 
     Raises:
         MissingFileError: at once, if the server says that it has no such file.
@@ -211,9 +222,9 @@ def with_retries(url: str, request: Callable[[], Result]) -> Result:
         except MemoryError:
             raise
         except Exception as error:  # Each protocol has its own exceptions.
-            raise _explained(url, error) from error
+            raise _as_file_error(url, error) from error
 
-    too_slow = tenacity.stop_after_attempt(2) & tenacity.stop_after_delay(_PATIENCE_SECONDS)
+    too_slow = tenacity.stop_after_attempt(2) & tenacity.stop_after_delay(_GIVE_UP_SECONDS)
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(UnreachableFileError),
         stop=tenacity.stop_after_attempt(ATTEMPTS) | too_slow,
@@ -228,25 +239,25 @@ def with_retries(url: str, request: Callable[[], Result]) -> Result:
 
 
 class _RequestedWait(tenacity.wait.wait_base):
-    """The seconds that a busy web server has asked for."""
+    """The extra wait, in seconds, that a busy web server has asked for in its Retry-After header."""
 
     def __call__(self, retry_state: tenacity.RetryCallState) -> float:
         error = retry_state.outcome.exception() if retry_state.outcome else None
-        answer = _original(error.__cause__) if error and error.__cause__ else None
+        answer = _underlying_error(error.__cause__) if error and error.__cause__ else None
         if isinstance(answer, aiohttp.ClientResponseError) and answer.headers:
             seconds = answer.headers.get("Retry-After", "")
             return min(int(seconds), _LONGEST_WAIT) if seconds.isdecimal() else 0
         return 0
 
 
-def _original(error: BaseException) -> BaseException:
-    """Return the error behind a `FileNotFoundError`, which fsspec raises for any failure to get a web file's size."""
+def _underlying_error(error: BaseException) -> BaseException:
+    """Return the underlying error. fsspec wraps any failure to get a web file's size in a `FileNotFoundError`."""
     return error.__cause__ if isinstance(error, FileNotFoundError) and error.__cause__ else error
 
 
-def _explained(url: str, error: BaseException) -> InaccessibleFileError:
+def _as_file_error(url: str, error: BaseException) -> InaccessibleFileError:
     """Return the error that says what a failed request means. Only an `UnreachableFileError` is worth a retry."""
-    error = _original(error)
+    error = _underlying_error(error)
     status = None
     reason = reason_of(error)
     if isinstance(error, aiohttp.ClientResponseError):

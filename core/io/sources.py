@@ -1,6 +1,10 @@
-"""The one interface of all tables of events, and its form for arrays in memory.
+"""`Source`, the interface through which events are read from any format, and `ArraySource`, for events in memory.
 
-TTrees, RNTuples and Parquet files have theirs in the modules `trees`, `ntuples` and `parquet`.
+`DataFile.source` returns the source of a file. The subclasses for TTrees, RNTuples and Parquet files are in `formats`.
+A subclass decodes each branch in small runs of consecutive entries, called parts. `Source.chunks` joins these into
+chunks, which hold all requested branches for one range of events.
+
+A "form" is awkward's description of an array's nested type, without the data.
 """
 
 import abc
@@ -16,25 +20,30 @@ from scouting_sr.core.interfaces.tables import offsets_of
 from scouting_sr.core.io.chunking import CHUNK_BYTES, Part, chunked, entries_in, spans
 from scouting_sr.core.io.columns import Chunk, list_lengths, refuse_long_lists, to_column
 from scouting_sr.core.io.failures import damaged
-from scouting_sr.core.io.names import BranchNames, Stored
+from scouting_sr.core.io.names import BranchNames, StoredBranch
 from scouting_sr.schemas.errors import DataError, SRError
 from scouting_sr.schemas.locations import is_url
 
 _FEW_EVENTS = 100
-"""So few events in memory are flattened at once, which is quicker than finding out how large they are."""
+"""An array of up to this many events is converted in one piece, which is quicker than measuring and splitting it."""
 
 
 class Source(abc.ABC):
-    """A table of events.
+    """The events of one tree, Parquet file or array.
 
-    `branches` has a key for every name that an expression may use. An ambiguous name is among them, and is refused when
-    it is read or its type is asked for.
+    A "handle" is whatever object the subclass needs to find a branch, such as uproot's TBranch.
+
+    Attributes:
+        name: the file's path or URL, for messages.
+        entries: the number of events.
+        branches: has a key for every name under which a branch can be asked for. Ambiguous names are included, and
+            raise an error only when they are read or their type is asked for.
     """
 
     path: str | None = None
     """Where the tree is in its ROOT file."""
 
-    def __init__(self, name: str, entries: int, stored: list[Stored]) -> None:
+    def __init__(self, name: str, entries: int, stored: list[StoredBranch]) -> None:
         self.name = name
         self.entries = entries
         self._names = BranchNames(name, stored)
@@ -50,10 +59,10 @@ class Source(abc.ABC):
 
     @abc.abstractmethod
     def _streams(self, handles: Mapping[str, Any], size: int) -> list[Iterator[Part]]:
-        """Return streams that between them give these branches, in parts of bounded bytes.
+        """Return iterators that each yield some of these branches in parts of limited size, and together cover all.
 
         Args:
-            handles: the branches, by qualified name.
+            handles: the branches, by the unique names that `BranchNames` gave them.
             size: the most entries that a chunk will have.
         """
 
@@ -64,7 +73,7 @@ class Source(abc.ABC):
 
     @property
     def synonyms(self) -> Mapping[str, frozenset[str]]:
-        """For each name of a branch that has several: all of them, itself included."""
+        """Maps a name to the set of all names of the same branch. A name with no synonym is left out."""
         return self._names.synonyms
 
     def typename(self, branch: str) -> str:
@@ -85,6 +94,7 @@ class Source(abc.ABC):
         return next(self._chunks(sorted(names), 1), None)
 
     def _chunks(self, names: list[str], size: int) -> Iterator[Chunk]:
+        # A name can match several stored branches. All are read, `_check` compares them, and the first is returned.
         meanings = {name: self._names.resolve(name) for name in names}
         all_meanings = itertools.chain.from_iterable(meanings.values())
         handles = {meaning: self._names.stored[meaning].handle for meaning in all_meanings}
@@ -105,7 +115,7 @@ class Source(abc.ABC):
         return chunked(self._streams(handles, size), self.entries, size)
 
     def _check(self, part: Part, meanings: Mapping[str, list[str]]) -> None:
-        """Raise for an overlong list, or if two branches that answer to one name have different values."""
+        """Raise for an overlong list, or if two branches that match the same name have different values."""
         for name, (meaning, *copies) in meanings.items():
             column = part[meaning]
             if column.offsets is not None:
@@ -128,9 +138,9 @@ class NestedSource(Source):
             members = [inner for inner, _ in _fields(form)]
             for inner in members:
                 path = (outer, inner)
-                stored.append(Stored(f"{outer}.{inner}", (f"{outer}_{inner}",), path, self._data_of(path)))
+                stored.append(StoredBranch(f"{outer}.{inner}", (f"{outer}_{inner}",), path, self._data_of(path)))
             if not members:
-                stored.append(Stored(outer, (), (outer,), self._data_of((outer,))))
+                stored.append(StoredBranch(outer, (), (outer,), self._data_of((outer,))))
         super().__init__(name, entries, stored)
 
     def _data_of(self, path: tuple[str, ...]) -> tuple[str, ...] | None:
@@ -138,10 +148,11 @@ class NestedSource(Source):
         return None
 
     def _levels(self, path: tuple[str, ...]) -> list[Any]:
-        """Return the forms that lead to a field's values, from the outermost list or option to the values' own."""
+        """Return the forms of the lists and optional types around a field, outermost first, then that of its values."""
         form = self._forms[path[0]]
         members = list(path[1:])
         levels = []
+        # Step inwards until the numbers are reached, or a record of which no member was asked for.
         while hasattr(form, "content") and not (form.is_record and not members):
             if form.is_record:
                 form = form.content(members.pop())
@@ -151,10 +162,10 @@ class NestedSource(Source):
         return [*levels, form]
 
     def _typename(self, handle: tuple[str, ...]) -> str:
-        *holders, values = self._levels(handle)
-        if any(form.parameter("__array__") in ("string", "bytestring") for form in holders):
+        *containers, values = self._levels(handle)
+        if any(form.parameter("__array__") in ("string", "bytestring") for form in containers):
             return "text"
-        lists = "".join(f"{form.size if form.is_regular else 'var'} * " for form in holders if form.is_list)
+        lists = "".join(f"{form.size if form.is_regular else 'var'} * " for form in containers if form.is_list)
         return lists + str(values.copy(parameters=None).type)
 
     def _is_list(self, handle: tuple[str, ...]) -> bool:
@@ -187,10 +198,10 @@ class ArraySource(NestedSource):
     def _streams(self, handles: Mapping[str, Any], size: int) -> list[Iterator[Part]]:
         layout = self._events.layout
         is_plain = isinstance(layout, ak.contents.RecordArray) and layout.is_all_materialized
-        whole = {}
+        whole = {}  # The branches that are converted in one piece.
         streams = []
         for name, path in handles.items():
-            # For a single event, awkward's general selection would cost more than the network.
+            # Take the column directly if possible. For one event, `events[path]` takes longer than the neural network.
             is_direct = is_plain and len(path) == 1
             array = ak.Array(layout.content(path[0])) if is_direct else ak.materialize(self._events[path])
             if self.entries <= _FEW_EVENTS or array.ndim != 2:
@@ -200,7 +211,8 @@ class ArraySource(NestedSource):
         return [iter([whole]), *streams] if whole else streams
 
     def _flattened(self, name: str, lists: Any) -> Iterator[Part]:
-        """Flatten lists a part at a time, since that copies the values of events that have been selected or sorted."""
+        """Yield a list branch in parts. Flattening a selected or sorted array copies it, so parts bound the memory."""
+        # Assume 8 bytes per value, and keep a part well below a chunk, which has to hold the other branches too.
         bytes_before = offsets_of(list_lengths(lists)) * np.float64().itemsize
         for start, stop in spans(bytes_before, CHUNK_BYTES // 4):
             yield {name: to_column(self.name, name, lists[start:stop])}

@@ -1,4 +1,8 @@
-"""A file's bytes, wherever they are kept."""
+"""Reads byte ranges of a file through one interface, whether the file is local or on a server.
+
+`files.open_file` makes a `Storage` for each input file, and the readers in `formats` take their bytes from it.
+`LocalStorage` is here, and `RemoteStorage` is in `remote`.
+"""
 
 import abc
 import io
@@ -11,7 +15,7 @@ from typing import BinaryIO
 from scouting_sr.core.io.failures import ForbiddenFileError, MissingFileError, UnreachableFileError, reason_of
 
 ByteRange = tuple[int, int]
-"""The first byte, and the one after the last."""
+"""The start and the stop of a range of bytes, as in a slice."""
 
 
 class Storage(abc.ABC):
@@ -24,15 +28,17 @@ class Storage(abc.ABC):
     name: str
     size: int
     read_ahead = 0
-    """How many bytes are worth fetching before they are needed."""
+    """How many bytes a reader should fetch before it needs them, to save requests. It is 0 for a local file."""
 
     @abc.abstractmethod
     def _read_ranges(self, ranges: Sequence[ByteRange]) -> list[bytes]:
         """Read ranges that lie within the file, none of them empty."""
 
     def read_ranges(self, ranges: Sequence[ByteRange]) -> list[bytes]:
+        """Return the bytes of each range. A range is cut off at the end of the file, and may then be empty."""
         clipped = [(start, min(stop, self.size)) for start, stop in ranges]
         if any(start < 0 for start, _ in clipped):
+            # The caller shows this text in "FILE is damaged (...)".
             raise ValueError("it points to a place before its first byte")
         contents = iter(self._read_ranges([(start, stop) for start, stop in clipped if start < stop]))
         return [next(contents) if start < stop else b"" for start, stop in clipped]
@@ -64,7 +70,7 @@ class LocalStorage(Storage):
 
 @contextmanager
 def local_failures(name: str) -> Iterator[None]:
-    """Turn the operating system's errors about this file or folder into ones that give cause and remedy."""
+    """Turn an `OSError` about this file or folder into an `InaccessibleFileError` that says what to do."""
     try:
         yield
     except (FileNotFoundError, NotADirectoryError):
@@ -79,7 +85,7 @@ def local_failures(name: str) -> Iterator[None]:
 
 
 class StorageStream(io.RawIOBase):
-    """A storage as the file object that uproot and pyarrow take."""
+    """Wraps a `Storage` as a read-only Python file object, which uproot and pyarrow can open."""
 
     def __init__(self, storage: Storage) -> None:
         self._storage = storage

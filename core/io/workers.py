@@ -1,4 +1,8 @@
-"""Runs one job per file: in this process, on a local Dask cluster, or on a cluster that the user has started."""
+"""Runs one job per file: in this process, on a local Dask cluster, or on a cluster that the user has started.
+
+`Workers` implements the options `--workers` and `--scheduler`. Preparing a dataset, `sr validate` and `sr apply` hand
+their per-file jobs to `Workers.map`.
+"""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +19,7 @@ from scouting_sr.schemas.errors import DataError, UsageError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 ReportProgress = Callable[[int], None]
-"""A job calls this with each amount of work that it has done."""
+"""The callback with which a job advances the progress bar, for example by the number of events it has just read."""
 
 _CONNECT_SECONDS = 10
 
@@ -59,10 +63,11 @@ class Workers:
 
         Args:
             label: shown beside the progress bar.
-            job: takes an item, and a function to call with each amount of work that it has done.
-            items: one for each run of the job.
+            job: called as `job(item, report_progress)`. On a cluster, progress is shown only when an item is finished.
+            items: the job's inputs, usually one for each file.
             sizes: the amount of work in each item, such as its number of events. By default each counts as 1.
-            on_crash: returns the result for an item that kills every worker that tries it. By default that raises.
+            on_crash: gives a substitute result for an item whose job crashes every worker that runs it, for example by
+                running out of memory. Without `on_crash`, such an item raises DataError.
         """
         sizes = sizes or [1] * len(items)
         with progress(label, sum(sizes)) as advance:
@@ -81,7 +86,7 @@ class Workers:
         on_crash: Callable[[Item], Result] | None,
     ) -> Iterator[tuple[int, Result]]:
         """Yield each item's position and result, in the order in which they finish."""
-        # The client comes first, because it explains a missing Dask.
+        # Get the client before the imports below: if Dask is not installed, `_client` raises a helpful error.
         client = self._client
         import cloudpickle
         from distributed import KilledWorker, as_completed
@@ -124,15 +129,16 @@ class Workers:
 
 @functools.cache
 def _prepare_worker_once(plugin_files: tuple[str, ...]) -> None:
+    """Set up a worker process. Creating a `Registry` imports the plugins, so the object itself is not needed."""
     keep_freed_memory()
     Registry(plugin_files)
 
 
 def _run_on_worker(plugin_files: tuple[str, ...], payload: bytes) -> tuple[Exception | None, Any]:
-    """Unpack a job and its item, run it, and return the error that it raised (or None) and its result."""
+    """Unpickle a job and its item, and run the job. Return (None, result), or (error, None) for a user error."""
     import cloudpickle
 
-    # The job may hold the plugins' classes, so they are loaded before it is unpacked.
+    # The job may hold the plugins' classes, so the plugins are loaded before the job is unpickled.
     _prepare_worker_once(plugin_files)
     job, item = cloudpickle.loads(payload)
     try:

@@ -1,1 +1,1 @@
-"""Reading the branches of a TTree, an RNTuple or a Parquet file, a bounded part at a time."""
+"""The readers of TTrees, RNTuples and Parquet files. Each decodes a few entries at a time, to limit its memory."""

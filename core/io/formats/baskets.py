@@ -1,4 +1,10 @@
-"""Decoding the baskets of a TTree's branch, a bounded part at a time."""
+"""Decodes the baskets of a TTree's branch, about a megabyte at a time, for `trees.TreeSource`.
+
+`entry_format` works out from uproot's metadata how a branch's entries are stored, and `read_branch` then yields them as
+columns. A basket consists of a header (ROOT's "key"), the values and, if the entries differ in length, usually a table
+of where each entry starts. A "packed" type is Double32_t or Float16_t. Names such as "fLeaves" are members of ROOT's
+own classes.
+"""
 
 import re
 import struct
@@ -13,12 +19,12 @@ from scouting_sr.core.interfaces.tables import Array, offsets_of
 from scouting_sr.core.io.chunking import PART_BYTES, spans
 from scouting_sr.core.io.columns import Column
 from scouting_sr.core.io.formats.packed_floats import Plain, packed_encoding
-from scouting_sr.core.io.formats.records import Record, RecordFetcher, Unpacked
+from scouting_sr.core.io.formats.records import Record, RecordFetcher, UnpackedRecord
 
 _KEY_START = struct.Struct(">ihiIh")
-"""A basket's stored size, version, unpacked size and date, and the size of this header."""
+"""The first fields of a basket's header: stored size, version, unpacked size, date, and the size of the header."""
 _KEY_END = struct.Struct(">iiB")
-"""The number of entries, where their values end, and a flag."""
+"""The last fields of the header: the number of entries, the byte at which their values end, and a flag."""
 _OFFSET = np.dtype(">i4")
 _ENTRIES_AT_ONCE = 1 << 16
 
@@ -28,10 +34,12 @@ _PACKED_MEMBERS = {
     for code, typename in {uproot.const.kDouble32: "Double32_t", uproot.const.kFloat16: "Float16_t"}.items()
     for kind in (0, uproot.const.kOffsetL, uproot.const.kOffsetP)
 }
-"""By ROOT's code for a member's type: a number, a fixed array, or a pointer to an array."""
+"""The packed type for each of ROOT's type codes of a class member: a number, a fixed array, or a pointer to one."""
 _PACKED_VECTOR = re.compile(r"(?:std::vector|vector|ROOT::VecOps::RVec)<(Double32_t|Float16_t)>")
 _VECTOR_HEADER = 10
+"""The bytes before each vector's values: a byte count (4), a version (2) and the length (4)."""
 _POINTER_HEADER = 1
+"""The byte before an array that a member points to, which says whether the pointer was null."""
 _IN_COLLECTION = (31, 41)
 """ROOT's codes for the branch of a member of each object in a TClonesArray or in a standard container."""
 
@@ -86,9 +94,11 @@ def entry_format(branch: Any) -> EntryFormat | None:
 def _packed_format(branch: Any, typename: str) -> EntryFormat | None:
     """Return how a branch of Double32_t or Float16_t is stored, or None if it cannot be decoded."""
     leaf, *other_leaves = branch.member("fLeaves")
+    # A leaf's title looks like "pt[nJet]/d[0,100,12]": the name and dimensions, then the type, range and bits.
     dimensions, _, leaf_specification = leaf.member("fTitle").partition("/")
     variable = leaf.member("fLeafCount") is not None
-    length = leaf.member("fLen") if leaf.member("fLen") > 1 or ("[1]" in dimensions and not variable) else None
+    is_fixed_array = leaf.member("fLen") > 1 or ("[1]" in dimensions and not variable)
+    length = leaf.member("fLen") if is_fixed_array else None
     if other_leaves or dimensions.count("[") > 1 or (variable and length):
         return None
     header = 0
@@ -100,9 +110,9 @@ def _packed_format(branch: Any, typename: str) -> EntryFormat | None:
         title = ""
         variable = True
         header = _VECTOR_HEADER
-    elif leaf.member("fType") in _PACKED_MEMBERS and (member := _member(branch)) is not None:
+    elif leaf.member("fType") in _PACKED_MEMBERS and (member := _member_description(branch)) is not None:
         title = member.member("fTitle")
-        if leaf.member("fType") > uproot.const.kOffsetP:
+        if leaf.member("fType") > uproot.const.kOffsetP:  # The member is a pointer to an array.
             if branch.member("fType") in _IN_COLLECTION:
                 return None
             header = _POINTER_HEADER
@@ -118,7 +128,7 @@ def _packed_format(branch: Any, typename: str) -> EntryFormat | None:
     return EntryFormat(encoding, typename, variable, header, length)
 
 
-def _member(branch: Any) -> Any:
+def _member_description(branch: Any) -> Any:
     """Return the file's description of the class member that a branch holds, or None.
 
     It is looked up by the class's checksum, since a file can describe several versions of a class, with other ranges.
@@ -139,12 +149,12 @@ def _declared_type(branch: Any) -> str:
         return ""
     if branch.member("fID") < 0:
         return str(branch.member("fClassName"))
-    member = _member(branch)
+    member = _member_description(branch)
     return "" if member is None else str(member.typename)
 
 
 def basket_records(branch: Any) -> list[Record]:
-    """Return where the baskets are, but for those that are stored inside the tree itself."""
+    """Return where each basket lies in the file. Baskets embedded in the TTree object itself are left out."""
     count = branch.num_baskets - len(branch.embedded_baskets)
     columns = [branch.member(name)[:count].tolist() for name in ("fBasketEntry", "fBasketSeek", "fBasketBytes")]
     return [Record(*values) for values in zip(*columns, strict=True)]
@@ -157,17 +167,19 @@ class _Basket:
     first_entry: int
     entries: int
     read: Callable[[int, int], Array]
-    """Gives bytes of the values."""
+    """`read(start, stop)` returns that range of the values' bytes."""
     size: int
     """The number of bytes of the values."""
     starts: Callable[[int, int], Array] | None
-    """Gives the byte at which each of some entries starts, if the basket records that."""
+    """`starts(first, stop)` returns the byte at which each of these entries starts. None if the basket has no table."""
 
 
-def read_branch(branch: Any, form: EntryFormat, fetcher: RecordFetcher) -> Iterator[Column]:
+def read_branch(branch: Any, stored_as: EntryFormat, fetcher: RecordFetcher) -> Iterator[Column]:
     """Yield a branch's entries in order."""
     for basket in _baskets(branch, fetcher):
-        yield from _variable_entries(branch, basket, form) if form.variable else _fixed_entries(basket, form)
+        yield from (
+            _variable_entries(branch, basket, stored_as) if stored_as.variable else _fixed_entries(basket, stored_as)
+        )
 
 
 def _baskets(branch: Any, fetcher: RecordFetcher) -> Iterator[_Basket]:
@@ -180,7 +192,7 @@ def _baskets(branch: Any, fetcher: RecordFetcher) -> Iterator[_Basket]:
         if stored_size != record.length or first_entry != record.first_entry:
             raise ValueError(f"a basket of {branch.name} is not the one that the tree describes")
         values_size = values_end - key_size
-        with Unpacked(read, key_size, stored_size, size, places=2) as content:
+        with UnpackedRecord(read, key_size, stored_size, size, positions=2) as content:
             starts = _recorded_starts(content, values_size, key_size) if values_size < size else None
             yield _Basket(first_entry, entries, content.read, values_size, starts)
         first_entry += entries
@@ -194,10 +206,11 @@ def _slicer(array: Array) -> Callable[[int, int], Array]:
     return lambda start, stop: array[start:stop]
 
 
-def _recorded_starts(content: Unpacked, values_size: int, key_size: int) -> Callable[[int, int], Array]:
+def _recorded_starts(content: UnpackedRecord, values_size: int, key_size: int) -> Callable[[int, int], Array]:
     """Return a reader of the basket's table of where each entry starts, in bytes from the first value.
 
-    The table follows the values and its own length. As stored, it counts from the start of the basket's header.
+    After the values come the table's length and then the table. The stored positions count from the start of the
+    basket's header, so the header's size is subtracted.
     """
     table = values_size + _OFFSET.itemsize
 
@@ -208,42 +221,44 @@ def _recorded_starts(content: Unpacked, values_size: int, key_size: int) -> Call
     return starts
 
 
-def _fixed_entries(basket: _Basket, form: EntryFormat) -> Iterator[Column]:
-    """Yield in parts the entries of a basket that are all of one length."""
-    entry_size = form.encoding.stored.itemsize * (form.length or 1)
+def _fixed_entries(basket: _Basket, stored_as: EntryFormat) -> Iterator[Column]:
+    """Yield a basket whose entries all have the same length, as columns of about `PART_BYTES`."""
+    entry_size = stored_as.encoding.stored.itemsize * (stored_as.length or 1)
     if basket.size != basket.entries * entry_size:
-        raise ValueError(f"a basket of {basket.entries:,} entries of {form.typename} has {basket.size:,} bytes")
+        raise ValueError(f"a basket of {basket.entries:,} entries of {stored_as.typename} has {basket.size:,} bytes")
     step = max(PART_BYTES // entry_size, 1)
     for first in range(0, basket.entries, step):
         stop = min(first + step, basket.entries)
-        values = form.encoding.decode(basket.read(first * entry_size, stop * entry_size))
-        yield Column(values, np.arange(stop - first + 1) * form.length if form.length else None)
+        values = stored_as.encoding.decode(basket.read(first * entry_size, stop * entry_size))
+        yield Column(values, np.arange(stop - first + 1) * stored_as.length if stored_as.length else None)
 
 
-def _variable_entries(branch: Any, basket: _Basket, form: EntryFormat) -> Iterator[Column]:
-    """Yield in parts the entries of a basket of lists, and raise if their lengths do not add up."""
-    value_size = form.encoding.stored.itemsize
+def _variable_entries(branch: Any, basket: _Basket, stored_as: EntryFormat) -> Iterator[Column]:
+    """Yield a basket of lists, as columns of about `PART_BYTES`. Raise if the lists' lengths do not add up."""
+    value_size = stored_as.encoding.stored.itemsize
     position = 0
     for first in range(0, basket.entries, _ENTRIES_AT_ONCE):
         stop = min(first + _ENTRIES_AT_ONCE, basket.entries)
+        # `bounds` is the byte at which each entry starts, then the byte at which the last one ends. If the basket has
+        # no table of these, they follow from the counter branch, such as nJet.
         if basket.starts is None:
             counts = branch.count_branch.array(
                 entry_start=basket.first_entry + first, entry_stop=basket.first_entry + stop, library="np"
             )
-            bounds = position + offsets_of(counts.astype(np.int64) * value_size + form.header)
+            bounds = position + offsets_of(counts.astype(np.int64) * value_size + stored_as.header)
         elif stop < basket.entries:
             bounds = basket.starts(first, stop + 1)
         else:
             bounds = np.append(basket.starts(first, stop), basket.size)
-        lengths, spare_bytes = np.divmod(bounds[1:] - bounds[:-1] - form.header, value_size)
+        lengths, spare_bytes = np.divmod(bounds[1:] - bounds[:-1] - stored_as.header, value_size)
         ends_right = stop < basket.entries or bounds[-1] == basket.size
         if bounds[0] != position or not ends_right or lengths.min() < 0 or spare_bytes.any():
-            raise ValueError(f"the entries of a basket of {branch.name} are not whole lists of {form.typename}")
+            raise ValueError(f"the entries of a basket of {branch.name} are not whole lists of {stored_as.typename}")
         for start, end in spans(bounds, PART_BYTES):
             content = basket.read(int(bounds[start]), int(bounds[end]))
-            if form.header:
-                content = _without_headers(content, bounds[start:end] - bounds[start], form.header)
-            yield Column(form.encoding.decode(content), offsets_of(lengths[start:end]))
+            if stored_as.header:
+                content = _without_headers(content, bounds[start:end] - bounds[start], stored_as.header)
+            yield Column(stored_as.encoding.decode(content), offsets_of(lengths[start:end]))
         position = bounds[-1]
 
 

@@ -1,4 +1,10 @@
-"""Events in an RNTuple."""
+"""`NTupleSource`, which reads the events of an RNTuple. `DataFile.source` creates it.
+
+An RNTuple stores a field as several columns: one of values, and one of lengths for each list or optional type around
+them. The module `pages` decodes single columns, and this module puts them together. uproot describes each of these
+levels by an awkward "form", whose key names the column. Entries are yielded in runs of about a megabyte, called parts,
+which `chunking` joins into chunks of events.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -14,14 +20,15 @@ from scouting_sr.core.io.sources import NestedSource
 from scouting_sr.core.io.storage import Storage
 
 Take = Callable[[int], Array]
-"""Returns the next so many elements of a column."""
+"""A reader of one column: `take(n)` returns the next n elements."""
 
+# The limits on the entries read in one step. Fewer would be slow, and more would take much memory.
 _FEWEST_ENTRIES_AT_ONCE = 1000
 _MOST_ENTRIES_AT_ONCE = 1 << 16
 
 
 class NTupleSource(NestedSource):
-    """The events of an RNTuple. Its pages are read here, since uproot reads no less than a whole cluster."""
+    """The events of an RNTuple. Its pages are read here, since uproot can only read whole clusters of events."""
 
     def __init__(self, name: str, ntuple: Any, storage: Storage) -> None:
         super().__init__(name, ntuple.num_entries, ntuple.to_akform()[0])
@@ -29,34 +36,35 @@ class NTupleSource(NestedSource):
         self._storage = storage
 
     def _data_of(self, path: tuple[str, ...]) -> tuple[str, ...] | None:
-        # A projected field, such as Jet_pt in converted NanoAOD, has the same column as the field that it shows.
+        # A "projected" field, such as Jet_pt in converted NanoAOD, is an alias that shares another field's column.
         values = self._levels(path)[-1]
         return (values.form_key,) if values.is_numpy else None
 
     def _streams(self, handles: Mapping[str, Any], size: int) -> list[Iterator[Part]]:
         levels = {name: self._levels(path) for name, path in handles.items()}
-        for name, (*holders, values) in levels.items():
+        for name, (*containers, values) in levels.items():
             is_text = values.parameter("__array__") is not None
-            if not values.is_numpy or is_text or sum(form.is_list for form in holders) > 1:
+            if not values.is_numpy or is_text or sum(form.is_list for form in containers) > 1:
                 raise not_numbers(self.name, name, self._typename(handles[name]))
         columns = [_column_of(form) for forms in levels.values() for form in forms if not form.is_regular]
         pages = pages_of(self._ntuple, set(columns))
         fetcher = RecordFetcher(self._storage, [page.record for column in columns for page in pages[column]], size)
 
         def reader(form: Any) -> Take:
-            if form.is_regular:
+            if form.is_regular:  # An array of fixed length has no column of lengths.
                 return lambda count: np.full(count, form.size)
             column = _column_of(form)
-            return _Elements(read_column(self._ntuple, column, pages[column], fetcher)).take
+            return _ElementBuffer(read_column(self._ntuple, column, pages[column], fetcher)).take
 
         return [self._stream(name, forms, reader, size) for name, forms in levels.items()]
 
     def _stream(self, name: str, levels: list[Any], reader: Callable[[Any], Take], size: int) -> Iterator[Part]:
-        """Yield the entries of one field in parts. `levels` are its forms, and `reader` opens the column of each."""
-        *holders, innermost = levels
+        """Yield the entries of one field in parts. `levels` are its forms, outermost first; `reader` opens each."""
+        *containers, innermost = levels
         take_values = reader(innermost)
         take_lengths = None
-        for form in reversed(holders):
+        # A container that is no list is an optional type. An absent value becomes NaN, and an absent list is empty.
+        for form in reversed(containers):
             if form.is_list:
                 take_lengths = reader(form)
             elif take_lengths is None:
@@ -97,8 +105,8 @@ def _optional(take_lengths: Take, take_present: Take, absent: float) -> Take:
     return take
 
 
-class _Elements:
-    """Hands out a column's elements in other portions than those in which they are decoded."""
+class _ElementBuffer:
+    """Buffers a column's decoded arrays, so that `take` can return any number of elements."""
 
     def __init__(self, parts: Iterator[Array]) -> None:
         self._parts = parts

@@ -1,8 +1,9 @@
-"""ROOT's packed floating-point types, `Double32_t` and `Float16_t`.
+"""Decodes the bytes of ROOT's reduced-precision types, `Double32_t` and `Float16_t`, for the module `baskets`.
 
 A specification "[low,high,bits]" in a leaf's title or in a class member's comment says how the values are stored.
-uproot overlooks it for arrays and misreads some of its forms, so it is interpreted here, by the rules of ROOT's
-TStreamerElement and TBufferFile.
+uproot ignores the specification for arrays and misreads some of its forms, so it is interpreted here, by the rules of
+ROOT's TStreamerElement and TBufferFile. `packed_encoding` returns one of three decoders, each of which turns an array
+of bytes into numbers.
 """
 
 import math
@@ -17,14 +18,16 @@ _SPECIFICATION = re.compile(r"\[([^\[\],]*),([^\[\],]*)(?:,([^\[\]]*))?\]")
 _LEADING_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?")
 _LEADING_INTEGER = re.compile(r"\s*[+-]?\d+")
 _MULTIPLES_OF_PI = {"2pi": 2.0, "2*pi": 2.0, "twopi": 2.0, "pi/2": 0.5, "pi/4": 0.25, "pi": 1.0}
-"""ROOT takes the first of these that occurs in a bound, and ignores the rest of it but for a minus sign."""
+"""ROOT takes the first of these spellings that occurs in a bound, and ignores all other text except a minus sign."""
 _MOST_MANTISSA_BITS = 14
+"""The mantissa is stored in 16 bits, of which ROOT keeps one for the sign and one for rounding."""
 _FLOAT16_MANTISSA_BITS = 12
+"""ROOT's default for a Float16_t with no specification."""
 
 
 @dataclass(frozen=True)
 class Plain:
-    """Numbers that only need their byte order or their width changed."""
+    """Numbers that only need their byte order or their width changed, from the dtype `stored` to the dtype `result`."""
 
     stored: np.dtype[np.generic]
     result: np.dtype[np.generic]
@@ -35,7 +38,7 @@ class Plain:
 
 @dataclass(frozen=True)
 class Scaled(Plain):
-    """Numbers stored as the count of equal steps above a lowest value."""
+    """Numbers stored as integers on a linear scale: value = low + integer / steps_per_unit."""
 
     low: float
     steps_per_unit: float
@@ -46,7 +49,7 @@ class Scaled(Plain):
 
 @dataclass(frozen=True)
 class Truncated(Plain):
-    """Numbers stored as a float's exponent, the leading bits of its mantissa, and its sign."""
+    """Numbers stored as a float's exponent, the first `bits` bits of its mantissa, and its sign."""
 
     bits: int
 
@@ -54,8 +57,10 @@ class Truncated(Plain):
         packed = content.view(self.stored)
         mantissa = packed["mantissa"].astype(np.uint32)
         sign_bit = 1 << (self.bits + 1)
-        pattern = packed["exponent"].astype(np.uint32) << 23 | (mantissa & (sign_bit - 1)) << (23 - self.bits)
-        magnitude = pattern.view(np.float32)
+        # Rebuild the bits of a float32, which has its exponent above a mantissa of 23 bits.
+        exponent_field = packed["exponent"].astype(np.uint32) << 23
+        mantissa_field = (mantissa & (sign_bit - 1)) << (23 - self.bits)
+        magnitude = (exponent_field | mantissa_field).view(np.float32)
         return np.where(mantissa & sign_bit, -magnitude, magnitude).astype(self.result, copy=False)
 
 
@@ -66,7 +71,8 @@ def packed_encoding(typename: str, title: str) -> Plain | None:
     if low < high:
         steps = 2**bits if bits < 32 else 2**32 - 1
         return Scaled(np.dtype(">u4"), result, low, steps / (high - low))
-    # Without a range, ROOT keeps the mantissa's length where it would keep the lower bound.
+    # Without a range, ROOT stores the number of mantissa bits in its variable for the lower bound. If `bits` is too
+    # large for that, the lower bound stays as written, and ROOT reads it as the number of bits.
     mantissa_bits = bits if bits <= _MOST_MANTISSA_BITS else int(low)
     if mantissa_bits == 0 and typename == "Double32_t":
         return Plain(np.dtype(">f4"), result)

@@ -1,4 +1,9 @@
-"""Decoding the pages of an RNTuple's column, a bounded part at a time."""
+"""Decodes one column of an RNTuple, about a megabyte at a time, for `ntuples.NTupleSource`.
+
+In ROOT's terms, an RNTuple stores each field in columns: one for the values, and one of offsets for each level of list.
+A cluster is a range of events. Within a cluster, a column is stored as compressed pages, which are like the baskets of
+a TTree. The numbers in a column are its elements. `ntuple` is uproot's RNTuple object, which provides the metadata.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -9,22 +14,22 @@ import xxhash
 
 from scouting_sr.core.interfaces.tables import Array
 from scouting_sr.core.io.chunking import PART_BYTES
-from scouting_sr.core.io.formats.records import LARGE_BYTES, ReadBytes, Record, RecordFetcher, Unpacked
+from scouting_sr.core.io.formats.records import LARGE_BYTES, ReadBytes, Record, RecordFetcher, UnpackedRecord
 
 _CHECKSUM_BYTES = 8
 _ELEMENTS_AT_ONCE = PART_BYTES // 4
-"""A multiple of eight, so that a part of a page of packed bits starts at a whole byte."""
+"""How many elements are decoded in one step. It is a multiple of eight, so that steps of booleans start at a byte."""
 
 
 class Page(NamedTuple):
     """One page of a column: where it is stored, and how many elements it has."""
 
     record: Record
-    """With the checksum, if there is one."""
+    """The page's position and length in the file. The length includes the checksum, if there is one."""
     has_checksum: bool
     elements: int
     column: int
-    """The column that holds the values here. A field can have several, of which each cluster uses one."""
+    """The column that this page belongs to. A field can have alternative columns, of which each cluster uses one."""
     starts_cluster: bool
 
 
@@ -57,6 +62,7 @@ def read_column(ntuple: Any, column: int, pages: list[Page], fetcher: RecordFetc
     metadata = ntuple.get_field_metadata(column)
     holds_offsets = metadata.dtype_byte in uproot.const.rntuple_index_types
     dtype = np.int64 if holds_offsets else metadata.dtype_result
+    # An empty array comes first, so that the caller learns the dtype even if the column has no elements.
     yield np.zeros(0, dtype)
     # A field that was added while the file was being written is zero, or empty, in the entries before.
     unwritten = abs(ntuple.column_records[column].first_element_index)
@@ -64,7 +70,7 @@ def read_column(ntuple: Any, column: int, pages: list[Page], fetcher: RecordFetc
         yield np.zeros(min(_ELEMENTS_AT_ONCE, unwritten - start), dtype)
     last_offset = 0
     for page in pages:
-        if page.starts_cluster:
+        if page.starts_cluster:  # Offsets count from the start of their cluster.
             last_offset = 0
         for elements in _read_page(ntuple, page, fetcher.open(page.record)):
             elements = elements.astype(dtype, copy=False)
@@ -78,29 +84,30 @@ def read_column(ntuple: Any, column: int, pages: list[Page], fetcher: RecordFetc
 
 
 def _read_page(ntuple: Any, page: Page, read: ReadBytes) -> Iterator[Array]:
-    """Verify a page, and yield its decoded elements in parts."""
+    """Verify a page's checksum, and yield its decoded elements, `_ELEMENTS_AT_ONCE` at a time."""
     metadata = ntuple.get_field_metadata(page.column)
     stored_size = page.record.length
     if page.has_checksum:
         stored_size -= _CHECKSUM_BYTES
         _verify_checksum(read, stored_size)
     # A split page has the first byte of every element, then the second byte of every element, and so on.
+    # Each of these runs of bytes is called a plane. A page that is not split is a single plane.
     planes = metadata.nbits // 8 if metadata.split else 1
     bits = metadata.nbits // planes
     plane_size = _whole_bytes(page.elements * bits)
     running_sum = 0
-    with Unpacked(read, 0, stored_size, planes * plane_size, places=planes) as content:
+    with UnpackedRecord(read, 0, stored_size, planes * plane_size, positions=planes) as content:
         for first in range(0, page.elements, _ELEMENTS_AT_ONCE):
             count = min(_ELEMENTS_AT_ONCE, page.elements - first)
             size = _whole_bytes(count * bits)
-            # The bytes of these elements make a page of their own, which uproot decodes in place.
+            # Gather these elements' bytes from each plane into a small page, which uproot decodes in place.
             elements = np.empty(count, metadata.dtype)
             for plane in range(planes):
                 start = plane * plane_size + first * bits // 8
                 elements.view(np.uint8)[plane * size : (plane + 1) * size] = content.read(start, start + size)
             ntuple.deserialize_page_decompressed_buffer(elements, metadata)
             ntuple.post_process(elements, metadata)
-            if metadata.delta:
+            if metadata.delta:  # The page stores differences, which uproot has summed only within this step.
                 elements += running_sum
                 running_sum = elements[-1]
             yield elements
@@ -111,9 +118,9 @@ def _whole_bytes(bits: int) -> int:
 
 
 def _verify_checksum(read: ReadBytes, stored_size: int) -> None:
-    """Raise unless the page matches the checksum that ROOT wrote after it. uproot does not look at that."""
-    digest = xxhash.xxh3_64()
+    """Raise unless the page matches the checksum that ROOT wrote after it. uproot does not verify checksums."""
+    hasher = xxhash.xxh3_64()
     for start in range(0, stored_size, LARGE_BYTES):
-        digest.update(read(start, min(start + LARGE_BYTES, stored_size)))
-    if digest.intdigest() != int.from_bytes(read(stored_size, stored_size + _CHECKSUM_BYTES), "little"):
+        hasher.update(read(start, min(start + LARGE_BYTES, stored_size)))
+    if hasher.intdigest() != int.from_bytes(read(stored_size, stored_size + _CHECKSUM_BYTES), "little"):
         raise ValueError("a page does not match its checksum")

@@ -1,4 +1,9 @@
-"""Events in a Parquet file."""
+"""`ParquetSource`, which reads the events of a Parquet file. `DataFile.source` creates it.
+
+A Parquet file is divided into row groups, and stores one "leaf" column for each innermost field of a record. pyarrow
+decodes the leaves in batches of rows. Batches are gathered into runs of events, called parts, which `chunking` cuts
+into chunks. `handles` maps each requested name to the path of its field, such as ("Jet", "pt").
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -14,8 +19,9 @@ from scouting_sr.core.io.storage import Storage, StorageStream
 from scouting_sr.schemas.errors import DataError
 
 _CAUTIOUS_ROWS = 256
-"""Rows decoded at a time in a large row group. A file does not say where in the group its busy events are."""
+"""Rows decoded at a time in a large row group. Few, since the group's largest events may all lie together."""
 _VALUE_BYTES = 8
+"""The size assumed for a decoded value, which is that of the widest type."""
 
 
 def open_parquet(storage: Storage) -> Any:
@@ -44,6 +50,7 @@ class ParquetSource(NestedSource):
         """Return the numbers of the stored columns that hold these fields, and not the other fields of a record."""
         paths = [(field.name, *inner) for field in self._schema for inner in _leaf_paths(field.type)]
         leaves: set[int] = set()
+        # A leaf is needed if its path starts with the wanted path, or the other way round.
         for wanted in handles.values():
             if self._schema.names.count(wanted[0]) > 1:
                 raise DataError(f"{self.name} has several columns named {wanted[0]}.", "Give each its own name.")
@@ -53,8 +60,8 @@ class ParquetSource(NestedSource):
     def _batch_rows(self, leaves: list[int], size: int) -> int:
         """Return how many rows can be decoded at once.
 
-        It goes by the number of values. The sizes that the file records are those after encoding, which can be
-        thousands of times smaller.
+        The memory is estimated from the number of values. The byte sizes that the file records are of no use, since
+        encoded values can be thousands of times smaller than decoded ones.
         """
         rows = max(size, _CAUTIOUS_ROWS)
         for number in range(self._file.num_row_groups):
@@ -63,12 +70,12 @@ class ParquetSource(NestedSource):
             if group_bytes > CHUNK_BYTES:
                 rows = min(rows, _CAUTIOUS_ROWS)
             if group_bytes:
-                # A batch runs on into the next row groups, so small ones limit it too.
+                # A batch can span several row groups, so the bytes per row of a small group limit it too.
                 rows = min(rows, max(CHUNK_BYTES * group.num_rows // group_bytes, 1))
         return rows
 
     def _part(self, handles: Mapping[str, Any], batches: list[Any]) -> Part:
-        """Convert Arrow batches to flat columns. The list is emptied, so that its memory is freed."""
+        """Convert Arrow batches to flat columns. `batches` is emptied, so that their memory is freed."""
         table = pa.Table.from_batches(batches)
         batches.clear()
         outer_names = {path[0] for path in handles.values()}
@@ -83,13 +90,13 @@ def _contiguous(column: Any) -> Any:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
-def _leaf_paths(kind: Any) -> list[tuple[str, ...]]:
+def _leaf_paths(arrow_type: Any) -> list[tuple[str, ...]]:
     """Return the names of the record fields that lead to each stored column of an Arrow type."""
-    if isinstance(kind, pa.BaseExtensionType):
+    if isinstance(arrow_type, pa.BaseExtensionType):
         # pyarrow cannot read only some fields of such a type.
-        return [()] * len(_leaf_paths(kind.storage_type))
-    children = [kind.field(number) for number in range(kind.num_fields)]
-    if pa.types.is_struct(kind):
+        return [()] * len(_leaf_paths(arrow_type.storage_type))
+    children = [arrow_type.field(number) for number in range(arrow_type.num_fields)]
+    if pa.types.is_struct(arrow_type):
         return [(child.name, *path) for child in children for path in _leaf_paths(child.type)]
     return [path for child in children for path in _leaf_paths(child.type)] if children else [()]
 

@@ -1,7 +1,8 @@
-"""The compressed records of a ROOT file, which are the baskets of a TTree and the pages of an RNTuple.
+"""Fetches and decompresses the baskets of a TTree and the pages of an RNTuple, for `baskets` and `pages`.
 
-uproot unpacks a record whole, and by default it writes a whole branch as one. A record is however compressed in blocks
-of at most 16 MB. Unpacking one block at a time keeps the memory that is needed independent of the record's size.
+Both are called records here. uproot decompresses a record whole, and by default it writes a whole branch as a single
+record, which can be huge. ROOT's format, however, compresses a record in separate blocks of at most 16 MB.
+Decompressing one block at a time keeps the memory independent of the record's size. "Packed" means compressed.
 """
 
 import bisect
@@ -31,13 +32,19 @@ class Record(NamedTuple):
     """Where a basket or a page lies in the file, in bytes."""
 
     first_entry: int
-    """The entry at which it is first needed, or a guess at that."""
+    """The first event that it holds. For a page this is an estimate, which only decides when the page is fetched."""
     position: int
     length: int
 
 
 class RecordFetcher:
-    """Hands out the records of some branches. From a server, it fetches those of one chunk together."""
+    """Reads the stored bytes of records. From a server, records that will soon be needed are fetched together.
+
+    Args:
+        storage: the file's bytes.
+        records: every record that will be opened, listed once for each time that it will be.
+        chunk_entries: the number of events that the caller reads at a time. Nothing further ahead is fetched.
+    """
 
     def __init__(self, storage: Storage, records: Iterable[Record], chunk_entries: int) -> None:
         self._storage = storage
@@ -60,7 +67,7 @@ class RecordFetcher:
         return lambda start, stop: content[start:stop]
 
     def _fetch(self, needed: Record) -> None:
-        """Read a record, and with it as many of the others of the same chunk as the storage's read-ahead allows."""
+        """Read a record, and as many records of the next `chunk_entries` events as `storage.read_ahead` allows."""
         wanted = [needed]
         room = self._storage.read_ahead - sum(map(len, self._fetched.values()))
         while self._upcoming and room > 0 and self._upcoming[0].first_entry < needed.first_entry + self._chunk_entries:
@@ -81,14 +88,14 @@ class _Block(NamedTuple):
     stop: int
 
 
-class Unpacked:
+class UnpackedRecord:
     """The uncompressed content of a record.
 
-    A small record is unpacked at once. The blocks of a large one are unpacked when they are needed, and wait in
+    A small record is unpacked at once. The blocks of a large one are unpacked when they are needed, and are kept in
     temporary files: with a block in memory for each branch, a file of many branches would take gigabytes.
     """
 
-    def __init__(self, read: ReadBytes, start: int, stop: int, length: int, places: int) -> None:
+    def __init__(self, read: ReadBytes, start: int, stop: int, length: int, positions: int) -> None:
         """Find the record's blocks, and unpack them if it is small.
 
         Args:
@@ -96,14 +103,16 @@ class Unpacked:
             start: where the packed content starts in the record.
             stop: where it stops.
             length: its size when unpacked.
-            places: the number of positions in the content from which the caller reads side by side.
+            positions: at how many positions in the content the caller reads in alternation, such as 2 for a basket's
+                values and its table of offsets. Two blocks are cached for each position.
         """
         self._read = read
         self._start = start
         self._length = length
-        self._most_waiting = 2 * places
+        self._most_cached = 2 * positions
+        # A record whose stored size equals its unpacked size is not compressed.
         self._blocks = [] if stop - start == length else _blocks_of(read, start, stop, length)
-        self._waiting: dict[_Block, IO[bytes]] = {}
+        self._cached: dict[_Block, IO[bytes]] = {}
         self._whole = None
         if self._blocks and length <= LARGE_BYTES:
             self._whole = _joined([self._unpack(block) for block in self._blocks])
@@ -112,7 +121,7 @@ class Unpacked:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for file in self._waiting.values():
+        for file in self._cached.values():
             file.close()
 
     def read(self, start: int, stop: int) -> Array:
@@ -128,16 +137,16 @@ class Unpacked:
         return _joined([self._read_block(block, start, stop) for block in self._blocks[first:end]])
 
     def _read_block(self, block: _Block, start: int, stop: int) -> Array:
-        """Return those of the bytes from `start` to `stop` that lie in this block."""
+        """Return the overlap of this block with the content's bytes from `start` to `stop`, and cache the block."""
         start = max(start, block.start) - block.start
         stop = min(stop, block.stop) - block.start
-        content = None if block in self._waiting else self._unpack(block)
+        content = None if block in self._cached else self._unpack(block)
         try:
-            # The block that was used last goes to the end, so that the first is the one to drop.
-            file = self._waiting.pop(block) if content is None else tempfile.TemporaryFile()  # noqa: SIM115
-            self._waiting[block] = file
-            if len(self._waiting) > self._most_waiting:
-                self._waiting.pop(next(iter(self._waiting))).close()
+            # Move the block to the end of the dict, so that the first item is always the least recently used.
+            file = self._cached.pop(block) if content is None else tempfile.TemporaryFile()  # noqa: SIM115
+            self._cached[block] = file
+            if len(self._cached) > self._most_cached:
+                self._cached.pop(next(iter(self._cached))).close()
             if content is not None:
                 file.write(content.data)
             file.seek(start)

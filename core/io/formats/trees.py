@@ -1,4 +1,9 @@
-"""Events in a TTree."""
+"""`TreeSource`, which reads the events of a TTree. `DataFile.source` creates it.
+
+uproot provides the tree's metadata, and the module `baskets` decodes the values. Each branch is yielded in runs of
+about a megabyte, called parts, which `chunking` joins into chunks of events. A `handle` is uproot's TBranch. A "packed"
+type is Double32_t or Float16_t.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -8,7 +13,7 @@ from scouting_sr.core.io.chunking import Part
 from scouting_sr.core.io.columns import not_numbers, to_column
 from scouting_sr.core.io.formats.baskets import basket_records, entry_format, packed_type, read_branch
 from scouting_sr.core.io.formats.records import RecordFetcher
-from scouting_sr.core.io.names import Stored
+from scouting_sr.core.io.names import StoredBranch
 from scouting_sr.core.io.sources import Source
 from scouting_sr.core.io.storage import Storage
 from scouting_sr.schemas.errors import DataError
@@ -18,28 +23,31 @@ _BASE_CLASS = 1
 
 
 class TreeSource(Source):
-    """The events of a TTree. A member of a split object is read as `hlt.pt`, or as `pt` if no other has that name."""
+    """The events of a TTree. A member of a split object is read as `hlt.pt`, or as `pt` if that is unambiguous."""
 
     def __init__(self, name: str, tree: Any, storage: Storage) -> None:
         branches = list(_leaf_branches(tree.branches, "", ""))
         full_names = {full_name for full_name, _ in branches}
-        # As in ROOT, a name that a branch has in full is never taken as short for a member.
+        # As in ROOT, a member does not get its short name if that is the full name of another branch.
         stored = [
-            Stored(full_name, () if branch.name in full_names else (branch.name,), branch)
+            StoredBranch(full_name, () if branch.name in full_names else (branch.name,), branch)
             for full_name, branch in branches
         ]
         super().__init__(name, tree.num_entries, stored)
         self._storage = storage
 
     def _typename(self, handle: Any) -> str:
-        form = entry_format(handle)
-        if form:
-            return form.typename
+        stored_as = entry_format(handle)
+        if stored_as:
+            return stored_as.typename
         return packed_type(handle) or str(handle.typename)
 
     def _is_list(self, handle: Any) -> bool:
-        form = entry_format(handle)
-        return form.is_list if form else re.search(r"[\[*]|vector|RVec", self._typename(handle)) is not None
+        stored_as = entry_format(handle)
+        if stored_as:
+            return stored_as.is_list
+        # Otherwise go by the C++ type: an array, a pointer or a vector.
+        return re.search(r"[\[*]|vector|RVec", self._typename(handle)) is not None
 
     def _streams(self, handles: Mapping[str, Any], size: int) -> list[Iterator[Part]]:
         records = [record for branch in handles.values() for record in basket_records(branch)]
@@ -53,8 +61,8 @@ class TreeSource(Source):
                 f"{self.name}: the branch {name} has {branch.num_entries:,} entries, and its tree {self.entries:,}.",
                 "Its values cannot be assigned to events. Write the file again, filling every branch in every entry.",
             )
-        if form := entry_format(branch):
-            yield from ({name: column} for column in read_branch(branch, form, fetcher))
+        if stored_as := entry_format(branch):
+            yield from ({name: column} for column in read_branch(branch, stored_as, fetcher))
         elif typename := packed_type(branch):
             raise DataError(
                 f"{self.name}: the branch {name} holds {typename} in a form that cannot be decoded ({branch.title}).",
@@ -68,22 +76,23 @@ class TreeSource(Source):
                 yield {name: to_column(self.name, name, branch.basket(number).array())}
 
 
-def _leaf_branches(branches: Any, holder: str, holder_written: str) -> Iterator[tuple[str, Any]]:
+def _leaf_branches(branches: Any, prefix: str, stored_prefix: str) -> Iterator[tuple[str, Any]]:
     """Yield each branch that holds values, with its full name.
 
     Args:
         branches: the branches of a tree or of a split object.
-        holder: the object's full name and a dot, or nothing for a tree.
-        holder_written: the object's name in the file and a dot. ROOT repeats it in some of the members' names.
+        prefix: the split object's full name and a dot, such as "event.hlt.". It is empty for a tree.
+        stored_prefix: the name of the object's own branch and a dot. ROOT repeats this in some members' names.
     """
     for branch in branches:
-        member = branch.name.removeprefix(holder_written)
+        member = branch.name.removeprefix(stored_prefix)
         if not branch.branches:
             # ROOT appends the length of an array to a member's name.
-            yield holder + (member.partition("[")[0] if holder else member), branch
+            yield prefix + (member.partition("[")[0] if prefix else member), branch
         elif branch.member("fType", none_if_missing=True) == _BASE_CLASS:
+            # Inherited members count as the object's own, so the base class is left out of their names.
             inherited = branch.name + "."
             repeats_base = all(child.name.startswith(inherited) for child in branch.branches)
-            yield from _leaf_branches(branch.branches, holder, inherited if repeats_base else holder_written)
+            yield from _leaf_branches(branch.branches, prefix, inherited if repeats_base else stored_prefix)
         else:
-            yield from _leaf_branches(branch.branches, f"{holder}{member.rstrip('.')}.", branch.name.rstrip(".") + ".")
+            yield from _leaf_branches(branch.branches, f"{prefix}{member.rstrip('.')}.", branch.name.rstrip(".") + ".")

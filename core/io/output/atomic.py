@@ -1,4 +1,8 @@
-"""Writes and removes files and folders so that nothing partial is ever visible under a final name."""
+"""Writes and removes files and folders so that nothing partial is ever visible under a final name.
+
+The content is first written under a hidden name, as a "draft" (see `drafts`), and is renamed when it is complete. The
+commands use this for datasets, models and reports.
+"""
 
 import json
 import os
@@ -19,18 +23,18 @@ from scouting_sr.schemas.locations import local_path
 def atomic(final: Path, *, sync: bool = True) -> Iterator[Path]:
     """Yield a hidden path at which to write a file or a folder, and rename it to `final` if the block succeeds.
 
-    Drafts of the same output that killed processes left behind are removed. Those of running processes are not.
+    Unfinished copies of the same output are removed if their process was killed, and left alone if it still runs.
 
     Args:
         final: the name that the result is to have. Whatever has that name is replaced.
-        sync: whether the content is flushed to disk before it is renamed. If not, a power cut may leave it damaged,
-            which suits only what has checksums and can be made again.
+        sync: whether the content is flushed to disk before it is renamed. Without that, a power cut may leave it
+            damaged, so turn it off only for files that have checksums and can be made again.
     """
     with writing(final), Draft(MOUNTED, final, subject=final.name) as draft:
         with MOUNTED.creating(draft.path) if sync else nullcontext():
             yield draft.path
         if draft.path.is_dir() and os.path.lexists(final):
-            # A rename cannot replace a folder. The old one is removed with the draft's own folder.
+            # A rename cannot replace a folder. Move the old one beside the draft, where it is cleaned up.
             final.rename(draft.path.with_name("replaced"))
         draft.publish(final)
 
@@ -64,8 +68,8 @@ def scratch(parent: Path, purpose: str) -> Iterator[Path]:
 
 
 def require_folder(path: Path, system: FileSystem = MOUNTED) -> None:
-    """Raise unless `path` is a folder, or can become one."""
-    local_path(path, "--out")
+    """Raise unless `path` is a folder, or could be created because the nearest parent that exists is a folder."""
+    local_path(path, "--out")  # This raises if the path is really a URL.
     with writing(system.address(path)):
         for place in (path, *path.absolute().parents):
             status = system.status(place)
@@ -77,7 +81,7 @@ def require_folder(path: Path, system: FileSystem = MOUNTED) -> None:
 
 
 def remove(path: Path) -> None:
-    """Remove a file or a folder, if there is one. A folder first loses its name, so it is never seen half gone."""
+    """Remove a file or a folder, if there is one. A folder is first renamed, so it is never seen half deleted."""
     if not os.path.lexists(path):
         return
     if path.is_dir() and not path.is_symlink():

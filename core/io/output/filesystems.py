@@ -1,4 +1,9 @@
-"""The few operations that writing outputs needs, on a mounted file system and on an XRootD server."""
+"""The few operations that writing outputs needs, on a mounted file system and on an XRootD server.
+
+`sr apply` gets a `FileSystem` for its `--out` option from `locate`, and writes its friend files (one output for each
+input file) through it. `locate_for_reading` serves the code that reads these files back, which needs only a
+`ReadableFileSystem`.
+"""
 
 import abc
 import functools
@@ -19,6 +24,7 @@ from scouting_sr.schemas.errors import UsageError
 from scouting_sr.schemas.locations import is_url, local_path
 
 BLOCK_BYTES = 4 << 20
+"""How much of a file is copied or hashed at a time."""
 
 
 class Status(NamedTuple):
@@ -38,7 +44,7 @@ class ReadableFileSystem(abc.ABC):
 
     @abc.abstractmethod
     def status(self, path: Path) -> Status | None:
-        """Return None only if it is certain that nothing has this name."""
+        """Return the type, size and time of a file or folder. Return None only if it certainly does not exist."""
 
     @abc.abstractmethod
     def names_in(self, folder: Path) -> list[str]:
@@ -62,7 +68,7 @@ class FileSystem(ReadableFileSystem):
 
     @abc.abstractmethod
     def make_folder(self, folder: Path, *, shared_like: Path | None = None) -> None:
-        """Make a folder and its parents, if they are missing. Whoever may write in `shared_like` may write in it."""
+        """Make a folder and its parents, if they are missing. It gets the permissions of `shared_like`, if possible."""
 
     @abc.abstractmethod
     def rename(self, old: Path, new: Path) -> None:
@@ -128,6 +134,7 @@ class MountedFileSystem(FileSystem):
     @contextmanager
     def creating(self, path: Path) -> Iterator[Path]:
         yield path
+        # The caller has written in place, so it only remains to flush the files to disk.
         for file in path.rglob("*") if path.is_dir() else [path]:
             if file.is_file():
                 with file.open("rb+") as written:
@@ -145,12 +152,12 @@ class XRootDServer(FileSystem):
 
     @property
     def _client(self) -> Any:
-        """fsspec keeps one client per process, so this object can be sent to a worker."""
+        """fsspec's client, which fsspec caches. It is not stored here, so this object can be pickled for a worker."""
         import fsspec
 
         from scouting_sr.core.io.remote import TIMEOUT
 
-        # Other jobs change the folder, so nothing about it may be remembered.
+        # Other jobs change the folder, so its listing must not be cached.
         return fsspec.filesystem(
             "root", hostid=self._host, timeout=TIMEOUT, use_listings_cache=False, locate_all_sources=False
         )
@@ -162,22 +169,22 @@ class XRootDServer(FileSystem):
         if "?" in str(path):
             raise OSError("XRootD takes a '?' for the end of the name")
         # fsspec's `exists` would also answer False for a server that is merely busy or refuses to tell.
-        info = self._ask(path, self._client.info)
+        info = self._query(path, self._client.info)
         if info is None:
             return None
         return Status(info["type"] == "directory", info["size"], info.get("mtime", 0))
 
     def names_in(self, folder: Path) -> list[str]:
-        names = self._ask(folder, functools.partial(self._client.ls, detail=False)) or []
+        names = self._query(folder, functools.partial(self._client.ls, detail=False)) or []
         # If the folder vanishes and returns during the request, fsspec lists the folder itself.
         return [name for name in names if name != folder.name]
 
-    def _ask(self, path: Path, question: Callable[[str], Any]) -> Any:
-        """Ask about a path until the server answers. Return None if it has nothing of that name."""
+    def _query(self, path: Path, request: Callable[[str], Any]) -> Any:
+        """Return `request(path)`, retrying after network failures. Return None if the path does not exist."""
         from scouting_sr.core.io.remote import with_retries
 
         try:
-            return with_retries(self.address(path), lambda: question(str(path)))
+            return with_retries(self.address(path), lambda: request(str(path)))
         except MissingFileError:
             return None
         except InaccessibleFileError as error:
@@ -222,7 +229,7 @@ class XRootDServer(FileSystem):
 
 
 class FileAtUrl(ReadableFileSystem):
-    """A single file that is needed whole, over any protocol that fsspec reads. It is fetched once."""
+    """One file at any URL that fsspec reads. It is downloaded whole, once, and every `path` argument is ignored."""
 
     def __init__(self, url: str) -> None:
         self._url = url
@@ -250,13 +257,13 @@ class FileAtUrl(ReadableFileSystem):
 
 @contextmanager
 def _nameless_file() -> Iterator[Path]:
-    """Yield the path of a temporary file that even a killed process does not leave behind."""
+    """Yield a /dev/fd path to a temporary file. The file is in no folder, so even a killed process leaves nothing."""
     with tempfile.TemporaryFile() as file:
         yield Path(f"/dev/fd/{file.fileno()}")
 
 
 def locate_for_reading(location: str) -> tuple[ReadableFileSystem, Path]:
-    """Return what `locate` does, except that a URL of any other protocol is accepted as that of a single file."""
+    """Return a file system and a path, as `locate` does, but also accept one file at a URL such as https://."""
     try:
         return locate(location, "The friend")
     except UsageError:
@@ -267,6 +274,8 @@ def locate_for_reading(location: str) -> tuple[ReadableFileSystem, Path]:
 
 def locate(location: str | os.PathLike[str], option: str) -> tuple[FileSystem, Path]:
     """Split a path or a root:// URL into its file system and its absolute path there.
+
+    `option` is how error messages refer to the location, such as "--out".
 
     Raises:
         UsageError: for any other protocol, since it cannot rename a finished file into place in one step.

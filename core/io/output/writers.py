@@ -1,5 +1,9 @@
 """The output formats: a NanoAOD-style TTree, and Parquet with the same column names.
 
+`sr apply` writes its friend files with these: files with one entry for each event of an input file. A file can also
+carry its provenance (JSON that names the models and the input it was made from) and a seal (a short text that holds
+the file's own checksum, see `model.friends.seal`).
+
 To add a format, derive a class from `Writer` and enter it in `WRITERS`, which `--format` chooses from. `sr apply` opens
 its outputs again to check and update them, so the format must also be readable: see `DataFile` in `io.files`,
 `SUFFIXES` in `io.paths`, and the three functions at the end of this module.
@@ -23,16 +27,17 @@ TREE = "Events"
 PROVENANCE = "sr_provenance"
 """The key under which a file says, as JSON, which models and which source it was made from."""
 SEAL = "sr_seal"
-"""The key of a file's seal."""
+"""The key of the text that holds a file's own checksum."""
 
 
 class Writer(abc.ABC):
-    """Writes events to one new file. In a `with` block, call `write` once or more, and then perhaps `describe`.
+    """Writes events to one new file. In a `with` block, call `write` once or more, then optionally `describe`.
 
     Args:
         path: the file to create.
-        seal: a text that is stored uncompressed near the start of the file, and once more by `describe`. The caller
-            finds it there to fill in the file's checksum, and can find it again in a file too damaged to open.
+        seal: a text with a placeholder for the checksum. It is stored uncompressed near the start of the file, and
+            again by `describe`. The caller can thus find it in the raw bytes: to fill in the checksum once the file is
+            closed, and later to read it even from a file that is too damaged to open.
     """
 
     suffix: ClassVar[str]
@@ -58,7 +63,7 @@ class Writer(abc.ABC):
 
         Args:
             scalars: the branches with one value per event.
-            collections: tables with offsets into the events. NAME becomes the branches nNAME and NAME_field.
+            collections: the objects of these events, by collection. NAME becomes the branches nNAME and NAME_field.
         """
 
     @abc.abstractmethod
@@ -140,7 +145,7 @@ class ParquetWriter(Writer):
             self._writer = pq.ParquetWriter(
                 sink, events.schema, compression="zstd", use_dictionary=False, store_schema=False
             )
-            # Readers find each column by its offset in the footer, so they never see the bytes before the first.
+            # The seal goes before the first column. Readers skip it, since they find the columns through the footer.
             sink.write(self._seal.encode())
         self._writer.write_table(events)
 
@@ -186,7 +191,7 @@ def read_provenance(file: DataFile) -> dict[str, Any] | None:
 
 
 def was_sealed(file: DataFile) -> bool:
-    """Return whether the file was written with a seal, even if that is damaged now."""
+    """Return whether the file was written with a seal, even if the seal is damaged now."""
     if file.parquet is not None:
         return SEAL.encode() in _parquet_metadata(file)
     return SEAL in file.root
