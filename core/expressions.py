@@ -1,4 +1,7 @@
-"""Arithmetic on columns, as layouts and declarations write it.
+"""Parses and evaluates formulas on columns, such as "Jet_pt / 1000" or "pt > 20 && abs(eta) < 2.5".
+
+Users write such expressions in layouts (the TOML files that say how each input is read from a file's branches), and
+plugins write them in their object types, for cuts and derived inputs. `parse(text)` returns a callable `Expression`.
 
 Text is parsed with `ast` and walked by the code below, which knows only numbers, names, operators and the
 functions of `FUNCTIONS`. It is never compiled or passed to `eval`. The same expression runs on numpy and torch.
@@ -18,6 +21,7 @@ from scouting_sr.schemas import limits
 from scouting_sr.schemas.errors import UsageError, suggest
 
 CONSTANTS = {"pi": math.pi, "missing": math.nan, "true": True, "false": False}
+"""Names with a fixed value. `missing` marks a value as absent on purpose, as in where(x == -999, missing, x)."""
 REDUCTIONS = {"count": 1, "sum": 1, "first": 2}
 """Functions from a collection's rows to one value per event, with their numbers of arguments."""
 
@@ -49,6 +53,8 @@ def bend(xp: Any, pt: Any, eta: Any, field: Any, radius: Any, z: Any) -> Any:
         radius: of the barrel, in cm.
         z: the distance of the endcaps, in cm.
     """
+    # The path is a helix of radius R. Seen from the origin, its azimuth has changed by asin(r / 2R) at the transverse
+    # distance r, and by z / (2R sinh(eta)) at the distance z along the beam. The smaller angle is reached first.
     inverse_diameter = _GEV_PER_TESLA_CM * field / (2 * pt)
     to_barrel = xp.asin(xp.clip(inverse_diameter * radius, -1, 1))
     to_endcap = inverse_diameter * z / xp.clip(xp.abs(xp.sinh(eta)), 1e-6, None)
@@ -103,7 +109,7 @@ Lookup = Callable[[str], Any]
 """Returns the column of a name."""
 
 Reduce = Callable[[str, "Expression", Any], Any]
-"""Computes a reduction from its name, the expression inside it, and the default for an event with no rows."""
+"""Computes count, sum or first. It takes that name, the inner expression, and the default for an empty event."""
 
 
 class Expression:
@@ -120,7 +126,7 @@ class Expression:
         self.text = " ".join(text.split())
         if len(self.text) > limits.EXPRESSION_LENGTH:
             raise self._error(f"is longer than the limit of {limits.EXPRESSION_LENGTH} characters")
-        self._quoted: dict[str, str] = {}
+        self._quoted: dict[str, str] = {}  # The name in backticks that each placeholder stands for.
         source = re.sub(r"`([^`]+)`|&&|\|\||!(?!=)", self._as_python, self.text).strip()
         if not source:
             raise self._error("is empty", "Remove the line, or write false.")
@@ -132,7 +138,7 @@ class Expression:
             raise self._error(
                 "cannot be parsed", "A branch name with unusual characters goes in `backticks`."
             ) from None
-        self._names_seen: dict[str, None] = {}
+        self._names_seen: dict[str, None] = {}  # Used as an ordered set.
         self._reductions: dict[ast.AST, Expression] = {}
         self._check(self._tree, 0)
         self.row_names = tuple(name for name in self._names_seen if name not in CONSTANTS)
@@ -152,7 +158,13 @@ class Expression:
         return [self]
 
     def __call__(self, columns: Mapping[str, Any] | Lookup, xp: Any = np, reduce: Reduce | None = None) -> Any:
-        """Evaluate the expression on columns from the module `xp`. Only with `reduce` may it hold a reduction."""
+        """Evaluate the expression.
+
+        Args:
+            columns: the arrays by name, as a mapping or as a function.
+            xp: the module of the arrays, numpy or torch.
+            reduce: computes count, sum and first. Without it, an expression that uses them raises UsageError.
+        """
         lookup = columns.__getitem__ if isinstance(columns, Mapping) else columns
         try:
             with np.errstate(all="ignore"):
@@ -192,7 +204,7 @@ class Expression:
         return self._quoted.get(node.id, node.id) + members
 
     def _check(self, node: ast.AST, depth: int) -> None:
-        """Raise unless the node is plain arithmetic all the way down, and record the names that it reads."""
+        """Raise unless the node and all its children are allowed arithmetic, and record the names that they read."""
         if depth > limits.EXPRESSION_DEPTH:
             raise self._error(f"is nested deeper than the limit of {limits.EXPRESSION_DEPTH}")
         if name := self._name(node):
@@ -278,6 +290,7 @@ class Expression:
                 sides = [value(side) for side in (left, *others)]
                 results = (_OPERATORS[type(op)](a, b) for op, a, b in zip(ops, sides, sides[1:], strict=False))
                 return functools.reduce(operator.and_, results)
+        # `_check` has made sure that any other node is a call of a known function or reduction.
         if node not in self._reductions:
             _, function = FUNCTIONS[node.func.id]
             return function(xp, *map(array, node.args))
@@ -298,7 +311,7 @@ def _binary(op: type, a: Any, b: Any) -> Any:
         # Python's own integers would grow without bound, and a negative base would turn complex.
         return float(np.float64(a) ** b) if op is ast.Pow else int(np.uint64(a) << np.uint64(b))
     if op in _ARITHMETIC:
-        # Conditions count as 0 and 1, and a power is never an integer one.
+        # Boolean arrays become 0 and 1. A power is computed in floats, since integers refuse negative exponents.
         a, b = (x * 1 if str(getattr(x, "dtype", "")).endswith("bool") else x for x in (a, b))
         a = a * 1.0 if op is ast.Pow else a
     return _OPERATORS[op](a, b)

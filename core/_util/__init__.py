@@ -1,1 +1,1 @@
-"""Plumbing with no physics in it: threads, progress bars, numba's settings and atomic writes."""
+"""Helpers with no physics in them: threads, progress bars, and the settings of numba and the memory allocator."""

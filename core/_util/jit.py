@@ -1,4 +1,9 @@
-"""numba's compiler, with the settings that every loop here shares, and a cache that many machines can share."""
+"""The decorator `compiled`, which is `numba.njit` with this package's settings and a safer cache on disk.
+
+Every numba loop of the package uses it. numba's own cache can hand one processor's machine code to another when
+machines share a folder, and fails on a damaged file. The classes here replace the part of numba that stores the files,
+so their method names are the ones that numba calls.
+"""
 
 import pickle
 import uuid
@@ -23,7 +28,9 @@ class _CacheFiles:
 
     numba itself numbers these files and lists them in an index. Two machines that compile at once take the same
     number, and then one of them runs the other's code. Here the name of a file says what it holds, so there is no
-    index. Each file starts with a checksum, and one that is damaged counts as absent.
+    index. Each file starts with a checksum, and a damaged file counts as absent.
+
+    `source_stamp` is a value from numba that changes whenever the function's source file does.
     """
 
     def __init__(self, folder: Path, function_name: str, source_stamp: object) -> None:
@@ -54,15 +61,16 @@ class _CacheFiles:
             partial.unlink(missing_ok=True)
 
     def flush(self) -> None:
+        """Delete all cached files of this function."""
         for path in self._folder.glob(f"{self._function_name}.*.nbc"):
             path.unlink(missing_ok=True)
 
     def _path(self, key: object) -> Path:
-        digest = xxhash.xxh3_128_hexdigest(repr((numba.__version__, key)).encode())
-        return self._folder / f"{self._function_name}.{digest}.nbc"
+        key_hash = xxhash.xxh3_128_hexdigest(repr((numba.__version__, key)).encode())
+        return self._folder / f"{self._function_name}.{key_hash}.nbc"
 
     def _checksum(self, path: Path, payload: bytes) -> bytes:
-        """It also fails once the source file has changed, and for a file that was copied to another one's name."""
+        """Hash the content, the file's name and the source stamp, so that a renamed or outdated file is rejected."""
         return xxhash.xxh3_128_digest(repr((path.name, self._source_stamp)).encode() + payload)
 
 
@@ -76,7 +84,7 @@ class _Cache(FunctionCache):  # type: ignore[misc]
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         # numba would first import its whole compiler and every installed extension, which takes half a second.
-        # Machine code needs only the runtime.
+        # Running cached machine code needs only numba's runtime (`rtsys`).
         rtsys.initialize(target_context)
         return self._load_overload(sig, target_context)
 
@@ -86,12 +94,16 @@ class _Cache(FunctionCache):  # type: ignore[misc]
 
 
 def compiled(**options: Any) -> Callable[[Function], Function]:
-    """Compile on first use, keep the result on disk, and let other threads run meanwhile."""
+    """Return a decorator that compiles a function with numba on first use, and caches the result on disk.
+
+    The compiled function releases the GIL, and dividing by zero gives inf or NaN as in numpy. `options` go to `njit`.
+    """
 
     def decorator(function: Function) -> Function:
         dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
-        dispatcher._compilation_chain_init_hook = lambda: None  # It would import the extensions too.
-        with suppress(RuntimeError):  # With no folder to write to, not even at home, each process compiles anew.
+        # numba's own hook would import every installed numba extension, which is slow.
+        dispatcher._compilation_chain_init_hook = lambda: None
+        with suppress(RuntimeError):  # numba raises this if no cache folder is writable. Then nothing is cached.
             dispatcher._cache = _Cache(function)
         return cast(Function, dispatcher)
 

@@ -16,7 +16,7 @@ def progress(label: str, total: int) -> Iterator[Callable[[int, str], None]]:
     """Show a progress bar, unless the log is set to warnings only.
 
     Yields:
-        A function to call with each further amount of work that is done, and a short status text.
+        A function `advance(amount, status)`, which moves the bar on by `amount` and shows the text `status` beside it.
     """
     columns = (
         TextColumn("{task.description}", markup=False),

@@ -1,6 +1,6 @@
-"""Doing the next piece of work in a thread while the caller handles this one.
+"""Overlaps reading and writing with computation, by doing them in a background thread.
 
-A job that is given one thread keeps to it, since batch systems count cores.
+With OMP_NUM_THREADS=1 the work is done in sequence instead, since a batch job that was given one core must not use two.
 """
 
 import os
@@ -19,7 +19,7 @@ def prefetch(items: Iterator[Item], *, mostly_waiting: bool = False) -> Generato
     """Yield the items, computing the next one in a background thread.
 
     Args:
-        items: none of them may be None.
+        items: the iterator to read ahead in. It must not yield None, which marks the end.
         mostly_waiting: whether making an item mostly waits for the network. That is worth a thread even on one core.
     """
     if _limited_to_one_thread() and not mostly_waiting:
