@@ -60,4 +60,6 @@ def _usable_cores() -> int:
     """Return the number of cores available to this process, but no more than OMP_NUM_THREADS if that is set."""
     from dask.system import CPU_COUNT
 
-    return min(int(CPU_COUNT), int(os.environ.get("OMP_NUM_THREADS") or CPU_COUNT))
+    # OpenMP allows a list, such as "4,2", whose first number is that of the outermost threads.
+    threads = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
+    return min(int(CPU_COUNT), int(threads or CPU_COUNT))

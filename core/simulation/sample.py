@@ -144,7 +144,7 @@ def _check_tables(declaration: ObjectType, tables: dict[str, Table], n_events: i
     )
     if not are_named_tables:
         remedy = f"Return a dict of Tables, with keys from: {', '.join(allowed)}."
-        raise PluginError(f"{culprit} returns something else than named tables.", remedy)
+        raise PluginError(f"{culprit} returns something other than named tables.", remedy)
 
     for name, table in tables.items():
         if table.offsets is not None and len(table.offsets) != n_events + 1:

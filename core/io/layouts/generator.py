@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from scouting_sr.core.interfaces.tables import Array
+from scouting_sr.core.io.failures import DamagedFileError, InaccessibleFileError
 from scouting_sr.core.io.sources import Source
 from scouting_sr.schemas.errors import DataError
 from scouting_sr.schemas.generator_branches import GENERATOR_BRANCHES
@@ -52,6 +53,8 @@ def _any_filled(source: Source, branches: Iterable[str], is_real: Callable[[Arra
     for branch in branches:
         try:
             chunk = next(source.chunks([branch], _ENTRIES_READ), None)
+        except (InaccessibleFileError, DamagedFileError):
+            raise
         except DataError:
             # The values are of a type that cannot be read, such as lists of lists, so go by the name alone.
             return True

@@ -33,10 +33,17 @@ def atomic(final: Path, *, sync: bool = True) -> Iterator[Path]:
     with writing(final), Draft(MOUNTED, final, subject=final.name) as draft:
         with MOUNTED.creating(draft.path) if sync else nullcontext():
             yield draft.path
-        if draft.path.is_dir() and os.path.lexists(final):
-            # A rename cannot replace a folder. Move the old one beside the draft, where it is cleaned up.
-            final.rename(draft.path.with_name("replaced"))
-        draft.publish(final)
+        if not (draft.path.is_dir() and os.path.lexists(final)):
+            draft.publish(final)
+            return
+        # A rename cannot replace a folder. Move the old one beside the draft, where it is cleaned up.
+        old = draft.path.with_name("replaced")
+        try:
+            final.rename(old)
+            draft.publish(final)
+        finally:
+            if not os.path.lexists(final):  # The new folder did not arrive, so the old one goes back.
+                old.rename(final)
 
 
 @contextmanager

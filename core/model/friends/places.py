@@ -123,7 +123,9 @@ class FriendFinder:
         try:
             return Path(recorded).samefile(source)
         except OSError:
-            return True  # The recorded path is gone and the content is the same, so the source was moved.
+            # The recorded path cannot be seen from here, and the content is the same. So the source was moved, or
+            # this is a copy of it. Either way the friend's rows are right for it.
+            return True
 
 
 def _path_of(source: str) -> PurePosixPath:

@@ -1,5 +1,6 @@
 """The small parts of reading and writing, each against plain Python lists."""
 
+import errno
 import json
 import tempfile
 from pathlib import Path
@@ -15,8 +16,10 @@ from scouting_sr.core.io.columns import joined, to_column
 from scouting_sr.core.io.files import keeping_open, open_file
 from scouting_sr.core.io.lumimask import LumiMask
 from scouting_sr.core.io.output.atomic import atomic
+from scouting_sr.core.io.output.drafts import Draft
 from scouting_sr.core.io.output.writers import WRITERS, empty_columns, read_provenance, was_sealed
 from scouting_sr.core.io.paths import SUFFIXES, expand
+from scouting_sr.schemas.errors import DataError
 
 pytestmark = pytest.mark.quick
 
@@ -106,3 +109,17 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
     with pytest.raises(RuntimeError):
         write_and_fail()
     assert [(path, path.read_text()) for path in final.parent.iterdir()] == [(final, "old")]
+
+
+def test_a_folder_that_cannot_be_replaced_is_kept(monkeypatch):
+    folder = Path("model").absolute()
+    folder.mkdir()
+    (folder / "weights").write_text("old")
+
+    def fail(*_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr(Draft, "publish", fail)
+    with pytest.raises(DataError, match="Input/output error"), atomic(folder) as partial:
+        partial.mkdir()
+    assert (folder / "weights").read_text() == "old"

@@ -62,16 +62,15 @@ EVENT = st.tuples(
 @settings(max_examples=200)
 @given(st.lists(EVENT, min_size=1, max_size=3), st.booleans(), st.booleans())
 def test_a_cloud_holds_the_leading_candidates_and_unpromoted_tracks(events, linked, exclusive):
-    expected = []
+    expected, lacks_links = [], []
     for objects, candidates, tracks in events:
         charged = [c for c in candidates if CODES[c[3]] < 2]
         claimed = {c: min([0.07, *(distance(t, c) + 1e-9 for t in tracks if exclusive)]) for c in charged}
         for row, axis in enumerate(objects):
-            near = [
-                (c[2], c[0], c[1], CODES[c[3]])
-                for c in candidates
-                if (c[4] == row if linked else distance(c, axis) < 0.3)
-            ]
+            # An object that no link names takes its cone, and is flagged if there is anything in it.
+            own = [c for c in candidates if linked and c[4] == row]
+            near = [(c[2], c[0], c[1], CODES[c[3]]) for c in own or [c for c in candidates if distance(c, axis) < 0.3]]
+            lacks_links.append(linked and not own and bool(near))
             lost = [
                 (t[2], t[0], t[1], 4)
                 for t in tracks
@@ -92,7 +91,8 @@ def test_a_cloud_holds_the_leading_candidates_and_unpromoted_tracks(events, link
     particles = cloud.tables["particles"]
     rows = list(zip(*(particles[name].tolist() for name in ("pt", "eta", "phi", "kind")), strict=True))
     assert [rows[a:b] for a, b in zip(particles.offsets, particles.offsets[1:], strict=False)] == expected
-    assert cloud.flags.tolist() == [0 if members else sr.Flag.EMPTY_CLOUD for members in expected]
+    assert (cloud.flags == sr.Flag.EMPTY_CLOUD).tolist() == [not members for members in expected]
+    assert (cloud.flags == sr.Flag.BAD_PARTICLES).tolist() == lacks_links
 
 
 @given(st.lists(st.tuples(DIRECTIONS, DIRECTIONS), min_size=1, max_size=3))

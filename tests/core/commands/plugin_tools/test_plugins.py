@@ -192,7 +192,7 @@ def test_a_part_is_found_however_its_file_was_loaded():
 @pytest.mark.parametrize(
     ("result", "message"),
     [
-        (lambda table: (table, table), "something else than named tables"),
+        (lambda table: (table, table), "something other than named tables"),
         (lambda table: {"hlt": table}, "keys from: event, online, offline"),
         (
             lambda table: {"online": table.with_columns(normChi2=table["pt"][1:])},

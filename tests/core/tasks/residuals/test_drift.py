@@ -51,7 +51,7 @@ def test_a_drift_makes_a_model_stale_and_fine_tuning_mends_it(electron_run, data
     found = json.loads(Path("drifted/metrics.json").read_text())
     task, state = sr.load(electron_run).declaration.task, model_json(electron_run)["state"]
     assert found["stale"] is True
-    assert not any("response" in reason for reason in task.staleness(state, found, 0.06).reasons)
+    assert "the median response" not in task.staleness(state, found, 0.06).verdict
 
     sr.prepare("electron", drifted, out="tuned")
     sr_command("train", "tuned", "--from", electron_run, "--epochs", 6)
