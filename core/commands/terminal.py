@@ -35,7 +35,7 @@ def _console() -> Console:
 
 
 def say(text: str) -> None:
-    """Print a line. Bytes that are not UTF-8, as in some file n_offers, are shown as escapes."""
+    """Print a line. Bytes that are not UTF-8, as in some file names, are shown as escapes."""
     _console().print(text.encode(errors="backslashreplace").decode(), soft_wrap=True)
 
 
