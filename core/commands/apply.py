@@ -2,8 +2,8 @@
 
 A friend, as in ROOT's friend trees, has the same events in the same order as its source, the input file. It holds one
 collection of corrected objects, such as SRJet, for each model or group of models. A layout says which branch of a file
-gives each field. An earlier stage is a trained model whose outputs another model reads, as a MET model reads corrected
-jets.
+gives each field. An earlier stage is a trained model whose outputs another model reads, as a model of the missing
+momentum reads corrected objects.
 
 This module checks the options, loads the models and distributes the files. `FriendJob` does the work on each file.
 """

@@ -6,7 +6,7 @@ description), and moves the result into place.
 
 `work` is always an output folder that the caller has locked. A `Plan` says which branches of the files give the fields
 of one object type, on the online side and on the offline ("truth") side. An earlier stage is a trained model whose
-outputs another model reads, as a MET model reads corrected jets.
+outputs another model reads, as a model of the missing momentum reads corrected objects.
 """
 
 import hashlib

@@ -1,8 +1,8 @@
 """`sr.load`: a trained model, for use in Python.
 
-An earlier stage is a trained model whose outputs another model reads, as a MET model reads corrected jets. A fixed
-algorithm is an object type that learns nothing, and is loaded by its name. Reference values are a few inputs that a
-model stores with their outputs, to show at each load that it still computes the same.
+An earlier stage is a trained model whose outputs another model reads, as a model of the missing momentum reads
+corrected objects. A fixed algorithm is an object type that learns nothing, and is loaded by its name. Reference values
+are a few inputs that a model stores with their outputs, to show at each load that it still computes the same.
 """
 
 from collections.abc import Iterator, Sequence

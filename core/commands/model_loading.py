@@ -1,8 +1,8 @@
 """Finding and loading the models that the user names, for every command that takes a run folder or --model.
 
-An earlier stage is a trained model whose outputs another model reads, as a MET model reads corrected jets. A
-declaration is the `ObjectType` with which a plugin describes one kind of object. A model stores a copy of its
-declaration. A fixed algorithm is an object type that learns nothing; it is named in place of a run folder.
+An earlier stage is a trained model whose outputs another model reads, as a model of the missing momentum reads
+corrected objects. A declaration is the `ObjectType` with which a plugin describes one kind of object. A model stores a
+copy of its declaration. A fixed algorithm is an object type that learns nothing; it is named in place of a run folder.
 """
 
 from collections.abc import Mapping, Sequence

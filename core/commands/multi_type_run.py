@@ -1,9 +1,9 @@
 """`sr run` for several object types: a run folder for each, and an overview of them all.
 
-An earlier stage is a trained model whose outputs another model reads, as a MET model reads corrected jets. The types
-are therefore trained in rounds, and each round has the types whose earlier stages are ready. A declaration is the
-`ObjectType` with which a plugin describes one kind of object. A `Plan` says how one type is read from these files.
-`claim_folder` locks an output folder, and yields the folder `work` to write in.
+An earlier stage is a trained model whose outputs another model reads, as a model of the missing momentum reads
+corrected objects. The types are therefore trained in rounds, and each round has the types whose earlier stages are
+ready. A declaration is the `ObjectType` with which a plugin describes one kind of object. A `Plan` says how one type is
+read from these files. `claim_folder` locks an output folder, and yields the folder `work` to write in.
 """
 
 import graphlib

@@ -2,7 +2,8 @@
 
 This module resolves the options and locks the run folder, where the dataset and later the model are kept.
 `dataset_building.prepare_in` does the work. A declaration is the `ObjectType` with which a plugin describes one kind of
-object. An earlier stage is a trained model whose outputs another model reads, as a MET model reads corrected jets.
+object. An earlier stage is a trained model whose outputs another model reads, as a model of the missing momentum reads
+corrected objects.
 """
 
 from collections.abc import Sequence

@@ -2,8 +2,8 @@
 
 The dataset of matched online-offline pairs, the model and the report all go into one "run folder". A declaration is the
 `ObjectType` with which a plugin describes one kind of object. An earlier stage is a trained model whose outputs another
-model reads, as a MET model reads corrected jets. The backbone is the network that reads an object's cloud, the set of
-its particles.
+model reads, as a model of the missing momentum reads corrected objects. The backbone is the network that reads an
+object's cloud, the set of its particles.
 """
 
 import functools

@@ -4,8 +4,8 @@ The dataset holds pairs: online objects with their matched offline objects. `fit
 is the network with its input scaling and calibration. This module checks the settings beforehand, and afterwards saves
 the predictor with its manifest, the JSON description of the model. `sr run` enters through `train_in`.
 
-An earlier stage is a trained model whose outputs another model reads, as a MET model reads corrected jets. The backbone
-is the network that reads an object's cloud, the set of its particles.
+An earlier stage is a trained model whose outputs another model reads, as a model of the missing momentum reads
+corrected objects. The backbone is the network that reads an object's cloud, the set of its particles.
 """
 
 from collections.abc import Sequence

@@ -1,7 +1,7 @@
 """What building a dataset needs from earlier stages: trained models whose outputs are inputs of the new one.
 
-For example, the model of the missing transverse momentum can read the jets that the jet model has corrected. A source
-is an open input tree, and a chunk is the events that are read from it at one time.
+For example, the model of the missing transverse momentum can read the objects that other models have corrected. A
+source is an open input tree, and a chunk is the events that are read from it at one time.
 
 These are protocols because the models are in `core.model`, which this package must not import.
 """

@@ -2,7 +2,7 @@
 
 With `--offline`, the offline objects are in other files than the online ones, and in another order. `file_jobs` first
 copies them here, and then fetches the matching entry for each online event. A table is one collection, such as the
-offline jets, and a chunk is the events that are read at one time.
+offline objects, and a chunk is the events that are read at one time.
 """
 
 from collections.abc import Mapping

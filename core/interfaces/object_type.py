@@ -1,4 +1,4 @@
-"""`ObjectType`: a plugin's declaration of one kind of object, such as jets or muons. Every command starts from one.
+"""`ObjectType`: a plugin's declaration of one kind of object. Every command starts from one.
 
 It is put together from parts, the exchangeable components of `parts.py`. A field is one quantity, such as pt, and a
 table is a collection of rows, such as the online objects or the tracks. The true tables are the offline or

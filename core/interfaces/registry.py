@@ -1,7 +1,7 @@
 """The plugin hooks, and the `Registry` that loads installed plugins and plugin files.
 
 A plugin is a Python module whose hook functions return object types, layouts or backbones. An object type, or
-declaration, says what is read and learned for one kind of object, such as jets. A layout is a TOML file that says which
+declaration, says what is read and learned for one kind of object. A layout is a TOML file that says which
 branches hold which fields. A backbone is a network that reads the particles around an object. Commands make a
 `Registry` to look these up by name.
 """

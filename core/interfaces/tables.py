@@ -25,7 +25,7 @@ BUILT = "built."
 """In `Events`, the name prefix of a table that was computed by a `Builder` and not read from a file."""
 
 CORRECTED = "corrected."
-"""In `Events`, the name prefix of a table of objects that an earlier model has corrected, as in "corrected.jet"."""
+"""In `Events`, the name prefix of a table of objects that an earlier model has corrected, as in "corrected.NAME"."""
 
 
 class Flag(IntFlag):

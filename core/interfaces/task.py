@@ -3,7 +3,7 @@
 `sr prepare` calls `truth`, `supported`, `pair` and `label` to make the dataset. Training calls `fit`, which returns a
 `Predictor`, the trainable model. Loading a model calls `restore`, and the report calls `assess`.
 
-A table is a collection of rows, such as the offline jets, and a field is one of its columns. A layout is the user's
+A table is a collection of rows, such as the offline objects, and a field is one of its columns. A layout is the user's
 TOML file that says which branches hold which fields. `Part` is the base class of components that are saved with a
 model.
 """

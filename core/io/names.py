@@ -62,7 +62,7 @@ class BranchNames:
         """Return the qualified names of the branches to read for a name.
 
         There are several if the name is the full name of one branch and an alternative name of another. For example, a
-        file may have both a column "Jet_pt" and a record "Jet" with the field "pt". That is harmless if they have the
+        file may have both a column "Hit_pt" and a record "Hit" with the field "pt". That is harmless if they have the
         same values, which the caller must check.
 
         Raises:

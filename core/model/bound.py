@@ -2,8 +2,8 @@
 
 To bind a model is to work out, from its layout, which branches of the source give each input field. `Model.correct`,
 `sr apply` and the dataset builder all do so through `ModelBinder`. An earlier stage is a trained model whose outputs
-another model reads, as a MET model reads corrected jets. A finaliser is an optional step that adjusts a model's outputs
-across a whole event.
+another model reads, as a model of the missing momentum reads corrected objects. A finaliser is an optional step that
+adjusts a model's outputs across a whole event.
 
 Events come in chunks. All that is computed for a chunk is cached in its `ChunkResults`, which the caller makes and
 passes to each model. A model whose outputs are needed twice therefore runs once, and different threads can work on

@@ -1,8 +1,8 @@
 """`FixedModel`: an algorithm that learns nothing, in the form of a model, so that `apply` treats it like any other.
 
-An example is the Mustache superclustering. A trained model reads its manifest, the JSON description of itself, from its
-folder. Here the manifest is made up from the declaration (the plugin's `ObjectType`) and a layout, which says which
-branch gives each field.
+An example is a clustering rule with fixed parameters. A trained model reads its manifest, the JSON description of
+itself, from its folder. Here the manifest is made up from the declaration (the plugin's `ObjectType`) and a layout,
+which says which branch gives each field.
 """
 
 import hashlib

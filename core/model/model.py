@@ -1,10 +1,10 @@
 """`Model`: a trained correction, loaded from its folder and ready to use on awkward arrays.
 
 `ModelBase` runs the network, and `ModelBinder` finds its inputs among the branches by the model's layout, which says
-which branch gives each field. An earlier stage is a trained model whose outputs another model reads, as a MET model
-reads corrected jets. Reference values are a few inputs that are stored with their outputs, and computed again at every
-load as a self-test. A finaliser is an optional step that adjusts the outputs across a whole event, and may add
-collections.
+which branch gives each field. An earlier stage is a trained model whose outputs another model reads, as a model of the
+missing momentum reads corrected objects. Reference values are a few inputs that are stored with their outputs, and
+computed again at every load as a self-test. A finaliser is an optional step that adjusts the outputs across a whole
+event, and may add collections.
 """
 
 from collections.abc import Sequence

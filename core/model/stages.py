@@ -1,9 +1,9 @@
 """Running trained models while a dataset is built, so that their outputs become inputs of a later model.
 
-Such a model is called an earlier stage: a MET model, for example, reads the jets that a jet model has corrected. The
-dataset builder uses the two classes here through the protocols of `core/dataset/earlier_stages.py`, so it does not
-import torch. Worker processes are sent a `ModelReference`, a model's folder and hash, and call `load_reference`. To
-bind a model is to find its inputs among the branches of one file.
+Such a model is called an earlier stage: a model of the missing momentum, for example, reads the objects that others
+have corrected. The dataset builder uses the two classes here through the protocols of `core/dataset/earlier_stages.py`,
+so it does not import torch. Worker processes are sent a `ModelReference`, a model's folder and hash, and call
+`load_reference`. To bind a model is to find its inputs among the branches of one file.
 """
 
 import functools

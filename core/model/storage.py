@@ -2,7 +2,8 @@
 
 The folder has the manifest (the JSON description of the model), the weights, the reference values, hashes of the
 training events, and copies of any earlier stages. An earlier stage is a trained model whose outputs another model
-reads, as a MET model reads corrected jets. The predictor is the network with its input scaling and calibration.
+reads, as a model of the missing momentum reads corrected objects. The predictor is the network with its input scaling
+and calibration.
 
 "Reference" has two meanings here. Reference values are stored inputs and outputs for a self-test, whereas a
 `ModelReference` points to a stored model.

@@ -50,7 +50,7 @@ class Cone(Part):
         exclusive: a candidate vetoes only the track closest to it, so that an unpromoted track nearby is kept.
         margin: neutral candidates and tracks are taken this much further out, since a track bends in or out of the
             cone on its way to the calorimeter.
-        alone: hide the other daughter of a decay, such as the second muon of a Z, from which a network could learn
+        alone: hide the other daughter of a decay, such as the second lepton of a Z, from which a network could learn
             the parent's mass. Of the charged candidates only the object's own is kept, and any particle that is
             closer to another object of this type is dropped.
         relative: give the network each particle's distance from the object and its share of the object's pt, and

@@ -1,7 +1,7 @@
 """Checking that constituent links still point from each object to its own particles.
 
-A link is a pair of indices in the file, which says that a particle-flow candidate is a constituent of an object such
-as a jet. The rule `clouds.LinksPointAtTheirObjects` runs this check when a file is read.
+A link is a pair of indices in the file, which says that a particle-flow candidate is a constituent of an object.
+The rule `clouds.LinksPointAtTheirObjects` runs this check when a file is read.
 
 A skim that cuts or re-sorts the objects, or the candidates, and leaves the links as they were gives indices that are
 all valid and yet wrong. Only the directions show it.

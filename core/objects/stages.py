@@ -1,8 +1,8 @@
 """Inputs for a second stage: an object type whose model reads the objects that earlier models have corrected.
 
-The missing transverse momentum is the example: its model can use the corrected jets and leptons of the event.
-`CorrectedObjects` gives them to the network as a cloud, a set of entries like the particles of a jet. `CorrectedSum`
-gives one number that is summed over them. Both find the objects in the events' tables "corrected.TYPE".
+The missing transverse momentum is the example: its model can use the corrected objects of the event. `CorrectedObjects`
+gives them to the network as a cloud, a set of entries like the particles of an object. `CorrectedSum` gives one number
+that is summed over them. Both find the objects in the events' tables "corrected.TYPE".
 """
 
 from collections.abc import Mapping

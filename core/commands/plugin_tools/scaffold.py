@@ -113,7 +113,7 @@ def _parent_placeholders(parent: str) -> dict[str, str]:
         module = point.load()
         for declaration in module.sr_object_types():
             if declaration.learns:
-                # The name under which the new package can import this declaration, such as JET.
+                # The name under which the new package can import this declaration.
                 variable = next(name for name, value in vars(module).items() if value is declaration)
                 choices[declaration.name] = {
                     "parent": declaration.name,

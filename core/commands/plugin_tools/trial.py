@@ -4,8 +4,8 @@
 
 A declaration is the `ObjectType` with which a plugin describes one kind of object. A layout says which branch of a file
 gives each field. A cloud is the set of particles of one object. A friend is the file of corrected objects that `sr
-apply` writes. An earlier stage is a trained model whose outputs another model reads, as a MET model reads corrected
-jets. A finaliser adjusts the network's outputs across a whole event.
+apply` writes. An earlier stage is a trained model whose outputs another model reads, as a model of the missing momentum
+reads corrected objects. A finaliser adjusts the network's outputs across a whole event.
 """
 
 import functools

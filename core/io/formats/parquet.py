@@ -2,7 +2,7 @@
 
 A Parquet file is divided into row groups, and stores one "leaf" column for each innermost field of a record. pyarrow
 decodes the leaves in batches of rows. Batches are gathered into runs of events, called parts, which `chunking` cuts
-into chunks. `handles` maps each requested name to the path of its field, such as ("Jet", "pt").
+into chunks. `handles` maps each requested name to the path of its field, such as ("Track", "pt").
 """
 
 from collections.abc import Iterator, Mapping

@@ -1,8 +1,9 @@
 """Turns a file's branches into validated fields. No code beyond this package needs to know a branch name.
 
 A field is a named quantity that an object type needs, such as `pt`. A table is a group of fields with the same rows,
-such as the online jets. A layout is a TOML file with a section for each table, which gives each field as an expression
-of branches: pt = "Jet_pt / 1000". It may offer alternatives. A binding is the choice among them for one file.
+such as the online objects. A layout is a TOML file with a section for each table, which gives each field as an
+expression of branches: pt = "Jet_pt / 1000". It may offer alternatives. A binding is the choice among them for one
+file.
 
 1. `catalogue` collects the layouts from the plugins' files (`plugin_files`, `inheritance`) or from a user's (`checks`).
 2. `inventory` summarises a file and picks the layout that fits it. If none does, `starter` suggests one.

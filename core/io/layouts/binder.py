@@ -264,7 +264,7 @@ class LayoutBinder:
         for name, spec in schema.items():
             if name not in read and spec.formula and set(parse(spec.formula).names) <= {*read, *computed}:
                 computed.append(name)
-        # A collection that the layout does not name is called after its branches: Jet_pt and Jet_eta give "Jet".
+        # A collection that the layout does not name is called after its branches: Track_pt and Track_eta give "Track".
         required_branches = branches_of_all([read[name] for name in required], self.layout.header.constants)
         prefix = os.path.commonprefix(required_branches).rstrip("_.")  # noqa: RUF071 (names, not paths)
         collection = section.collection or prefix or "/".join(required_branches) or "event"

@@ -1,6 +1,6 @@
 """Checks a user's layout for mistakes, such as misspelt sections and fields, before any event file is opened.
 
-A layout is a TOML file that says which branches give each field. A section such as [jet.online] describes one table (a
+A layout is a TOML file that says which branches give each field. A section such as [NAME.online] describes one table (a
 group of fields with the same rows) of one object type, and a section such as [tracks] is shared by all types. `key` is
 a section's name, and a `declaration` is an object type. A setting that nothing would read is an error, since it would
 otherwise be ignored silently. `LayoutCatalogue.get` calls `check_layout`.

@@ -1,8 +1,8 @@
 """Validates the values of each field against its declared range, and flags the rows that fail.
 
-`EventReader` calls this for each table (such as the jets or the tracks) of each chunk of events. A field's `spec` gives
-its valid range and whether it is required, and its `tally` counts the faults found in the file so far. `where` is the
-cut on rows that the user gave in the layout, the TOML file that says how each field is read from branches.
+`EventReader` calls this for each table (such as the objects or the tracks) of each chunk of events. A field's `spec`
+gives its valid range and whether it is required, and its `tally` counts the faults found in the file so far. `where` is
+the cut on rows that the user gave in the layout, the TOML file that says how each field is read from branches.
 
 A bad optional value becomes NaN, and its row gets the flag BAD_INPUT. A bad required value stays as it is, and its row
 gets INVALID. A row that fails `where`, or whose required value the layout marks as missing, gets NOT_SELECTED.

@@ -1,8 +1,8 @@
 """Checks that a new file can give a trained model exactly the inputs that it was trained with.
 
-A layout says which branches may give each field, such as `pt`, of each table, such as the online jets or the tracks. A
-binding is the layout resolved for one file, with one expression for each field. Here `trained` is the binding that the
-model stored in training, and `available` is all that the new file offers. The result is `available` cut down to the
+A layout says which branches may give each field, such as `pt`, of each table, such as the online objects or the tracks.
+A binding is the layout resolved for one file, with one expression for each field. Here `trained` is the binding that
+the model stored in training, and `available` is all that the new file offers. The result is `available` cut down to the
 fields of `trained`, or an error if any are missing. Applying a model calls `bind_for_model`, and preparing new files
 for an existing model calls the two `..._as_trained` functions.
 

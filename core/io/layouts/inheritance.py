@@ -1,8 +1,8 @@
 """Gives an object type that was derived with `replace` the layout sections of its parent type.
 
-A layout is a TOML file that says which branches give each field. It has sections such as [jet.online], one for each
+A layout is a TOML file that says which branches give each field. It has sections such as [NAME.online], one for each
 table (group of fields) of a type, and may set cone radii. A type made by `parent.replace(name="my_jet", ...)` needs no
-sections of its own: `LayoutCatalogue` calls `with_inherited_sections`, which copies [jet.online] to [my_jet.online].
+sections of its own: `LayoutCatalogue` calls `with_inherited_sections`, which copies [PARENT.online] to [CHILD.online].
 Two types can then read the same branches, so the toy simulation calls `one_type_per_collection` to write them only
 once.
 

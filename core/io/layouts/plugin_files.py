@@ -1,9 +1,9 @@
 """Collects the plugins' layout files, and joins the files of one name into one layout, for `LayoutCatalogue`.
 
-A layout is a TOML file that says which branches give each field. Several plugins can add to one layout: the jet and the
-muon plugin may each have a file of the same name, with the sections for their own object type (`declaration`). If two
-files give different values to the same setting, that is recorded as a `Clash`. A clash is an error only for a command
-that depends on that setting.
+A layout is a TOML file that says which branches give each field. Several plugins can add to one layout: two plugins may
+each have a file of the same name, with the sections for their own object type (`declaration`). If two files give
+different values to the same setting, that is recorded as a `Clash`. A clash is an error only for a command that depends
+on that setting.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -25,7 +25,7 @@ class Setting(NamedTuple):
     """Something in a layout on which all files must agree: a section, a radius, a constant or a top-level key."""
 
     label: str
-    """The name of the setting in messages, such as "[jet.online]"."""
+    """The name of the setting in messages, such as "[NAME.online]"."""
     object_type: str = ""
     """The object type that it belongs to. It is empty for a setting that all types share."""
     table: str = ""

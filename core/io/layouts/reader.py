@@ -1,8 +1,8 @@
 """`EventReader`, which turns chunks of branches into tables of validated fields.
 
 Preparing a dataset, `sr validate` and `sr apply` all read events through it. A table is a group of fields with the same
-rows, such as the `pt`, `eta` and `phi` of the online jets. The binding gives the expression of branches for each field,
-and comes from the layout, the TOML file that describes the file's branches.
+rows, such as the `pt`, `eta` and `phi` of the online objects. The binding gives the expression of branches for each
+field, and comes from the layout, the TOML file that describes the file's branches.
 
 Besides the valid range of each field, the reader checks rules, which test that tables agree with each other. The object
 type (`declaration`) can have rules, and so can its cloud: the particles that are gathered around each object as input

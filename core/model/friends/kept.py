@@ -27,7 +27,7 @@ def check_can_share(friend: str, old: Mapping[str, CollectionRecord], new: Mappi
     """Raise unless the `new` collections can be in one friend with the `old` ones that they do not replace.
 
     Their branch names must differ. Also, one collection may correct objects that another model built, row for row, as
-    an energy regression corrects superclusters. Neither of the two may be replaced alone by one whose rows differ.
+    an energy regression corrects merged clusters. Neither of the two may be replaced alone by one whose rows differ.
     """
     kept = {name: record for name, record in old.items() if name not in new}
     _check_distinct_tables(friend, kept, new)

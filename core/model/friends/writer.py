@@ -83,7 +83,7 @@ def record_of(name: str, models: Sequence[Model], layout: Layout | None) -> Coll
     if layout is not None:
         unnamed_layout = layout.replace(name="")  # Renaming a layout must not make a friend out of date.
         layout_hash = hashlib.sha256(unnamed_layout.model_dump_json().encode()).hexdigest()
-    # An earlier model with a finaliser builds objects of its own, such as superclusters, which these models correct.
+    # An earlier model with a finaliser builds objects of its own, such as merged clusters, which these models correct.
     stages_that_build_objects = [stage for stage in models[0].stages.values() if stage.declaration.finalise]
     return CollectionRecord(
         models=sorted(model.hash for model in models),
