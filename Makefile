@@ -5,6 +5,10 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 EDITABLE := --config-settings editable_mode=strict --editable
 
+# pip compiles nothing here, so Python must be free to keep the bytecode of what it imports. Many containers forbid that,
+# and then every process of the tests would compile torch and numba from their source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 # A strict editable install links files one by one, so it is redone whenever the list of files changes.
 SOURCES := $(sort $(shell find core plugins schemas -type f -not -path '*/__pycache__/*'))
 STAMP := .linked-$(firstword $(shell echo $(SOURCES) | cksum))
