@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.fx.config
 from torch import Tensor, nn
 
 from scouting_sr.core.interfaces.tables import OBJECTS, Batch, Columns, Table, offsets_of
@@ -57,7 +58,7 @@ def to_onnx(model: Model) -> bytes:
     # The last batch has clouds of all sizes, so the exporter cannot take any size for a constant.
     *_, example = _test_batches(model)
     arrays = flatten(example)
-    with _quiet_exporter(), _explaining_failure(model):
+    with _quiet_exporter(), _without_stack_traces(), _explaining_failure(model):
         program = torch.onnx.export(
             _FlatPredictor(model, list(arrays)).eval(),
             tuple(torch.tensor(array) for array in arrays.values()),
@@ -114,6 +115,17 @@ def _quiet_exporter() -> Iterator[None]:
     finally:
         for logger, level in zip(loggers, levels, strict=True):
             logger.setLevel(level)
+
+
+@contextmanager
+def _without_stack_traces() -> Iterator[None]:
+    """Stop torch from noting the line of code behind each operation, which takes a tenth of the export's time."""
+    before = getattr(torch.fx.config, "do_not_emit_stack_traces", False)  # Older versions of torch lack the setting.
+    torch.fx.config.do_not_emit_stack_traces = True
+    try:
+        yield
+    finally:
+        torch.fx.config.do_not_emit_stack_traces = before
 
 
 def _remove_stack_traces(graph: Any) -> None:
