@@ -12,14 +12,25 @@ SR = str(Path(sys.executable).with_name("sr"))
 
 MAIN = "from scouting_sr.cli import main; main()"
 UNRENDERED = f"from matplotlib.figure import Figure; Figure.savefig = lambda *_, **__: None; {MAIN}"
+# Python would leave cut-off bytecode files behind, which break every later import of their modules.
+_FULL_DISK = """
+import resource, sys
+sys.dont_write_bytecode = True
+resource.setrlimit(resource.RLIMIT_FSIZE, ({size}, {size}))
+"""
 
 
-def sr_command(*arguments, status=0, **options):
-    """With `options` for the process, the installed script starts cold. Otherwise figures are not rendered."""
+def sr_command(*arguments, status=0, largest_file=None, **options):
+    """With `options` for the process, the installed script starts cold. Otherwise figures are not rendered.
+
+    Writes beyond `largest_file` bytes fail, as on a full disk.
+    """
     if options:
+        assert largest_file is None
         done = subprocess.run([SR, *map(str, arguments)], capture_output=True, text=True, check=False, **options)
     else:
-        done = warm.python(UNRENDERED, *arguments)
+        limit = "" if largest_file is None else _FULL_DISK.format(size=largest_file)
+        done = warm.python(limit + UNRENDERED, *arguments)
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == status, done.stdout + done.stderr
     return done

@@ -1,5 +1,6 @@
 """Real processes that start with the libraries already imported, since importing them is most of a short command."""
 
+import gc
 import multiprocessing
 import os
 import subprocess
@@ -13,6 +14,8 @@ _CONTEXT.set_forkserver_preload(
     [
         "torch._dynamo",
         "torch.onnx._internal.exporter._compat",
+        "torch.export._trace",
+        "onnxscript.function_libs.torch_lib.ops",
         "onnxruntime",
         "sklearn.ensemble",
         "scouting_sr.cli",
@@ -25,6 +28,7 @@ _CONTEXT.set_forkserver_preload(
 
 
 def _main(code, arguments, folder, environment, outputs):
+    gc.freeze()  # The libraries hold no garbage, and scanning them would copy their memory into this process.
     os.chdir(folder)
     os.environ.update(environment)
     for number, path in enumerate(outputs, 1):

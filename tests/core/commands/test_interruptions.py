@@ -1,6 +1,5 @@
 """Killed processes, lost workers and full disks."""
 
-import resource
 import shutil
 from pathlib import Path
 
@@ -29,11 +28,6 @@ def assert_complete(run, data):
     for path in visible():
         assert ak.array_equal(read(path)["event"], expected["event"])
         assert_agree(run, collection(read(path), "SRJet"), collection(expected, "SRJet"))
-
-
-def at_most(size):
-    """Writes beyond this size fail, as on a full disk."""
-    return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
 
 def test_apply_killed_part_way(copies, jet_run, data):
@@ -94,7 +88,7 @@ def test_prepare_on_somebody_elses_cluster(data, jet_run):
 @pytest.mark.parametrize("kind", ["root", "parquet"])
 def test_a_full_disk_in_apply(data, jet_run, kind):
     command = ("apply", data, "--model", jet_run, "--out", "out", "--format", kind)
-    assert "cannot be written" in sr_command(*command, status=1, preexec_fn=at_most(60_000)).stderr
+    assert "cannot be written" in sr_command(*command, status=1, largest_file=60_000).stderr
     assert not list(Path("out").iterdir())
     sr_command(*command)
     assert len(sr.read_with_friend(data, "out", "event")) == 3000
@@ -106,7 +100,7 @@ def test_a_full_disk_in_prepare_and_train(data, jet_run):
         ("train", "run", "--epochs", 12, "--device", "cpu"),
     ):
         before = set(Path().glob("run/*"))
-        assert "cannot be written" in sr_command(*command, status=1, preexec_fn=at_most(200_000)).stderr
+        assert "cannot be written" in sr_command(*command, status=1, largest_file=200_000).stderr
         assert set(Path().glob("run/*")) == before
         sr_command(*command)
     assert model_json("run")["checksums"] == model_json(jet_run)["checksums"]

@@ -17,7 +17,7 @@ from scouting_sr.core.commands.plugin_tools.check import CHECKS
 from scouting_sr.core.interfaces.registry import Registry
 from scouting_sr.plugins.electron import ELECTRON
 from scouting_sr.plugins.muon import MUON
-from support import counting
+from support import counting, warm
 from support.command import sr_command
 from support.files import model_json, read, text
 
@@ -246,13 +246,7 @@ def test_a_new_package_passes_its_own_test(options):
     ]
     subprocess.run(pip, check=True, capture_output=True)
     environment = os.environ | {"PYTHONPATH": str(Path("site").absolute())}
-    done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "fat_thing/tests"],
-        env=environment,
-        capture_output=True,
-        text=True,
-        check=False,
-    )
+    done = warm.python("import pytest; pytest.main()", "-q", "fat_thing/tests", env=environment)
     assert f"{len(CHECKS)} passed" in done.stdout, done.stdout
 
 
