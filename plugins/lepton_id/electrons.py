@@ -6,6 +6,9 @@ Lipschitz neural networks".
 The core calls `ElectronFeatures.build`, inherited from `TrackFeatures`, on each chunk of events. An `sr.Table` holds
 flat columns whose rows are grouped, for example cells by track. `owners` is each row's group, `positions` its place
 within the group, and `sums` adds up over each group.
+
+In a field, `gt`, `ge` and `le` give the valid range, and `input` says how the network sees it. Nine values in ten lie
+below `usual`, so many larger ones suggest a wrong unit.
 """
 
 from typing import ClassVar

@@ -5,6 +5,9 @@ A deposit is what a track leaves in the detector: a hit in a muon station, or th
 `MuonFeatures` and `ElectronFeatures` derive from `TrackFeatures`, whose `build` the core calls on each chunk of events.
 `events` maps names to tables, which are flat columns with `offsets` that group the rows by event. `owners` is each
 row's group. The table "online" holds the tracks. A layout is the TOML file that says which branch holds each field.
+
+In a field, `gt`, `ge` and `le` give the valid range, and `input` says how the network sees it. Nine values in ten lie
+below `usual`, so many larger ones suggest a wrong unit.
 """
 
 import functools

@@ -4,6 +4,9 @@ This module declares the object type `tau`: its input fields, and the task of co
 towards the offline ones. Each of the task's `targets` names a corrected field and how its online-offline difference is
 measured. The `cloud` is the set of nearby particles that the network sees beside the fields. The report gives the loss
 in each of the `regions`.
+
+In a field, `gt`, `ge` and `le` give the valid range, and `input` says how the network sees it. Nine values in ten lie
+below `usual`, so many larger ones suggest a wrong unit.
 """
 
 from pathlib import Path

@@ -141,7 +141,7 @@ def _check_constants(written: Layout, whole: Layout, built_in: Collection[str]) 
 
 
 def _check_trusted_units(layout: Layout, declarations: Sequence[ObjectType]) -> None:
-    """Raise unless each name in `trusted_units` is a declared field or an extra input."""
+    """Raise unless `trusted_units`, the list exempt from the check for wrong units, names only fields and inputs."""
     fields = {field for names in _fields_by_table(declarations).values() for field in names}
     fields |= {field for section in _all_sections(layout) for field in section.entries}
     for name in layout.header.trusted_units:

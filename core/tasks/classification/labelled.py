@@ -96,5 +96,5 @@ class LabelledObjects:
         raise DataError(
             f"The {split} split has {contents}. "
             f"It needs at least {LEAST_PER_CLASS} of the signal, and as many {backgrounds}.",
-            "Add files with the missing class, check the layout's truth, or set train_against under [task].",
+            "Add files with the missing class, check the layout's true labels, or set train_against in [task].",
         )

@@ -80,7 +80,7 @@ class Fitted(Value):
         return any(self.judged.values())
 
     def training_weights(self, event_weights: Any, online: Columns, offline: Columns, xp: Any = np) -> Any:
-        """Return the weight of each pair in the loss: its event weight, reweighted to a flat spectrum if that is on."""
+        """Return each online-offline pair's weight in the loss: its event weight, times any flattening weight."""
         scale = self.scaling.scale
         if self.flattening is None or scale is None:
             return event_weights

@@ -80,8 +80,10 @@ def _make_clusters(hits: sr.Table, n_events: int) -> tuple[sr.Table, sr.Table]:
         "iz": hits["iz"][first_hit],
         "unsorted_row": np.arange(len(first_hit)),
     }
-    clusters = sr.Table.grouped(columns, hits["key"][first_hit] // N_CELLS, n_events)
+    event_of_cluster = hits["key"][first_hit] // N_CELLS  # A hit's key is event * N_CELLS + cell.
+    clusters = sr.Table.grouped(columns, event_of_cluster, n_events)
     clusters = clusters.sorted(-clusters["energy"] / np.cosh(clusters["eta"]))
+    # The links are grouped by cluster, and their groups must follow the clusters into the new order.
     return clusters, links.of_parents(clusters["unsorted_row"])
 
 
@@ -94,6 +96,7 @@ def _leakage(
     """
     hadronic_energy = generated["energy"] * np.minimum(generated["pt"] / 40, 0.6) * rng.beta(0.5, 2, generated.size)
     behind_particle = leaked_energy + np.where(generated["flavour"] == JET, hadronic_energy, 0)
+    # `members` gives for each cluster the row of the nearest particle within the radius, or -1.
     nearby_particle = sr.simulation.members(generated, clusters, _LEAKAGE_RADIUS)
     from_particle = np.where(nearby_particle >= 0, behind_particle[nearby_particle], 0)
     from_pileup = rng.gamma(0.35, 0.05 * activity[clusters.owners] * np.cosh(clusters["eta"]))
