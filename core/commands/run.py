@@ -70,7 +70,8 @@ def run(
         offline: files with the offline objects, if those are not in `files`. Events are joined on their identifiers.
         lumi_mask: a JSON file of certified luminosity blocks. Other events are left out.
         models: run folders with the earlier stages, for a type that builds on other models.
-        config: "default", "paper", a TOML file, or the settings themselves.
+        config: "default", "paper" for the published method that docs/method.md describes, a TOML file, or the settings
+            themselves.
         source: the online collection, if the layout offers several.
         target: the offline collection, if the layout offers several.
         split: "event" tests on events chosen by a hash, and "time" on the latest ones.

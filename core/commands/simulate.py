@@ -42,7 +42,8 @@ def simulate(
         out: the file to write.
         events: the number of events. By default the configuration gives it.
         seed: the random seed. Different seeds also give different event numbers.
-        config: "default", "paper", a TOML file, or the settings themselves.
+        config: "default", "paper" for the published method that docs/method.md describes, a TOML file, or the settings
+            themselves.
         plugins: Python files with plugins that are not installed.
         overwrite: replace an earlier toy simulation. No other file is ever replaced.
 

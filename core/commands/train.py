@@ -68,8 +68,9 @@ def train(
         out: another run folder for the model, which then refers to this dataset. By default the model goes to `run`.
         from_: a run folder whose model is fine-tuned. Its network settings hold, and unless the configuration sets
             one, the learning rate is a third of the usual.
-        config: "default", "paper", a TOML file, or the settings themselves. By default they are those that the dataset
-            was prepared with. They must not change which pairs it holds.
+        config: "default", "paper" for the published method that docs/method.md describes, a TOML file, or the settings
+            themselves. By default they are those that the dataset was prepared with. They must not change which pairs
+            it holds.
         backbone: the name of the network that reads the cloud.
         epochs: passes over the training split. By default the number follows from its size.
         seed: the random seed. It does not change the split.

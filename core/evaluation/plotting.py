@@ -151,7 +151,7 @@ def histograms(axes: Any, views: Mapping[str, Array], weights: Array | None = No
     # On the logarithmic y axis, this factor adds 30% to the height of the histograms.
     room_for_legend = max(tallest / typical_weight, 30) ** 0.3
     axes.set(xlim=(low, high), ylim=(0.7 * typical_weight, tallest * room_for_legend), yscale="log")
-    axes.set_ylabel("Pairs per bin")
+    axes.set_ylabel("Matched objects per bin")
     if is_logarithmic:
         log_x(axes)
     else:

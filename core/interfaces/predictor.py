@@ -4,6 +4,8 @@ A task (see `task.py`) says what is learned. The training loop, `sr apply` and t
 through `Predictor`. Training is a list of phases, each of which optimises some of the parameters. A table is a set of
 columns, such as those of the objects or of their particles, and a batch is scored once the model's outputs have been
 attached to it.
+
+`evidence` holds the labelled splits of the dataset, and a function that runs the model on them.
 """
 
 from collections.abc import Callable, Mapping, Sequence

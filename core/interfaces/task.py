@@ -6,6 +6,8 @@
 A table is a collection of rows, such as the offline objects, and a field is one of its columns. A layout is the user's
 TOML file that says which branches hold which fields. `Part` is the base class of components that are saved with a
 model.
+
+`evidence` holds the labelled splits of the dataset, and a function that runs the model on them.
 """
 
 from collections.abc import Collection, Mapping

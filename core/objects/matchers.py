@@ -2,6 +2,8 @@
 
 A plugin chooses one with `sr.Residuals(match=...)`, and it runs when the dataset is prepared. The argument `radius` is
 the `match_radius` of the user's layout, the TOML file that maps branches to fields, or None if that sets none.
+
+To offer a new one to plugins as `sr.Name`, list it in `__init__.pyi`.
 """
 
 import numpy as np

@@ -2,6 +2,8 @@
 
 Every object type names a task, which normally says how to label the objects and train a model on them. A type with
 nothing to train names this one, so that `sr apply` can run it like any other. The methods for training raise an error.
+
+`evidence` holds the labelled splits of the dataset, and a function that runs the model on them.
 """
 
 from collections.abc import Collection, Mapping

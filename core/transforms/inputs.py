@@ -6,6 +6,8 @@ To add a transform, derive a class from `Part`, the base class of components tha
 `encode(x, xp)`. `xp` is the module of `x`, numpy or torch, so one definition serves training, `sr apply` and the ONNX
 export. An optional method `written(name)` returns the transform as the text of a formula, for a classifier's exported
 description.
+
+To offer a new one to plugins as `sr.Name`, list it in `__init__.pyi`.
 """
 
 from collections.abc import Sequence

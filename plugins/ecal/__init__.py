@@ -12,6 +12,8 @@ for the same job. The DRN is the Dynamic Reduction Network.
 
 This module declares the four object types. In each, `build` makes the objects from clusters and hits, `rules` check the
 input files, `task` says what is learned, and `finalise` makes the output collections of each event.
+
+A flavour is the kind of particle that made a shower: a photon, an electron or a jet.
 """
 
 from pathlib import Path

@@ -3,6 +3,8 @@
 Each class declares the columns of one table, and layouts/ecal.toml says which branch holds each. `sr.field` takes the
 unit, a description and the valid range. Many values above `usual` suggest a wrong unit. A `formula` computes a field
 that the file lacks, and `row_of` names the table that an index points into.
+
+A flavour is the kind of particle that made a shower: a photon, an electron or a jet.
 """
 
 import scouting_sr as sr

@@ -2,6 +2,8 @@
 
 The tasks of DeepSC and of the energy regression call `fit_conditions`, and their predictors call the other two
 functions. An `sr.Phase` is one step of the training schedule, and its `sr.Pace` holds the optimiser's settings.
+
+A flavour is the kind of particle that made a shower: a photon, an electron or a jet.
 """
 
 from collections.abc import Mapping, Sequence

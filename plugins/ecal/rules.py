@@ -3,6 +3,8 @@
 The core runs them when it reads a file. `broken` returns which rows fail the check. `about` returns the checked field,
 and the words that follow "3 values of FIELD" in the message. A failing row is flagged, and a file with many is refused.
 A link gives a fraction of one hit's energy to one cluster.
+
+A flavour is the kind of particle that made a shower: a photon, an electron or a jet.
 """
 
 import math

@@ -2,6 +2,8 @@
 
 A seed is a cluster above a threshold in ET. Each object is built around one seed. When a dataset is prepared, the core
 calls `SeedTask.pair` to find each object's particle, and then `SeedTask.label`. `sr.Task` documents the methods.
+
+A flavour is the kind of particle that made a shower: a photon, an electron or a jet.
 """
 
 from collections.abc import Collection, Mapping

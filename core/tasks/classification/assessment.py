@@ -3,6 +3,8 @@
 `Classification.assess` calls this after training and for `sr evaluate`. The network is compared with two other
 "methods", a simple cut and boosted trees. The verdict is the conclusion that opens the report. The "certificate" is the
 share of the decisions that provably cannot flip when the inputs are slightly wrong; see `robustness`.
+
+`evidence` holds the labelled splits of the dataset, and a function that runs the model on them.
 """
 
 import itertools

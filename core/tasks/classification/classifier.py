@@ -3,6 +3,8 @@
 A Lipschitz constant bounds how fast a network's logit can change with its inputs. A small one makes the network robust,
 and a large one lets it separate better. The networks in training are called candidates. The training loop runs
 `phases`, and then `calibrate` keeps a candidate with the smallest constant that separates as well as the best.
+
+`evidence` holds the labelled splits of the dataset, and a function that runs the model on them.
 """
 
 from collections.abc import Mapping, Sequence

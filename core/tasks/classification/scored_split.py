@@ -2,6 +2,8 @@
 
 The cut and the trees are baselines that the network is compared with. `assessment.assess` builds one `ScoredSplit`, and
 passes it to each function that makes a section of the report.
+
+`evidence` holds the labelled splits of the dataset, and a function that runs the model on them.
 """
 
 import itertools

@@ -3,6 +3,8 @@
 The commands call its methods. The settings and the labelling are inherited from `declaration`. The model (a
 `Predictor`) and the report are imported inside the methods, so that declaring a type imports neither torch nor
 matplotlib. A Lipschitz network is one whose output can change by at most a constant times the change of its inputs.
+
+`evidence` holds the labelled splits of the dataset, and a function that runs the model on them.
 """
 
 from collections.abc import Mapping

@@ -3,6 +3,8 @@
 `Residuals.assess` calls this after training and for `sr evaluate`. A "scored" batch carries the model's outputs beside
 its inputs and its offline values. A "view" is one version of the objects' values: online, corrected or offline. A
 target is a field that is corrected. The "scale" is the object's main momentum or energy, usually pt.
+
+`evidence` holds the labelled splits of the dataset, and a function that runs the model on them.
 """
 
 from collections import Counter

@@ -6,6 +6,8 @@ values to compare later data with. The "reference" holds within the training per
 event time hidden, which is how the model runs outside that period.
 
 A replica is the network's last layer, fitted again to a bootstrap copy of the training events; see `systematics`.
+
+`evidence` holds the labelled splits of the dataset, and a function that runs the model on them.
 """
 
 from collections.abc import Iterator

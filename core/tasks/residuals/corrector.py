@@ -3,6 +3,8 @@
 `Predictor` is the interface that those callers use for every model. The layers are in `network`, and `self.fitted`
 holds what is stored beside the weights. A target is a field that is corrected. It is "passed through" if it keeps its
 online value. The crossings are a table of tracks that are followed to the calorimeter and paired with deposits there.
+
+`evidence` holds the labelled splits of the dataset, and a function that runs the model on them.
 """
 
 from collections.abc import Mapping, Sequence

@@ -2,6 +2,8 @@
 
 A target is a field that the network corrects, and one that keeps its online value is "passed through". This step runs
 once during training, after the corrections are learned and before the uncertainties are; see `learning`.
+
+`evidence` holds the labelled splits of the dataset, and a function that runs the model on them.
 """
 
 import numpy as np

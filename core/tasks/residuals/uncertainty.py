@@ -1,4 +1,4 @@
-"""The uncertainty of each output: the size that its error stays below for 68% of such objects.
+"""The uncertainty of each output: the size that its error stays below for 68% of similar objects.
 
 Everything here is a "log error": the logarithm of an error's size, in units of the output's typical online error.
 

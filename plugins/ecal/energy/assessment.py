@@ -4,6 +4,9 @@
 with those of boosted trees and with the raw sum of the clusters. A scored batch is one with the network's outputs
 attached. A run is chained if its superclusters come from an earlier `supercluster` model, and not from the Mustache,
 the geometric algorithm of CMS.
+
+`evidence` holds the labelled splits of the dataset, and a function that runs the model on them.
+A flavour is the kind of particle that made a shower: a photon, an electron or a jet.
 """
 
 import functools

@@ -4,6 +4,9 @@ The report calls `fit_trees`, and compares the trees with the Dynamic Reduction 
 supercluster with its crystal hits, and its raw energy is the sum of its clusters' energies. The peak is its hit with
 the most energy. `outward` and `along` are a hit's offsets from the peak in eta and phi, in crystals, and `share` is its
 fraction of the shower's energy. `hits.sums` adds up over each shower.
+
+`evidence` holds the labelled splits of the dataset, and a function that runs the model on them.
+A flavour is the kind of particle that made a shower: a photon, an electron or a jet.
 """
 
 from collections.abc import Callable

@@ -4,6 +4,9 @@ A predictor is the torch module that goes from raw columns to physical outputs, 
 The DRN is the Dynamic Reduction Network. A shower is a supercluster with its crystal hits, and its raw energy is the
 sum of its clusters' energies. Training runs the steps of `phases` on batches that `encode` has standardised, and then
 calls `calibrate`.
+
+`evidence` holds the labelled splits of the dataset, and a function that runs the model on them.
+A flavour is the kind of particle that made a shower: a photon, an electron or a jet.
 """
 
 from collections.abc import Mapping, Sequence

@@ -3,6 +3,9 @@
 A task tells the core what is learned. The core calls `fit` for a new predictor (the torch module that goes from raw
 columns to energies), `restore` for a stored one, `assess` for the report and `compare` for `sr compare`. Modules that
 import torch or matplotlib are imported inside the methods, so that commands start quickly.
+
+`evidence` holds the labelled splits of the dataset, and a function that runs the model on them.
+A flavour is the kind of particle that made a shower: a photon, an electron or a jet.
 """
 
 from collections.abc import Mapping

@@ -5,6 +5,8 @@ The photons keep their generated directions, so that the peak's width comes from
 The reports on superclustering and on the energy regression both call `assess_mass_peak`. A method is one way to measure
 the energy, such as a network or the plain sum of clusters, and its response is the measured over the true energy. If
 the test files have no two-photon resonance, Higgs decays are emulated by pairing single test photons.
+
+A flavour is the kind of particle that made a shower: a photon, an electron or a jet.
 """
 
 from typing import Any

@@ -5,6 +5,8 @@ a fraction of a hit to a cluster. An event's `activity` is its effective number 
 the row of the generated particle that a deposit comes from. An `sr.Table` holds flat columns whose rows are grouped,
 for example clusters by event. `owners` is each row's group, `positions` its place within the group, and `sums` adds up
 over each group.
+
+A flavour is the kind of particle that made a shower: a photon, an electron or a jet.
 """
 
 import numpy as np

@@ -9,6 +9,8 @@ A particle in flight has these columns. Lengths are in cm.
 - `impact`: its current radius, times the sine of the angle between its direction and the radial one.
 
 `simulate_detector` calls `propagate`.
+
+A flavour is the kind of particle that made a shower: a photon, an electron or a jet.
 """
 
 import itertools

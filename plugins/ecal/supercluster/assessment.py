@@ -3,6 +3,9 @@
 `Superclustering.assess` calls `assess`. A window is the set of clusters around one seed, a cluster above a threshold in
 ET. Its clusters are called members. The raw energy is the sum of the members that a method accepts. A batch's tables
 "run2" and "run3" hold the clusters that the Mustache takes with the parameters of each run.
+
+`evidence` holds the labelled splits of the dataset, and a function that runs the model on them.
+A flavour is the kind of particle that made a shower: a photon, an electron or a jet.
 """
 
 from collections.abc import Mapping

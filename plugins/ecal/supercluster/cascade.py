@@ -4,6 +4,8 @@ A window is the set of clusters around one seed, a cluster above a threshold in 
 After the network DeepSC has scored the members, the core calls `Cascade.finalise`. There, `outputs` has a row for each
 window, and `scored` is the batch of windows with the scores attached. The Mustache, the geometric algorithm, uses the
 same step without scores.
+
+A flavour is the kind of particle that made a shower: a photon, an electron or a jet.
 """
 
 from collections.abc import Mapping

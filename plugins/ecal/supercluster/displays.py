@@ -3,6 +3,8 @@
 The Mustache is the geometric superclustering of CMS, and DeepSC is the network. A window is the set of clusters around
 one seed, a cluster above a threshold in ET. Its clusters are called members. The report calls `event_displays` on a
 batch of windows with DeepSC's scores attached. Its table "run3" holds the clusters that the Mustache of Run 3 takes.
+
+A flavour is the kind of particle that made a shower: a photon, an electron or a jet.
 """
 
 import functools

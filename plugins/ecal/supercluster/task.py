@@ -5,6 +5,9 @@ A window is the set of clusters around one seed, a cluster above a threshold in 
 A task tells the core what is learned. The core calls `label` when it prepares a dataset, `fit` for a new predictor (the
 torch module that goes from raw columns to outputs), `restore` for a stored one, and `assess` for the report. Modules
 that import torch or matplotlib are imported inside the methods, so that commands start quickly.
+
+`evidence` holds the labelled splits of the dataset, and a function that runs the model on them.
+A flavour is the kind of particle that made a shower: a photon, an electron or a jet.
 """
 
 from collections.abc import Mapping

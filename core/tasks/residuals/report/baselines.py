@@ -6,6 +6,8 @@ boosted trees, and the same network trained again with some inputs removed (an a
 A target is a field that is corrected, and a region is a named selection such as the barrel. The "whitening" holds the
 standard deviations and correlations of the uncorrected residuals, which define the loss. Uncorrected objects have a
 loss of about 1.
+
+`evidence` holds the labelled splits of the dataset, and a function that runs the model on them.
 """
 
 from collections.abc import Mapping, Sequence
