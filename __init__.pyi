@@ -67,6 +67,7 @@ from .core.objects.clouds import Cone as Cone
 from .core.objects.clouds import Constituents as Constituents
 from .core.objects.features import Distance as Distance
 from .core.objects.features import ParticleSum as ParticleSum
+from .core.objects.features import PuppiAlpha as PuppiAlpha
 from .core.objects.features import RingSum as RingSum
 from .core.objects.kinematics import ISOLATION_SHARE as ISOLATION_SHARE
 from .core.objects.kinematics import Kinematics as Kinematics

@@ -26,6 +26,8 @@ class TableBinding(Value):
     """The expression of branches for each field that the file gives."""
     computed: tuple[str, ...] = ()
     """The fields that are computed from other fields by their formulas."""
+    meaning: str | None = None
+    """For the offline table, the layout's sentence on what the objects are corrected towards."""
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -42,6 +44,8 @@ class Binding(Value):
     """How each table is read, by its name, such as "event", "online" or "tracks"."""
     extras: tuple[str, ...] = ()
     """The fields of the online objects that come from the layout's section [NAME.extra], where NAME is the type."""
+    particle_extras: tuple[str, ...] = ()
+    """The fields of the particles that come from the layout's sections [candidates.extra] and [tracks.extra]."""
     constants: dict[str, float] = Field(default_factory=dict)
     """Numbers that the expressions can name."""
     geometry: Geometry = Field(default_factory=Geometry)
@@ -53,6 +57,14 @@ class Binding(Value):
     def identified(self) -> bool:
         """Whether the file has run and event numbers, by which events can be told apart across files."""
         return {"run", "number"} <= self.tables["event"].read.keys()
+
+    @property
+    def target(self) -> str | None:
+        """What the objects are corrected towards, as a sentence. It is None if there is no offline table."""
+        if "offline" not in self.tables:
+            return None
+        offline = self.tables["offline"]
+        return f"The target is the collection {offline.collection}. {offline.meaning or ''}".strip()
 
     def collection(self, table: str) -> str | None:
         """Return the collection that a table is read from, or None if the file lacks the table."""

@@ -18,6 +18,15 @@ from scouting_sr.schemas.values import Value, explain
 SHARED_SECTIONS = ("event", "offline_event", "candidates", "tracks", "triggers")
 """Top-level sections that serve every object type."""
 
+PARTICLE_SECTIONS = ("candidates", "tracks")
+"""The shared sections that can have more inputs for each particle below them, as in [candidates.extra]."""
+
+ANY_PREFIX = "PREFIX"
+"""Stands in for `$`, so that an expression can be parsed before its collection has been chosen."""
+
+_SECTION_SETTINGS = ("collection", "meaning", "on_request")
+"""The keys of a section that are no fields."""
+
 _REMOVABLE_SECTIONS = ("candidates", "tracks", "constituents")
 """Sections that `SECTION = false` under [NAME] switches off for one object type."""
 
@@ -30,6 +39,10 @@ class Entry(Value):
     optional: bool
     """Whether a file may lack the branches of every alternative."""
 
+    def with_prefix(self, collection: str | None) -> "Entry":
+        """Return the entry with the name of a collection in place of `$`. With None, `$` stays."""
+        return self.replace(alternatives=tuple(text.replace("$", collection or "$") for text in self.alternatives))
+
 
 class Section(Value):
     """One table of a layout file, such as `[event]` or `[NAME.online]`, with an entry for each field."""
@@ -37,6 +50,10 @@ class Section(Value):
     collection: str | None = None
     """The common prefix of the branches, such as "Jet", which the layout abbreviates as `$`."""
     entries: dict[str, Entry]
+    meaning: str | None = None
+    """For an offline section, a sentence on what the objects are corrected towards, which users are shown."""
+    on_request: bool = False
+    """Whether the section is used only if --source or --target names its collection."""
 
     def entry(self, field: str) -> Entry | None:
         """Return the entry of a field, whatever its letter case in the layout."""
@@ -45,8 +62,8 @@ class Section(Value):
 
     @property
     def expressions(self) -> list[str]:
-        """Every alternative of every entry."""
-        return [text for entry in self.entries.values() for text in entry.alternatives]
+        """Every alternative of every entry, with `ANY_PREFIX` for a `$` that is not known before a file is opened."""
+        return [text for entry in self.entries.values() for text in entry.with_prefix(ANY_PREFIX).alternatives]
 
 
 class SectionName(NamedTuple):
@@ -134,7 +151,11 @@ def _apply_change(inherited: tuple[Section, ...], change: Section) -> list[Secti
     for section in inherited:
         if change.collection in (None, section.collection):
             unchanged = {name: entry for name, entry in section.entries.items() if name.lower() not in changed_fields}
-            results.append(section.replace(entries=unchanged | change.entries))
+            changed = {name: entry.with_prefix(section.collection) for name, entry in change.entries.items()}
+            # What the inherited section says of its objects no longer holds if the user reads them otherwise.
+            meaning = change.meaning or (None if "pt" in changed_fields else section.meaning)
+            on_request = section.on_request or change.on_request
+            results.append(section.replace(entries=unchanged | changed, meaning=meaning, on_request=on_request))
     return results or [change]
 
 
@@ -153,6 +174,8 @@ def parse_layout(name: str, document: Mapping[str, Any], *, built_in: bool) -> L
                 sections[key] = ()
             elif key in Header.model_fields or not _is_table(value):
                 header[key] = value
+            elif key in PARTICLE_SECTIONS and isinstance(value, dict):
+                sections |= _parse_particle_sections(key, value, built_in)
             elif _is_object_type(key, value):
                 geometry[key], sections_of_type = _parse_object_type(key, value, built_in)
                 sections |= sections_of_type
@@ -206,11 +229,21 @@ def _parse_object_type(
     return geometry, sections
 
 
+def _parse_particle_sections(key: str, table: Mapping[str, Any], built_in: bool) -> dict[str, tuple[Section, ...]]:
+    """Parse [candidates] or [tracks], and the section of extra inputs below it. Either may be left out."""
+    fields = {name: value for name, value in table.items() if not _is_table(value)}
+    sections = {key: _parse_sections(key, fields, built_in)} if fields or not table else {}
+    subtables = _with_lower_case_keys({name: value for name, value in table.items() if _is_table(value)})
+    for name, subtable in subtables.items():
+        if name != "extra":
+            raise ValueError(f"[{key}.{name}] is no section. More inputs for each particle go under [{key}.extra]")
+        sections[f"{key}.extra"] = _parse_sections(f"{key}.extra", subtable, built_in)
+    return sections
+
+
 def _explain_subsection(shared_section: str, name: str) -> str:
     """Say why a shared section cannot have a section below it."""
     problem = f"[{shared_section}.{name}] is no section: [{shared_section}] holds fields, and no other sections"
-    if shared_section in ("candidates", "tracks"):
-        return f"{problem}. A particle has just the fields that `sr schema` lists, so remove it"
     return f"{problem}. More inputs go under [NAME.extra], where NAME is the object type"
 
 
@@ -236,19 +269,28 @@ def _parse_sections(key: str, value: Any, built_in: bool) -> tuple[Section, ...]
     tables = value if isinstance(value, list) else [value]
     sections = []
     for table in tables:
-        named = _with_lower_case_keys(table).get("collection")
+        settings = {name: value for name, value in _with_lower_case_keys(table).items() if name in _SECTION_SETTINGS}
+        _check_settings(key, settings)
+        named = settings.pop("collection", None)
         collections = _parse_strings(key, "collection", named) if named else (None,)
-        fields = {name: text for name, text in table.items() if name.lower() != "collection"}
+        entries = {
+            name: Entry(alternatives=_parse_strings(key, name, text), optional=built_in or not isinstance(text, str))
+            for name, text in table.items()
+            if name.lower() not in _SECTION_SETTINGS
+        }
         for collection in collections:
-            entries = {}
-            for name, written in fields.items():
-                texts = _parse_strings(key, name, written)
-                entries[name] = Entry(
-                    alternatives=tuple(text.replace("$", collection or "$") for text in texts),
-                    optional=built_in or not isinstance(written, str),
-                )
-            sections.append(Section(collection=collection, entries=entries))
+            with_prefix = {name: entry.with_prefix(collection) for name, entry in entries.items()}
+            sections.append(Section(collection=collection, entries=with_prefix, **settings))
     return tuple(sections)
+
+
+def _check_settings(key: str, settings: Mapping[str, Any]) -> None:
+    """Raise ValueError if the section `key` has a setting that would have no effect there."""
+    table = SectionName.parse(key).table
+    if "meaning" in settings and table != "offline":
+        raise ValueError(f"[{key}] cannot have a meaning, which describes the target under [NAME.offline]")
+    if "on_request" in settings and not (table in ("online", "offline") and "collection" in settings):
+        raise ValueError(f"[{key}] on_request is for a collection that --source or --target can name")
 
 
 def _parse_strings(key: str, name: str, value: Any) -> tuple[str, ...]:

@@ -18,11 +18,17 @@ ROWS_PER_EVENT = 100_000
 OBJECTS_PER_EVENT = 2000
 """Online or offline objects in one event: matching compares every pair."""
 
-CLOUD_SIZE = 512
+CLOUD_SIZE = 1024
 """The number of particles in a cloud, the set of particles around one object that the network reads."""
 
 TARGETS = 12
 """The number of quantities that one model corrects."""
+
+PREDICTED = 32
+"""The number of offline quantities with no online value that one model predicts."""
+
+EXTRAS = 256
+"""The number of extra inputs in one section of a layout."""
 
 TRIGGERS = 32
 """The number of trigger paths that one layout lists."""

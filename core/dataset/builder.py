@@ -33,6 +33,7 @@ from scouting_sr.core.dataset.pairing import EVENTS_READ, PairingResult, Splitti
 from scouting_sr.core.dataset.plan import FileSet, Plan
 from scouting_sr.core.interfaces.event import IDENTIFIERS, TIME
 from scouting_sr.core.io.layouts.binder import branches_read
+from scouting_sr.core.io.layouts.reader import bound_schemas
 from scouting_sr.core.io.layouts.units import unit_problems
 from scouting_sr.core.io.lumimask import LumiMask
 from scouting_sr.core.io.workers import Workers
@@ -225,7 +226,7 @@ class DatasetBuilder:
             return [None for _ in self.plans]
         caches: list[OfflineCache | None] = []
         for number, plan in enumerate(self.plans):
-            schemas = plan.declaration.truth_tables()
+            schemas = bound_schemas(plan.declaration, plan.truth[0])
             fields = {
                 name: {field: schemas[name][field] for field in table.fields}
                 for name, table in plan.truth[0].tables.items()

@@ -19,8 +19,9 @@ from scouting_sr.core.dataset.consistency import is_simulation, require_same_fie
 from scouting_sr.core.dataset.earlier_stages import EarlierStages
 from scouting_sr.core.interfaces.object_type import ObjectType
 from scouting_sr.core.interfaces.tables import Array, offsets_of
+from scouting_sr.core.interfaces.task import PREDICT
 from scouting_sr.core.io.files import open_file
-from scouting_sr.core.io.layouts.binder import LayoutBinder, MissingBranchError, NoCollectionError
+from scouting_sr.core.io.layouts.binder import PARTICLE_EXTRA, LayoutBinder, MissingBranchError, NoCollectionError
 from scouting_sr.core.io.layouts.for_model import binding_as_trained, truth_binding_as_trained
 from scouting_sr.core.io.layouts.inventory import FileSummary, LayoutChoice, is_flat, kind_of
 from scouting_sr.core.io.layouts.offline_guard import refuse_offline_inputs
@@ -28,7 +29,7 @@ from scouting_sr.core.io.sources import Source
 from scouting_sr.core.io.workers import ReportProgress, Workers
 from scouting_sr.schemas.binding import Binding
 from scouting_sr.schemas.errors import DataError, UsageError
-from scouting_sr.schemas.layout import Layout
+from scouting_sr.schemas.layout import PARTICLE_SECTIONS, Layout
 from scouting_sr.schemas.manifest import FileRecord, Origin
 
 _Bind = Callable[[LayoutBinder], Binding]
@@ -316,8 +317,9 @@ def _unread_line_notes(binder: LayoutBinder, online: Binding, truth: Binding) ->
     notes = []
     for section in binder.layout.find(declaration.name, "extra"):
         for name, entry in section.entries.items():
-            if entry.alternatives and name not in online.extras:
+            if entry.alternatives and name.lower() not in map(str.lower, online.tables[declaration.anchor].read):
                 notes.append(f"The files lack the extra input {name} ({binder.absence('extra', name, None)}).")
+    notes += _unread_particle_notes(binder, online) + _unread_prediction_notes(binder, truth)
     for table, schema in declaration.truth_tables().items():
         bound = truth.tables[table]
         entries = {name: binder.entry(table, name, bound.collection) for name in schema if name not in bound.read}
@@ -326,6 +328,33 @@ def _unread_line_notes(binder: LayoutBinder, online: Binding, truth: Binding) ->
         if unread:
             notes.append(f"The {table} fields {', '.join(unread)} are not read: nothing is learned from them.")
     return notes
+
+
+def _unread_particle_notes(binder: LayoutBinder, online: Binding) -> list[str]:
+    """Return a sentence about the user's lines for candidates or tracks that this object type does not read."""
+    notes = []
+    for table in PARTICLE_SECTIONS:
+        read = {name.lower() for name in online.tables[table].read} if table in online.tables else set()
+        extras = binder.names_in(f"{table}.extra")
+        unread = [name for name in extras if (PARTICLE_EXTRA + name).lower() not in read]
+        if read:
+            entries = [item for section in binder.layout.sections.get(table, ()) for item in section.entries.items()]
+            known = {"where", *map(str.lower, binder.declaration.online_tables()[table])}
+            unread += [name for name, entry in entries if not entry.optional and name.lower() not in known]
+        if unread:
+            names = ", ".join(dict.fromkeys(unread))
+            notes.append(
+                f"The inputs {names} of the {table} are not read: the files lack them, or the cloud of "
+                f"{binder.declaration.name} does not take them."
+            )
+    return notes
+
+
+def _unread_prediction_notes(binder: LayoutBinder, truth: Binding) -> list[str]:
+    """Return a sentence about each quantity under [NAME.predict] of which the files have no alternative."""
+    read = {name for table in truth.tables.values() for name in table.read}
+    wanted = binder.names_in(f"{binder.declaration.name}.predict")
+    return [f"The files lack {name}, so it is not predicted." for name in wanted if PREDICT + name not in read]
 
 
 def _cloud_advice(layout: Layout) -> str:

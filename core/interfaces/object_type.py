@@ -41,7 +41,7 @@ ALL = "all"
 COLLECTION = re.compile(r"[A-Za-z][A-Za-z0-9]*")
 """A valid name of a collection. It has no underscore, since analysis tools split branch names at the first one."""
 
-RESERVED = frozenset({"flags", "row", "corrected", "where", "collection", *Event.model_fields})
+RESERVED = frozenset({"flags", "row", "corrected", "where", "collection", "meaning", "on_request", *Event.model_fields})
 """Names that a field cannot have, because tables or layouts use them."""
 
 EXTRA = FieldSpec(description="An extra input from the layout", input=Log1p())
@@ -220,6 +220,10 @@ class ObjectType(Value):
             )
         find_backbone(config.network.backbone)
 
+    def takes_extras_in(self, table: str) -> bool:
+        """Return whether a layout's extra inputs for the table "candidates" or "tracks" can reach the cloud."""
+        return self.cloud is not None and table in self.cloud.tables()
+
     def cloud_in(self, tables: Mapping[str, Any]) -> str | None:
         """Describe in words the particles that an object has in a file with these tables. None means no cloud."""
         if self.cloud:
@@ -251,17 +255,26 @@ class ObjectType(Value):
         """Return the fields of every table that is read from files: the online ones and the true ones."""
         return self.online_tables() | self.truth_tables()
 
-    def schemas(self, extras: Iterable[str] = ()) -> dict[str, Schema]:
-        """Return the fields of each table of a batch. `extras` names the inputs that a layout adds to each object."""
+    def schemas(self, extras: Iterable[str] = (), particle_extras: Iterable[str] = ()) -> dict[str, Schema]:
+        """Return the fields of each table of a batch.
+
+        Args:
+            extras: the names of the inputs that a layout adds to each object.
+            particle_extras: the names of those that it adds to each particle of the cloud.
+        """
         event_inputs = {name: spec for name, spec in Event.specs().items() if spec.input}
         features = {name: feature.spec() for name, feature in self.features.items()}
         object_fields = self.fields | features | event_inputs | dict.fromkeys(extras, EXTRA)
-        cloud_tables = self.cloud.schemas() if self.cloud else {}
+        cloud_tables = dict(self.cloud.schemas()) if self.cloud else {}
+        if cloud_tables:
+            particles = next(iter(cloud_tables))
+            cloud_tables[particles] = {**cloud_tables[particles], **dict.fromkeys(particle_extras, EXTRA)}
         return {OBJECTS: object_fields, **self._built_tables(), **cloud_tables}
 
     def setup(self, online: Binding, config: Config) -> Setup:
         """Return what the task needs to know of a run. `online` says how the online tables are read from the files."""
-        return Setup(self.schemas(online.extras), self.regions, self.axes, config, online.constants, self.name)
+        schemas = self.schemas(online.extras, online.particle_extras)
+        return Setup(schemas, self.regions, self.axes, config, online.constants, self.name)
 
     def stored(self) -> dict[str, Any]:
         """Return the declaration as a model stores it. `ObjectType(**stored)` restores it."""

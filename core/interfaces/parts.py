@@ -73,10 +73,12 @@ class Cloud(NamedTuple):
     Attributes:
         tables: as a rule just "particles". Each has offsets into the objects, or into an earlier one of these tables.
         flags: one `Flag` value for each object.
+        cut: for each object, whether its cloud lost particles to a limit on its size. Those are counted and reported.
     """
 
     tables: dict[str, Table]
     flags: Array
+    cut: Array | None = None
 
 
 @runtime_checkable

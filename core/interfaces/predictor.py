@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 OUTPUTS = "outputs"
 """The table that holds a model's outputs in a scored batch. An output called TABLE.NAME is in "outputs.TABLE"."""
 
+MATCH_PROBABILITY = "matchProb"
+"""The output that gives the probability that an object has an offline partner."""
+
 ERROR = "Err"
 """The suffix of an output's uncertainty, which has the same unit: `ptErr` belongs to `pt`."""
 

@@ -25,6 +25,9 @@ if TYPE_CHECKING:
     import numpy as np
     import xarray
 
+PREDICT = "predict."
+"""The prefix of a true column, and of a label, that comes from a layout's section [NAME.predict]."""
+
 REQUIRED_METHODS = ("truth", "supported", "pair", "label", "fit", "restore", "assess")
 
 
@@ -88,6 +91,21 @@ class Task(Part):
     def uses_match_radius(self) -> bool:
         """Return whether `pair` uses a layout's `match_radius`. If not, a layout that sets one is refused."""
         return True
+
+    def predicted_table(self) -> str | None:
+        """Return the true table to which a layout's [NAME.predict] adds columns. By default that section is refused.
+
+        The name of each such column starts with "predict.".
+        """
+        return None
+
+    def learns_from_unpaired(self) -> bool:
+        """Return whether the objects that `pair` finds no label for are trained on too. By default they are not.
+
+        They are then among the batches that `fit` and `adapt` get, and those of a phase with `unpaired=True`. Their
+        labels are NaN, and the column "paired" of `meta` is false.
+        """
+        return False
 
     def backbone(self, config: Config) -> str | None:
         """Return the name of the network that reads the particles, if the task uses the configuration's [network].

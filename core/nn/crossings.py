@@ -19,7 +19,7 @@ from scouting_sr.core.interfaces.tables import OBJECTS, Table
 from scouting_sr.core.nn._kernels.operations import add_rows, add_to_endpoints, nearest, take_rows
 from scouting_sr.core.nn._kernels.packing import Packing
 from scouting_sr.core.nn.layers import Layer
-from scouting_sr.core.objects.clouds import NEGATIVE, NEUTRAL, PHOTON, POSITIVE, TRACK
+from scouting_sr.core.objects.kinds import NEGATIVE, NEUTRAL, PHOTON, POSITIVE, TRACK
 from scouting_sr.core.transforms.inputs import Linear, Log, Log1p
 from scouting_sr.schemas.fields import Fields, field
 

@@ -11,30 +11,38 @@ it loads numba.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 from pydantic import Field
 
 from scouting_sr.core.interfaces.evidence import Ablation
 from scouting_sr.core.interfaces.object_type import check_names
-from scouting_sr.core.interfaces.parts import Cloud, Rule
-from scouting_sr.core.interfaces.tables import Array, Batch, Events, Table
-from scouting_sr.core.objects.kinds import NEGATIVE as NEGATIVE
-from scouting_sr.core.objects.kinds import NEUTRAL as NEUTRAL
-from scouting_sr.core.objects.kinds import PHOTON as PHOTON
-from scouting_sr.core.objects.kinds import POSITIVE as POSITIVE
-from scouting_sr.core.objects.kinds import TRACK as TRACK
-from scouting_sr.core.objects.particle_fields import Candidate, Link, Particle, RelativeParticle, Track
+from scouting_sr.core.interfaces.parts import Cloud, Feature, Rule
+from scouting_sr.core.interfaces.tables import Array, Batch, Columns, Events, Table
+from scouting_sr.core.objects.kinds import PARTICLE_COLUMNS, TRACK
+from scouting_sr.core.objects.particle_fields import (
+    Candidate,
+    DetailedParticle,
+    Link,
+    Particle,
+    RelativeParticle,
+    Track,
+    TrackDetails,
+)
 from scouting_sr.schemas import limits
-from scouting_sr.schemas.fields import FieldSpec, Schema
-from scouting_sr.schemas.values import Part
+from scouting_sr.schemas.fields import DeclaredFields, FieldSpec, Schema
+from scouting_sr.schemas.values import Part, slot
 
 if TYPE_CHECKING:
     from scouting_sr.core.objects.particles import Particles
 
 PARTICLES = "particles"
 """The name of the cloud's table in a batch."""
+
+# Particle Data Group codes.
+_ELECTRON = 11
+_MUON = 13
 
 
 class Cone(Part):
@@ -44,17 +52,21 @@ class Cone(Part):
 
     Args:
         radius: of the cone. A layout's `cloud_radius` replaces it.
-        candidates: the most candidates in a cloud.
+        candidates: the most candidates in a cloud. `sr prepare` says how many clouds this and the next limit cut.
         tracks: the most unpromoted tracks in a cloud. With 0, no tracks are read.
         veto: a track with a charged candidate within this distance counts as promoted.
         exclusive: a candidate vetoes only the track closest to it, so that an unpromoted track nearby is kept.
         margin: neutral candidates and tracks are taken this much further out, since a track bends in or out of the
             cone on its way to the calorimeter.
+        charged_margin: take the charged candidates in the margin too.
         alone: hide the other daughter of a decay, such as the second lepton of a Z, from which a network could learn
             the parent's mass. Of the charged candidates only the object's own is kept, and any particle that is
             closer to another object of this type is dropped.
         relative: give the network each particle's distance from the object and its share of the object's pt, and
             not its own azimuth.
+        fields: more fields to read of each particle, as a `Fields` class. A layout gives them under [candidates] and
+            [tracks]. One that a file has for only one of the two is missing for the other.
+        features: more inputs of each particle that are computed from the whole event, such as `PuppiAlpha`.
         extra: more inputs of each particle, as formulas. One that reads a field which the files lack is left out,
             and the model says so.
 
@@ -65,36 +77,52 @@ class Cone(Part):
     """
 
     radius: float = Field(gt=0)
-    candidates: int = Field(50, ge=1, le=limits.CLOUD_SIZE // 2)
-    tracks: int = Field(30, ge=0, le=limits.CLOUD_SIZE // 2)
+    candidates: int = Field(256, ge=1, le=limits.CLOUD_SIZE // 2)
+    tracks: int = Field(128, ge=0, le=limits.CLOUD_SIZE // 2)
     veto: float = Field(0.01, ge=0)
     exclusive: bool = True
     margin: float = Field(0.0, ge=0)
+    charged_margin: bool = False
     alone: bool = False
     relative: bool = True
+    fields: DeclaredFields = Field(default_factory=dict)
+    features: dict[str, Annotated[Feature, slot(Feature)]] = Field(default_factory=dict)
     extra: dict[str, FieldSpec] = Field(default_factory=dict)
 
     def tables(self) -> Mapping[str, Schema]:
         """Return the tables that it reads from a file."""
-        tables = {"candidates": Candidate.specs()}
+        further_fields = (TrackDetails.specs() if self.relative else {}) | self.fields
+        tables: dict[str, Schema] = {"candidates": Candidate.specs() | further_fields}
         if self.tracks:
-            tables["tracks"] = Track.specs()
+            tables["tracks"] = Track.specs() | further_fields
+        for feature in self.features.values():
+            for name, schema in feature.tables().items():
+                tables[name] = {**schema, **tables.get(name, {})}
         return tables
 
     def schemas(self) -> Mapping[str, Schema]:
         """Return the fields of the cloud's one table."""
-        return {PARTICLES: {**self._built_in_fields(), **self.extra}}
+        return {PARTICLES: {**self._fields_before_extra(), **self.extra}}
 
-    def _built_in_fields(self) -> Schema:
-        return RelativeParticle.specs() if self.relative else Particle.specs()
+    def _fields_before_extra(self) -> Schema:
+        built_in = RelativeParticle.specs() | DetailedParticle.specs() if self.relative else Particle.specs()
+        return built_in | self.fields | {name: feature.spec() for name, feature in self.features.items()}
 
     def check(self, fields: Schema) -> None:
         """Raise ValueError if an extra input is incomplete, or reads what neither a particle nor the object has."""
-        built_in = self._built_in_fields()
+        for name, spec in self.fields.items():
+            if name in Particle.specs() or spec.formula or spec.dtype == "uint64":
+                raise ValueError(
+                    f"the cloud's field '{name}' must be a new name for a number in the files; formulas go in `extra`"
+                )
+        built_in = self._fields_before_extra()
         readable = [*built_in, *(f"object.{name}" for name in fields)]
         for name, spec in self.extra.items():
             if name not in built_in and not (spec.formula and spec.input):
-                raise ValueError(f"the cloud's extra '{name}' needs both a formula and an input transform")
+                raise ValueError(
+                    f"the cloud's extra '{name}' needs both a formula and an input transform; "
+                    "a field that is read from the files goes in the cloud's `fields`"
+                )
             check_names(f"the formula of the cloud's extra '{name}'", spec.formula, readable)
             readable.append(name)
 
@@ -110,7 +138,34 @@ class Cone(Part):
         from scouting_sr.core.objects.particles import Particles
 
         particles = Particles.of(events["candidates"], events.get("tracks"))
-        return cloud_in_cone(self, radius or self.radius, objects, particles, events)
+        cloud, rows = cloud_in_cone(self, radius or self.radius, objects, particles, events)
+        table = cloud.tables[PARTICLES].with_columns(**self._further_columns(events, rows))
+        # A feature takes the particles as it would take objects: grouped by event.
+        by_event = Table(table.columns, table.offsets[objects.offsets])
+        for name, feature in self.features.items():
+            values = feature.compute(by_event, events)
+            if values is not None:
+                table = table.with_columns(**{name: values.astype(np.float32, copy=False)})
+        return cloud._replace(tables={PARTICLES: table})
+
+    def _further_columns(self, events: Events, rows: Array) -> Columns:
+        """Return what the files have of the clouds' particles beyond `PARTICLE_COLUMNS`.
+
+        Args:
+            events: the online tables.
+            rows: of each particle, counted through the candidates and then through the tracks.
+        """
+        sources = [events[name] for name in ("candidates", "tracks") if name in events]
+        names = dict.fromkeys(name for source in sources for name in source.columns)
+        columns = {}
+        for name in [name for name in names if name not in (*PARTICLE_COLUMNS, "flags")]:
+            parts = [source[name] if name in source else np.full(source.size, np.nan, np.float32) for source in sources]
+            columns[name] = (np.concatenate(parts) if len(parts) > 1 else parts[0]).take(rows)
+        codes = columns.pop("pdgId", None)
+        if self.relative and codes is not None:
+            species = np.abs(codes)
+            columns["lepton"] = (species == _ELECTRON).astype(np.float32) - (species == _MUON)
+        return columns
 
     def ablations(self, example: Batch) -> Mapping[str, Ablation]:
         """Return a function that removes the tracks from a batch, to measure their worth, if `example` has any."""
@@ -118,8 +173,10 @@ class Cone(Part):
         return {"no pixel tracks": _without_tracks} if has_tracks else {}
 
 
-def cloud_in_cone(cone: Cone, radius: float, objects: Table, particles: "Particles", events: Events) -> Cloud:
-    """Return the clouds of objects, given the candidates and tracks as one `Particles` array.
+def cloud_in_cone(
+    cone: Cone, radius: float, objects: Table, particles: "Particles", events: Events
+) -> tuple[Cloud, Array]:
+    """Return the clouds of objects, and the row of each of their particles in the array `particles`.
 
     Of `events` it reads the link table "constituents", and for `Cone.alone` the table "online", if they are there.
     """
@@ -131,17 +188,18 @@ def cloud_in_cone(cone: Cone, radius: float, objects: Table, particles: "Particl
     settings = members.ConeSettings(
         radius=radius,
         outer_radius=radius + cone.margin,
+        charged_margin=cone.charged_margin,
         veto=cone.veto,
         exclusive=cone.exclusive,
         most_candidates=cone.candidates,
         most_tracks=cone.tracks,
         alone=cone.alone,
     )
-    rows, is_member, offsets, flags = members.collect(axes, particles, links, neighbours, settings)
+    rows, is_member, offsets, flags, is_cut = members.collect(axes, particles, links, neighbours, settings)
     columns = particles.take(rows)
     if cone.relative:
         columns["member"] = is_member
-    return Cloud({PARTICLES: Table(columns, offsets)}, flags)
+    return Cloud({PARTICLES: Table(columns, offsets)}, flags, is_cut), rows
 
 
 def _without_tracks(batch: Batch) -> Batch:

@@ -17,10 +17,9 @@ from scouting_sr.core.interfaces.object_type import check_names
 from scouting_sr.core.interfaces.tables import Array, Columns, Events, Table, usable
 from scouting_sr.core.objects.caching import once_per_chunk
 from scouting_sr.core.objects.clouds import PARTICLES, Cone, cloud_in_cone
-from scouting_sr.core.objects.particle_fields import Candidate, Track
+from scouting_sr.core.objects.particle_fields import Candidate, Track, TrackDetails
 from scouting_sr.core.objects.selection import directions
 from scouting_sr.core.transforms.inputs import Linear, Log1p
-from scouting_sr.schemas import limits
 from scouting_sr.schemas.fields import Fields, FieldSpec, Schema, angle, field
 from scouting_sr.schemas.values import Part
 
@@ -157,15 +156,53 @@ class RingSum(Part):
         object_fields = [name.removeprefix("object.") for name in expression.names if name.startswith("object.")]
         if "candidates" not in events or not all(name in objects for name in object_fields):
             return None
-        # The largest cloud that `Cone` allows is used, so only that many of the highest-pt candidates are summed.
-        cone = Cone(radius=self.outer, candidates=limits.CLOUD_SIZE // 2, tracks=0)
+        # Every candidate counts, so the limit on a cloud's size is lifted, past the check that `Cone` makes.
+        most_in_event = int(np.diff(events["candidates"].offsets).max(initial=1))
+        cone = Cone(radius=self.outer, tracks=0).model_copy(update={"candidates": most_in_event})
         candidates = once_per_chunk(events, _packed_candidates)
-        in_cone = cloud_in_cone(cone, self.outer, objects, candidates, events={}).tables[PARTICLES]
+        cloud, _ = cloud_in_cone(cone, self.outer, objects, candidates, events={})
+        in_cone = cloud.tables[PARTICLES]
 
         owners = in_cone.owners
         columns = in_cone.columns | {f"object.{name}": objects[name][owners] for name in ("eta", "phi", *object_fields)}
         in_ring = parse(_DISTANCE_FROM_OBJECT)(columns) >= self.inner
         return np.bincount(owners, np.where(in_ring, expression(columns), 0), objects.size)
+
+
+class PuppiAlpha(Part):
+    """PUPPI's local shape: log(1 + the sum of (pt / delta R)^2 over the nearby candidates of the leading vertex).
+
+    It is large for a particle of the hard collision, and small for one of pile-up (Bertolini et al., arXiv:1407.6013).
+    It is meant for a cloud's `features`, and works for objects too. It needs the candidates' field `vertex`.
+
+    Args:
+        radius: the largest distance in (eta, phi) of a candidate that counts.
+        inner: the smallest such distance. It keeps a particle from counting itself.
+    """
+
+    radius: float = Field(0.4, gt=0)
+    inner: float = Field(0.01, gt=0)
+
+    def tables(self) -> Mapping[str, Schema]:
+        """Return the table that it reads from a file."""
+        return {"candidates": Candidate.specs() | {"vertex": TrackDetails.specs()["vertex"]}}
+
+    def spec(self) -> FieldSpec:
+        """Return the declaration of the input."""
+        return FieldSpec(description="PUPPI's local shape alpha", ge=0, input=Linear())
+
+    def compute(self, objects: Table, events: Events) -> Array | None:
+        """Return alpha at the direction of each row, or None if the candidates have no vertex association."""
+        candidates = events.get("candidates")
+        if candidates is None or "vertex" not in candidates:
+            return None
+        from scouting_sr.core.objects.geometry import inverse_square_sums
+
+        needed = Table({name: candidates[name] for name in ("pt", "eta", "phi")}, candidates.offsets)
+        sources = needed.where(usable(candidates) & (candidates["vertex"] == 0))
+        probes = [np.array(column) for column in (objects.offsets, objects["eta"], objects["phi"])]
+        sums = inverse_square_sums(*probes, *directions(sources), np.array(sources["pt"]), self.inner, self.radius)
+        return np.asarray(np.log1p(sums))
 
 
 def _packed_candidates(events: Events) -> "Particles":

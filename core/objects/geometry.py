@@ -106,3 +106,29 @@ def copies(offsets: Array, pt: Array, eta: Array, phi: Array, radius: float) -> 
                 if ranks_higher and delta_r2(eta[row], phi[row], eta[other], phi[other]) < radius * radius:
                     is_copy[row] = True
     return is_copy
+
+
+@compiled(fastmath={"reassoc", "nsz", "arcp"})
+def inverse_square_sums(
+    offsets: Array,
+    eta: Array,
+    phi: Array,
+    other_offsets: Array,
+    other_eta: Array,
+    other_phi: Array,
+    other_pt: Array,
+    inner: float,
+    outer: float,
+) -> Array:
+    """Return for each row the sum of (pt / distance)^2 over the other table's rows between two distances from it."""
+    sums = np.empty(len(eta), np.float32)
+    for event in range(len(offsets) - 1):
+        for row in range(offsets[event], offsets[event + 1]):
+            total = 0.0
+            # With an unsigned index numba need not check for a negative one, and can use vector instructions.
+            for other in range(np.uint64(other_offsets[event]), np.uint64(other_offsets[event + 1])):
+                distance2 = delta_r2(eta[row], phi[row], other_eta[other], other_phi[other])
+                term = np.float64(other_pt[other]) ** 2 / distance2
+                total += term if (distance2 > inner * inner) & (distance2 < outer * outer) else 0.0
+            sums[row] = total
+    return sums

@@ -87,6 +87,7 @@ class ConeSettings(NamedTuple):
 
     radius: float
     outer_radius: float
+    charged_margin: bool
     veto: float
     exclusive: bool
     most_candidates: int
@@ -97,14 +98,15 @@ class ConeSettings(NamedTuple):
 @compiled()
 def collect(
     axes: Axes, particles: Particles, links: Links, neighbours: Neighbours, cone: ConeSettings
-) -> tuple[Array, Array, Array, Array]:
+) -> tuple[Array, Array, Array, Array, Array]:
     """Pick each object's candidates and then its unpromoted tracks, each by falling pt.
 
     An invalid particle is left out, and flags the objects that it could have belonged to.
 
     Returns:
         The row in `particles` of each entry of the clouds, whether it is a member (1) or in the margin (0), the
-        offsets of the clouds into those two arrays, and the flags of each object.
+        offsets of the clouds into those two arrays, the flags of each object, and whether its cloud was
+        cut at the largest size.
     """
     values, particle_flags, candidate_offsets, track_offsets = particles
     n_objects = len(axes.eta)
@@ -115,6 +117,7 @@ def collect(
     cloud_is_member = np.empty(len(cloud_rows), np.float32)
     cloud_offsets = np.zeros(n_objects + 1, np.int64)
     object_flags = np.zeros(n_objects, np.uint8)
+    is_cut = np.zeros(n_objects, np.bool_)
 
     # These are overwritten for each object. `is_member` has a spare last entry, for writes that must have no effect.
     distance2 = np.empty(n_particles)
@@ -148,6 +151,7 @@ def collect(
             if cone.alone:
                 count = _drop_decay_partners(values, picked, count, distance2, neighbours, event)
             most = cone.most_tracks if of_tracks else cone.most_candidates
+            is_cut[index] |= count > most > 0
             end = _append_by_falling_pt(values, picked, count, picked_pt, most, cloud_rows, end)
         for entry in range(start, end):
             cloud_is_member[entry] = is_member[cloud_rows[entry]]
@@ -155,7 +159,7 @@ def collect(
         object_flags[index] = _BAD_PARTICLES if faults & (_INVALID | _BAD_INPUT) else 0
         object_flags[index] |= _EMPTY_CLOUD if end == start else 0
     n_entries = cloud_offsets[-1]
-    return cloud_rows[:n_entries], cloud_is_member[:n_entries], cloud_offsets, object_flags
+    return cloud_rows[:n_entries], cloud_is_member[:n_entries], cloud_offsets, object_flags, is_cut
 
 
 @compiled()
@@ -205,7 +209,7 @@ def _mark_cone(
         in_outer_cone = not to_object2 >= outer_radius2
         distance2[particle] = to_object2
         is_member[particle] = (not by_links) & in_cone
-        in_margin[particle] = has_margin & is_neutral_or_track & in_outer_cone
+        in_margin[particle] = has_margin & (is_neutral_or_track | cone.charged_margin) & in_outer_cone
 
 
 @compiled()

@@ -29,6 +29,16 @@ class Candidate(Track):
     pdgId: int = field("", "Particle code; it gives the type and the charge", dtype="int32")
 
 
+class TrackDetails(Fields):
+    """What a file may also store of a pixel track, or of the track of a candidate."""
+
+    vertex: int = field("", "Index of its vertex: 0 for the leading one, negative for none", dtype="int32")
+    dzSig: float = field("", "dz over its uncertainty")
+    dxySig: float = field("", "dxy over its uncertainty")
+    quality: int = field("", "Track quality bits", dtype="int32", input=Linear())
+    lostInnerHits: int = field("", "Hits that are missing before the first one", dtype="int32", input=Linear())
+
+
 class Link(Fields):
     """An entry of the link table, which says that a candidate is a constituent of an object."""
 
@@ -58,3 +68,19 @@ class RelativeParticle(Particle):
     plainDR: float = field("", "The same, as it is", input=Linear(), formula="dR")
     share: float = field("", "pt over the object's", input=Log1p(scale=0.3), formula="pt / object.pt")
     logShare: float = field("", "pt over the object's", input=Log(floor=1e-4), formula="share")
+
+
+class DetailedParticle(TrackDetails):
+    """The further inputs of a `RelativeParticle`. Each is used only if the file has what it needs.
+
+    The impact parameter of a track from a displaced decay has a definite sign once it is multiplied by the side of the
+    object's axis that the track is on. That of a track from the vertex is as often positive as negative.
+    """
+
+    lepton: float = field("", "1 for an electron, -1 for a muon, 0 for any other particle", input=Linear())
+    leading: float = field("", "1 if it is from the leading vertex", input=Linear(), formula="max(1 - abs(vertex), 0)")
+    pileup: float = field("", "1 if it is from another vertex", input=Linear(), formula="min(max(vertex, 0), 1)")
+    absDzSig: float = field("", "Size of dzSig", input=Log1p(), formula="abs(dzSig)")
+    signedDxySig: float = field(
+        "", "dxySig, signed by the side of the object's axis", input=Log1p(), formula="dxySig * sign(dPhi)"
+    )

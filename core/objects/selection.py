@@ -156,7 +156,10 @@ def with_clouds(declaration: ObjectType, objects: Table, events: Events, geometr
     cloud = declaration.cloud.build(objects, events, geometry.cloud_radius)
     cloud_tables = {name: replace(table, parent=table.parent or OBJECTS) for name, table in cloud.tables.items()}
     flags = batch.meta["flags"] | cloud.flags.astype(np.uint8)
-    return Batch(batch.inputs | cloud_tables, meta=batch.meta | {"flags": flags})
+    meta = batch.meta | {"flags": flags}
+    if cloud.cut is not None:
+        meta["cloud_cut"] = cloud.cut
+    return Batch(batch.inputs | cloud_tables, meta=meta)
 
 
 def batch_of_objects(builder: Builder | None, objects: Table, events: Events) -> Batch:

@@ -12,6 +12,7 @@ below `usual`, so many larger ones suggest a wrong unit.
 """
 
 from pathlib import Path
+from typing import Any
 
 import scouting_sr as sr
 from scouting_sr.plugins.jet.simulator import JetSimulator
@@ -31,12 +32,47 @@ class PaperJet(sr.Kinematics):
     nCharged: int = sr.field("", "Number of charged constituents", ge=0, le=10_000, dtype="int32", input=sr.Log1p())
 
 
+def _count(what: str) -> Any:
+    return sr.field("", f"Number of {what}", ge=0, le=10_000, dtype="int32", input=sr.Log1p())
+
+
+def _fraction(what: str) -> Any:
+    return sr.field("", f"{what} energy fraction", ge=-0.1, le=1.1, input=sr.Linear())
+
+
+def _score(what: str) -> Any:
+    return sr.field("", f"ParticleNet's probability of {what}", ge=0, le=1.01, input=sr.Log(floor=1e-4))
+
+
 class Jet(PaperJet):
-    """The default inputs: the paper's, and two functions of the mass that are hard for a network to form."""
+    """The default inputs: the paper's, two functions of the mass, and all that ScoutingNano stores of a jet.
+
+    Each is used where a file has it. HF is the forward calorimeter, and HO the outer hadron calorimeter.
+    """
 
     # `softMass` is the mass on the scale log(1 + mass), which is the scale of the loss.
     softMass: float = sr.field("GeV", "The mass as the loss measures it", input=sr.Log1p(), formula="max(mass, 0)")
     relativeMass: float = sr.field("", "Mass over pt", input=sr.Linear(), formula="mass / pt")
+    area: float = sr.field("", "Catchment area in (eta, phi)", ge=0, le=20, input=sr.Linear())
+    nConstituents: int = _count("constituents")
+    nNeutralHadrons: int = _count("neutral hadrons")
+    nPhotons: int = _count("photons")
+    nElectrons: int = _count("electrons")
+    nMuons: int = _count("muons")
+    nHFHadrons: int = _count("hadrons in the HF")
+    nHFPhotons: int = _count("electromagnetic deposits in the HF")
+    electronEF: float = _fraction("Electron")
+    muonEF: float = _fraction("Muon")
+    hfHadronEF: float = _fraction("HF hadronic")
+    hfEmEF: float = _fraction("HF electromagnetic")
+    hoEF: float = sr.field("", "Energy in the HO over the jet's", ge=0, input=sr.Log1p(scale=0.1))
+    probB: float = _score("one b hadron")
+    probBB: float = _score("two b hadrons")
+    probC: float = _score("one c hadron")
+    probCC: float = _score("two c hadrons")
+    probUDS: float = _score("a light quark")
+    probG: float = _score("a gluon")
+    probUndefined: float = _score("no flavour, as for pile-up")
 
 
 TASK = sr.Residuals(
@@ -72,7 +108,7 @@ JET = sr.ObjectType(
     description="Four-vector and energy fractions of jets",
     fields=Jet,
     features={"electronDistance": sr.Distance(to="electrons")},
-    cloud=sr.Constituents(radius=0.5, margin=0.1),
+    cloud=sr.Constituents(radius=0.5, margin=0.1, charged_margin=True, features={"alpha": sr.PuppiAlpha()}),
     task=TASK,
     regions={"paper": PAPER, "central": "abs(eta) < 2.5", "forward": "abs(eta) >= 2.5"},
     layouts=LAYOUTS,
@@ -82,7 +118,7 @@ JET = sr.ObjectType(
         "paper": {
             "fields": PaperJet,
             "selection": PAPER,
-            "cloud": sr.Constituents(radius=0.5, veto=0.02, exclusive=False, relative=False),
+            "cloud": sr.Constituents(radius=0.5, candidates=50, tracks=30, veto=0.02, exclusive=False, relative=False),
             "task": TASK.replace(
                 match=sr.Nearest(within=0.4, exclusive=False), offline_selection=PAPER_CUTS, mirrors={}, time_steps=0
             ),

@@ -17,14 +17,29 @@ from dataclasses import dataclass, field
 from scouting_sr.core.expressions import parse
 from scouting_sr.core.interfaces.event import IDENTIFIERS, TRIGGER
 from scouting_sr.core.interfaces.object_type import COLLECTION, RESERVED, ObjectType, required_fields
+from scouting_sr.core.interfaces.predictor import ERROR, MATCH_PROBABILITY
+from scouting_sr.core.interfaces.tables import OBJECTS
+from scouting_sr.core.interfaces.task import PREDICT
 from scouting_sr.schemas import limits
 from scouting_sr.schemas.binding import Binding, TableBinding
 from scouting_sr.schemas.errors import DataError, UsageError, suggest
 from scouting_sr.schemas.fields import Schema
-from scouting_sr.schemas.layout import Entry, Geometry, Header, Layout, Section, SectionName
+from scouting_sr.schemas.layout import (
+    ANY_PREFIX,
+    PARTICLE_SECTIONS,
+    Entry,
+    Geometry,
+    Header,
+    Layout,
+    Section,
+    SectionName,
+)
 
 TRIGGERS = "triggers"
 """The section that names trigger paths."""
+
+PARTICLE_EXTRA = "extra_"
+"""The prefix of a column from [candidates.extra] or [tracks.extra]. It keeps a user's names apart from the cloud's."""
 
 ROW_INDEX = "row_index"
 """In a layout's expressions: the index of an object within its event."""
@@ -68,6 +83,8 @@ def unknown_field(layout: Layout, section: str, name: str, fields: list[str], ex
     remedy = f"Its fields are: {', '.join(fields)}."
     if name.lower() in Header.model_fields:
         remedy += f" `{name}` is a top-level key: it goes above the first section, and holds for all files."
+    elif SectionName.parse(section).table in PARTICLE_SECTIONS:
+        remedy += f" Other inputs for each particle go under [{SectionName.parse(section).table}.extra]."
     elif extras_of:
         remedy += f" Other inputs, with one value for each object or event, go under [{extras_of}.extra]."
     else:
@@ -106,10 +123,35 @@ class LayoutBinder:
             paths = {TRIGGER + name: text for name, text in conditions.items()}
             tables["event"] = _with_more_fields(tables["event"], paths)
 
-        reserved = [*RESERVED, *declaration.fields, *declaration.features]
-        extras = self._bind_user_named(f"{declaration.name}.extra", reserved, limit=None)
-        tables[declaration.anchor] = _with_more_fields(tables[declaration.anchor], extras)
-        return self._binding(tables).replace(extras=tuple(extras))
+        objects = tables[declaration.anchor]
+        plain_inputs = self._plain_inputs()
+        reserved = [
+            name for name in [*RESERVED, *declaration.fields, *declaration.features] if name.lower() not in plain_inputs
+        ]
+        named = self._bind_user_named(f"{declaration.name}.extra", reserved, prefix=objects.collection)
+        extras = {name: text for name, text in named.items() if name.lower() not in plain_inputs}
+        given_fields = {plain_inputs[name.lower()]: text for name, text in named.items() if name not in extras}
+        tables[declaration.anchor] = _with_more_fields(objects, given_fields | extras)
+
+        particle_extras: dict[str, str] = {}
+        for name in PARTICLE_SECTIONS:
+            if name in tables and declaration.takes_extras_in(name):
+                named = self._bind_user_named(f"{name}.extra", reserved=(), prefix=tables[name].collection)
+                added = {PARTICLE_EXTRA + extra: text for extra, text in named.items()}
+                tables[name] = _with_more_fields(tables[name], added)
+                particle_extras |= added
+        return self._binding(tables).replace(extras=tuple(extras), particle_extras=tuple(particle_extras))
+
+    def _plain_inputs(self) -> dict[str, str]:
+        """Return the fields that are nothing but optional inputs, by their lower-case names.
+
+        An extra input with such a name is the same thing, so it is read as that field.
+        """
+        declaration = self.declaration
+        if declaration.build:
+            return {}
+        learned = declaration.task.truth_read(declaration.fields)
+        return {name.lower(): name for name, spec in declaration.fields.items() if spec.input and name not in learned}
 
     def truth(self, *, separate: bool = False) -> Binding:
         """Bind the offline tables and the event's identifiers. `separate` says that the file has no online objects."""
@@ -124,10 +166,27 @@ class LayoutBinder:
             table = self._bind_table(name, schema, needed=True, skipped=schema.keys() - used)
             if table is not None:
                 tables[name] = table
+        if labelled := declaration.task.predicted_table():
+            tables[labelled] = _with_more_fields(tables[labelled], self._bind_predicted(tables[labelled].collection))
         # A separate offline file may call its identifiers differently.
         has_other_identifiers = separate and self.layout.find(declaration.name, "offline_event")
         identifiers = self.identity("offline_event" if has_other_identifiers else "event")
         return self._binding(identifiers.tables | tables)
+
+    def _bind_predicted(self, collection: str) -> dict[str, str]:
+        """Return the expression of each offline quantity under [NAME.predict], by the name of its column."""
+        declaration = self.declaration
+        key = f"{declaration.name}.predict"
+        entries = self.names_in(key)
+        # Each becomes a branch of the output file, beside the corrected fields and all their uncertainties.
+        inputs = [*declaration.schemas()[OBJECTS], *self.names_in(f"{declaration.name}.extra")]
+        reserved = [*RESERVED, *inputs, MATCH_PROBABILITY, *(name + ERROR for name in [*inputs, *entries])]
+        expressions = self._bind_user_named(key, reserved, limit=limits.PREDICTED, prefix=collection)
+        return {PREDICT + name: text for name, text in expressions.items()}
+
+    def names_in(self, key: str) -> list[str]:
+        """Return the names of the entries of a section, such as "triggers", as the user spelt them."""
+        return [name for section in self.layout.sections.get(key, ()) for name in section.entries]
 
     def identity(self, section: str = "event") -> Binding:
         """Bind only the run, luminosity block and event numbers, as this section of the layout gives them."""
@@ -150,7 +209,7 @@ class LayoutBinder:
             is_other_collection = collection and section.collection not in (None, collection)
             entry = section.entry(name)
             if entry and entry.alternatives and not is_other_collection:
-                return entry
+                return entry.with_prefix(collection or ANY_PREFIX)
         return None
 
     def absence(self, table: str, name: str, collection: str | None) -> str:
@@ -217,7 +276,7 @@ class LayoutBinder:
         sections = self.layout.find(self.declaration.name, table)
         wanted = self.collections.get(table)
         if wanted is None or not sections:
-            return sections
+            return tuple(section for section in sections if not section.on_request)
         chosen = tuple(section for section in sections if (section.collection or "").lower() == wanted.lower())
         if not chosen:
             names = [section.collection for section in sections if section.collection]
@@ -236,11 +295,15 @@ class LayoutBinder:
         for name, entry in section.entries.items():
             if name.lower() in spellings:
                 entries[spellings[name.lower()]] = entry
-            # An unknown field is allowed only in a shared built-in section, where it may be meant for another type.
-            elif object_type or not entry.optional:
+            # A built-in section may have fields that only other types read, or that a stored model does not know.
+            elif not (entry.optional or (not object_type and self._is_for_another_cloud(table))):
                 extras_of = self.declaration.name if table in ("event", self.declaration.anchor) else None
                 raise unknown_field(self.layout, key, name, fields, extras_of)
         return entries
+
+    def _is_for_another_cloud(self, table: str) -> bool:
+        """Return whether this is a table of particles, of whose fields each type's cloud reads its own choice."""
+        return table in PARTICLE_SECTIONS and table != self.declaration.anchor
 
     def _gives_required_fields(self, key: str, entries: dict[str, Entry], required: list[str], needed: bool) -> bool:
         """Return whether the section gives every required field.
@@ -268,14 +331,27 @@ class LayoutBinder:
         required_branches = branches_of_all([read[name] for name in required], self.layout.header.constants)
         prefix = os.path.commonprefix(required_branches).rstrip("_.")  # noqa: RUF071 (names, not paths)
         collection = section.collection or prefix or "/".join(required_branches) or "event"
-        return TableBinding(collection=collection, where=expressions.get("where"), read=read, computed=tuple(computed))
+        where = expressions.get("where")
+        return TableBinding(
+            collection=collection, where=where, read=read, computed=tuple(computed), meaning=section.meaning
+        )
 
-    def _bind_user_named(self, key: str, reserved: Collection[str], limit: int | None) -> dict[str, str]:
-        """Return the expression of each entry of a section in which the user chooses the names, such as [triggers]."""
-        entries = [item for section in self.layout.sections.get(key, ()) for item in section.entries.items()]
-        if limit and len(entries) > limit:
+    def _bind_user_named(
+        self, key: str, reserved: Collection[str], limit: int = limits.EXTRAS, prefix: str | None = None
+    ) -> dict[str, str]:
+        """Return the expression of each entry of a section in which the user chooses the names, such as [triggers].
+
+        Args:
+            key: the section's name.
+            reserved: the names that an entry cannot have.
+            limit: the largest number of entries.
+            prefix: the collection that `$` stands for, unless the section names one itself.
+        """
+        sections = self.layout.sections.get(key, ())
+        entries = [(name, entry.with_prefix(prefix)) for section in sections for name, entry in section.entries.items()]
+        if len(entries) > limit:
             cause = f"Layout {self.layout.name}: [{key}] has {len(entries)} entries; the limit is {limit}."
-            raise UsageError(cause, "Join some with `or`.")
+            raise UsageError(cause, "Join some with `or`." if key == TRIGGERS else "Leave some out.")
         taken = {name.lower() for name in reserved}
         expressions = {}
         for name, entry in entries:
@@ -311,11 +387,22 @@ class LayoutBinder:
         branches = " or ".join(dict.fromkeys(self._first_missing_branches(tried)))
         hint = suggest(branches, self.branches, _SIMILAR_COLLECTION) if len(tried) == 1 else ""
         name = self.declaration.name
+        hint += self._offer_on_request(table, first_field)
         what = f"{table} {name} collection" if table in ("online", "offline") else f"[{table}] for {name}"
         return NoCollectionError(
             f"{self.file} has no {what}: there is no branch {branches} (layout {self.layout.name}).{hint}",
             "Give files that hold it, or name its branches in a layout file (docs/your-own-files.md).",
         )
+
+    def _offer_on_request(self, table: str, first_field: str) -> str:
+        """Return a sentence on each collection that the file has, and that is used only if the user names it."""
+        option = "--target" if table == "offline" else "--source"
+        sentences = ""
+        for section in self.layout.find(self.declaration.name, table):
+            entry = section.entry(first_field)
+            if section.on_request and entry and self._first_readable(entry):
+                sentences += f" It has {section.collection}, which {option} {section.collection} chooses."
+        return sentences
 
 
 def _with_more_fields(table: TableBinding, expressions: dict[str, str]) -> TableBinding:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from scouting_sr.core.interfaces.object_type import ObjectType
 from scouting_sr.core.interfaces.registry import Registry
-from scouting_sr.core.io.layouts.checks import check_layout
+from scouting_sr.core.io.layouts.checks import check_layout, check_plugin_sections
 from scouting_sr.core.io.layouts.inheritance import with_inherited_sections
 from scouting_sr.core.io.layouts.inventory import LayoutChoice
 from scouting_sr.core.io.layouts.plugin_files import join_plugin_layouts
@@ -43,7 +43,7 @@ class LayoutCatalogue:
         for name, built_in in self._built_in.items():
             layout = self._completed(self._extended(built_in, skip_missing=True))
             if layout.find(declaration.name, declaration.anchor):
-                self._refuse_clashes(name, [declaration])
+                self._refuse_mistakes(name, [declaration])
                 candidates.append(layout)
         candidates.sort(key=lambda layout: -layout.header.priority)
         return LayoutChoice(declaration, candidates, chosen=False)
@@ -52,7 +52,7 @@ class LayoutCatalogue:
         """Return the built-in layout of this name, or else the layout in this TOML file."""
         name = str(wanted)
         if name.lower() in self._built_in:
-            self._refuse_clashes(name.lower(), self._in_use)
+            self._refuse_mistakes(name.lower(), self._in_use)
             return self._completed(self._extended(self._built_in[name.lower()]))
         if not local_path(name, "--layout").exists():
             raise UsageError(
@@ -62,7 +62,7 @@ class LayoutCatalogue:
         written = parse_layout(name, read_toml(Path(name)), built_in=False)
         layout = self._extended(written)
         if written.header.extends:
-            self._refuse_clashes(written.header.extends.lower(), self._in_use)
+            self._refuse_mistakes(written.header.extends.lower(), self._in_use)
         built_in_constants = {name for known in self._built_in.values() for name in known.header.constants}
         check_layout(written, layout, self._declarations, built_in_constants)
         return self._completed(layout)
@@ -99,7 +99,7 @@ class LayoutCatalogue:
             combined = combined.merged(change)
         return combined
 
-    def _refuse_clashes(self, name: str, declarations: Iterable[ObjectType]) -> None:
+    def _refuse_mistakes(self, name: str, declarations: Iterable[ObjectType]) -> None:
         """Raise PluginError if two plugins disagree on a setting of a built-in layout that one of these types reads."""
         layout = self._built_in[name]
         clashes = [clash for used in [layout, *self._bases(layout)] for clash in self._joined[used.name].clashes]
@@ -107,6 +107,7 @@ class LayoutCatalogue:
             for clash in clashes:
                 if clash.setting.affects(declaration):
                     raise clash.error()
+            check_plugin_sections(layout, declaration.name, self._declarations)
 
     def _completed(self, layout: Layout) -> Layout:
         """Add the sections that derived types inherit, and every built-in layout's patterns of offline branches."""

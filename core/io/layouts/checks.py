@@ -13,7 +13,7 @@ from scouting_sr.core.interfaces.event import IDENTIFIERS
 from scouting_sr.core.interfaces.object_type import ObjectType
 from scouting_sr.core.io.layouts.binder import ROW_INDEX, TRIGGERS, unknown_field
 from scouting_sr.schemas.errors import UsageError, suggest
-from scouting_sr.schemas.layout import Entry, Geometry, Layout, Section, SectionName
+from scouting_sr.schemas.layout import ANY_PREFIX, PARTICLE_SECTIONS, Entry, Geometry, Layout, Section, SectionName
 
 
 def check_layout(
@@ -36,6 +36,15 @@ def check_layout(
     if written.header.priority:
         cause = f"Layout {written.name}: priority ranks a plugin's layouts, and means nothing with --layout."
         raise UsageError(cause, "Remove the line.")
+
+
+def check_plugin_sections(layout: Layout, name: str, declarations: Sequence[ObjectType]) -> None:
+    """Raise UsageError if a plugin's section for the type `name` has a field that no type of that name reads."""
+    fields = _fields_by_table([declaration for declaration in declarations if declaration.name == name])
+    for key in layout.sections:
+        object_type, table = SectionName.parse(key)
+        if object_type == name and table in fields:
+            _check_section(layout, key, declarations)
 
 
 def _types_named(layout: Layout, name: str, key: str, declarations: Sequence[ObjectType]) -> list[ObjectType]:
@@ -63,11 +72,19 @@ def _fields_by_table(declarations: Sequence[ObjectType]) -> dict[str, list[str]]
 def _check_section(layout: Layout, key: str, declarations: Sequence[ObjectType]) -> None:
     """Raise unless some type reads the section `key` and each of its fields, and its expressions parse."""
     object_type, table = SectionName.parse(key)
+    if object_type in PARTICLE_SECTIONS:  # [candidates.extra] or [tracks.extra], whose names the user chooses.
+        for section in layout.sections[key]:
+            for field, entry in section.entries.items():
+                _check_syntax(layout, key, field, entry)
+        return
     readers = _types_named(layout, object_type, key, declarations) if object_type else declarations
     fields = _fields_by_table(readers)
     _check_section_name(layout, key, fields.keys(), declarations)
+    if table == "predict" and not any(reader.task.predicted_table() for reader in readers):
+        cause = f"Layout {layout.name}: [{key}] has no effect, since the task of {object_type} predicts nothing else."
+        raise UsageError(cause, "Remove the section.")
 
-    # In [triggers] and [NAME.extra] the user chooses the names.
+    # In [triggers], [NAME.extra] and [NAME.predict] the user chooses the names.
     has_fixed_fields = table in fields
     known = {name.lower() for name in fields.get(table, ())}
     # For an unknown field of the event or of the type's main table (`anchor`), the error suggests [NAME.extra].
@@ -84,7 +101,7 @@ def _check_section_name(layout: Layout, key: str, tables: Collection[str], decla
     """Raise unless `key` is the name of a section for one of these tables."""
     object_type = SectionName.parse(key).object_type
     if object_type:
-        valid = [f"{object_type}.{table}" for table in [*tables, "extra"]]
+        valid = [f"{object_type}.{table}" for table in [*tables, "extra", "predict"]]
     else:
         valid = sorted({*tables, TRIGGERS} - {"online", "offline"})
     if key in valid:
@@ -97,7 +114,7 @@ def _check_section_name(layout: Layout, key: str, tables: Collection[str], decla
 
 def _check_syntax(layout: Layout, key: str, field: str, entry: Entry) -> None:
     try:
-        for text in entry.alternatives:
+        for text in entry.with_prefix(ANY_PREFIX).alternatives:
             parse(text)
     except UsageError as error:
         raise UsageError(f"Layout {layout.name}, [{key}] {field}: {error.cause}", error.remedy) from None

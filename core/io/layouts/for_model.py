@@ -17,6 +17,7 @@ from scouting_sr.core._util.progress import log
 from scouting_sr.core.expressions import parse
 from scouting_sr.core.interfaces.event import IDENTIFIERS, TIME, TRIGGER
 from scouting_sr.core.interfaces.object_type import ObjectType
+from scouting_sr.core.interfaces.task import PREDICT
 from scouting_sr.core.io.layouts.binder import LayoutBinder, MissingBranchError
 from scouting_sr.core.io.layouts.inventory import kind_of
 from scouting_sr.core.io.layouts.offline_guard import refuse_offline_inputs
@@ -142,8 +143,8 @@ def _restricted_to(
     _check_same_collection(binder.file, trained, available, main_table)
     _check_same_radii(trained, available)
     _check_same_constants(trained, available)
-    for name in available.extras:
-        if name not in trained.extras:
+    for name in (*available.extras, *available.particle_extras):
+        if name not in (*trained.extras, *trained.particle_extras):
             log.warning(
                 "%s: the model was trained without the extra input %s, and does not read it.", binder.file, name
             )
@@ -152,7 +153,8 @@ def _restricted_to(
     missing = []
     for name, trained_table in trained.tables.items():
         optional = optional_event_fields if name == "event" else _optional_indices(schemas[name])
-        expected = [field for field in trained_table.read if field not in optional]
+        # New files need not have a predicted quantity. It is then just not judged.
+        expected = [field for field in trained_table.read if field not in optional and not field.startswith(PREDICT)]
         table = available.tables.get(name)
         if table is None:
             missing.append(f"the {name} ({binder.absence(name, expected[0], None)})")
@@ -169,7 +171,9 @@ def _restricted_to(
             f"{binder.file} lacks inputs that the model was trained with: {'; '.join(missing)}.",
             f"Use files that have them, or train without them: `NAME = false` in a layout (docs/layouts.md). {advice}",
         )
-    return available.replace(tables=tables, extras=trained.extras, geometry=trained.geometry)
+    return available.replace(
+        tables=tables, extras=trained.extras, particle_extras=trained.particle_extras, geometry=trained.geometry
+    )
 
 
 def _optional_indices(schema: Schema) -> Collection[str]:

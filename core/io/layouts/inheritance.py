@@ -74,8 +74,8 @@ def _adapted_to_child(layout: Layout, parent: ObjectType, child: ObjectType) -> 
     sections = {}
     for key, alternatives in layout.sections.items():
         table = SectionName.parse(key).table
-        if table == "extra":
-            # An extra input cannot have the name of a field.
+        if table in ("extra", "predict"):
+            # An extra input or a predicted quantity cannot have the name of a field.
             kept = _with_entries(alternatives, lambda name: name not in declared_inputs)
         elif table in fields_by_table:
             readable = {"where", *(field.lower() for field in fields_by_table[table])}

@@ -89,7 +89,11 @@ def refuse_offline_inputs(
     _exempt_online_collection(offline, collection_branches, synonyms, same_file=same_file)
 
     for table, field, text in _input_expressions(online):
-        section = f"{declaration.name}.extra" if field in online.extras else table
+        section = table
+        if table == declaration.anchor and field in online.extras:
+            section = f"{declaration.name}.extra"
+        elif field in online.particle_extras:
+            section = f"{table}.extra"
         for branch in branches_of(text, constants):
             cause = f"Layout {layout.name}: [{section}] {field} reads {branch}, an offline branch."
             if branch in offline.branches:
@@ -167,6 +171,9 @@ def _offline_names(layout: Layout, offline_tables: set[str], synonyms: Synonyms)
     """Collect the offline branches and name patterns from the sections of these tables, for every object type."""
     offline = _OfflineNames(branches=set(), patterns=set(layout.header.offline_branches))
     for key, sections in layout.sections.items():
+        if SectionName.parse(key).table == "predict":
+            expressions = [text for section in sections for text in section.expressions]
+            offline.branches |= _all_names(branches_of_all(expressions, layout.header.constants), synonyms)
         if SectionName.parse(key).table not in offline_tables:
             continue
         for section in sections:

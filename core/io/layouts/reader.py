@@ -18,6 +18,7 @@ from scouting_sr.core.interfaces.event import TRIGGER
 from scouting_sr.core.interfaces.object_type import EXTRA, ObjectType
 from scouting_sr.core.interfaces.parts import CheckedCloud, Rule
 from scouting_sr.core.interfaces.tables import Array, Events, Flag, Table, usable
+from scouting_sr.core.interfaces.task import PREDICT
 from scouting_sr.core.io.columns import Chunk
 from scouting_sr.core.io.layouts.binder import branches_read
 from scouting_sr.core.io.layouts.field_checks import TableValidator, as_float_column, as_identifier
@@ -30,6 +31,7 @@ from scouting_sr.schemas.fields import FieldSpec, Schema
 from scouting_sr.schemas.tally import FieldTally, Tallies
 
 _TRIGGER_PATH = FieldSpec(description="Whether the trigger path fired")
+_PREDICTED = FieldSpec(description="An offline quantity to predict")
 
 
 class EventReader:
@@ -51,7 +53,7 @@ class EventReader:
     def __init__(self, declaration: ObjectType, binding: Binding, *, measure_units: bool = True) -> None:
         self.binding = binding
         self.branches = branches_read(binding)
-        self.schemas = _schemas(declaration, binding)
+        self.schemas = bound_schemas(declaration, binding)
         self.tallies: Tallies = {}
         self._declaration = declaration
         self._measure_units = measure_units
@@ -159,14 +161,19 @@ class EventReader:
         return DataError(cause, "Correct the layout, or leave placeholder rows out with its `where`.")
 
 
-def _schemas(declaration: ObjectType, binding: Binding) -> dict[str, Schema]:
-    """Return the declared fields of each table, and those that the layout adds."""
+def bound_schemas(declaration: ObjectType, binding: Binding) -> dict[str, Schema]:
+    """Return the declared fields of each table, and those that the layout adds under names of the user's choice."""
     schemas = declaration.file_tables()
-    # The user's extra inputs belong to the type's main table, which `anchor` names.
-    schemas[declaration.anchor] = {**schemas[declaration.anchor], **dict.fromkeys(binding.extras, EXTRA)}
-    paths = [name for name in binding.tables["event"].read if name.startswith(TRIGGER)]
-    schemas["event"] = {**schemas["event"], **dict.fromkeys(paths, _TRIGGER_PATH)}
+    for name, table in binding.tables.items():
+        added = {field: _spec_of_added(field) for field in table.read if field not in schemas[name]}
+        schemas[name] = {**schemas[name], **added}
     return schemas
+
+
+def _spec_of_added(field: str) -> FieldSpec:
+    if field.startswith(TRIGGER):
+        return _TRIGGER_PATH
+    return _PREDICTED if field.startswith(PREDICT) else EXTRA
 
 
 def _declared_rules(declaration: ObjectType, binding: Binding) -> list[Rule]:

@@ -58,7 +58,8 @@ def unit_problems(
     for key, tally in tallies.items():
         table, _, field = key.partition(".")
         # An extra input is one that the user's layout adds. All of them have the same generic specification.
-        spec = EXTRA if field in binding.extras else schemas[table].get(field)
+        is_extra = field in (*binding.extras, *binding.particle_extras)
+        spec = schemas[table].get(field, EXTRA if is_extra else None)
         if spec is None or trusted.intersection([field.lower(), key.lower()]) or key == "event.weight":
             continue
         diagnosis = _compare_with_usual_size(spec, tally, expected.get(key, {}))
