@@ -29,11 +29,24 @@ class DataConfig(Value):
     split: Annotated[Literal["event", "time"], _ANY_CASE] = Field(
         "event", description="Test on a random quarter of the events, or on the latest quarter"
     )
+    test_share: float | None = Field(
+        None, ge=0.01, le=0.5, description="Share of the events that are tested on; by default the task's choice"
+    )
+    validation_share: float | None = Field(
+        None, ge=0.01, le=0.4, description="Share of the events that are validated on; by default the task's choice"
+    )
+    training_selection: str | None = Field(
+        None, description="Online objects that fail it are not trained on, but are still tested and corrected"
+    )
     chunk_events: int = Field(10_000, ge=1, description="Most events read at a time; fewer if they take over 24 MB")
     memory_mb: float = Field(
         2048, gt=0, description="Room for the encoded training data; a larger set is encoded anew each epoch"
     )
     min_pairs: int = Field(200, ge=1, description="Fewest pairs that a run accepts")
+
+
+PAIRING_SETTINGS = ("source", "target", "split", "test_share", "validation_share", "training_selection")
+"""The settings under [data] that decide what a dataset holds."""
 
 
 class NetworkConfig(Value):
@@ -77,6 +90,12 @@ class TrainingConfig(Value):
     )
     median_pull: float = Field(
         0.5, ge=0, le=100, description="Weight of the mean absolute residual, added to the loss in training"
+    )
+    match_weight: float = Field(
+        0.3, ge=0, le=100, description="Weight of the match probability's loss in the backbone's training"
+    )
+    predict_weight: float = Field(
+        1.0, ge=0, le=100, description="Weight of the loss of [NAME.predict] in the backbone's training"
     )
     spectrum: Annotated[Literal["flat", "natural"], _ANY_CASE] = Field(
         "flat", description="Weight the pairs to a flat offline spectrum, or learn the sample's own as a prior"
@@ -122,6 +141,9 @@ class Config(Value):
     training: TrainingConfig = Field(default_factory=TrainingConfig)
     simulation: SimulationConfig = Field(default_factory=SimulationConfig)
     task: dict[str, JsonValue] = Field(default_factory=dict, description="Changes to the object type's own task")
+    cloud: dict[str, JsonValue] = Field(
+        default_factory=dict, description="Changes to the object type's cloud, such as `radius` or `candidates`"
+    )
 
     @property
     def changes_network(self) -> bool:
@@ -145,6 +167,7 @@ class Config(Value):
 NAMED_CONFIGURATIONS: dict[str, dict[str, dict[str, Any]]] = {
     "default": {},
     "paper": {
+        "data": {"test_share": 0.25, "validation_share": 0.25},
         "network": {
             "backbone": "edgeconv",
             "channels": 64,
@@ -160,6 +183,7 @@ NAMED_CONFIGURATIONS: dict[str, dict[str, dict[str, Any]]] = {
             "weight_decay": 0.0,
             "clip": 5.0,
             "median_pull": 0.0,
+            "match_weight": 0.0,
             "spectrum": "natural",
         },
     },

@@ -123,6 +123,10 @@ class Layout(Value):
         shared = self.sections.get(table.lower(), ())
         return self.sections.get(f"{object_name}.{table}".lower(), shared)
 
+    def without_cloud_radius(self) -> "Layout":
+        """Return the layout with every cloud's radius left to its declaration."""
+        return self.replace(geometry={name: radii.replace(cloud_radius=None) for name, radii in self.geometry.items()})
+
     def merged(self, child: "Layout") -> "Layout":
         """Return this layout as changed by `child`, a layout that extends it. Where both set a value, `child` wins."""
         header = self.header.model_dump() | child.header.model_dump(exclude_defaults=True)

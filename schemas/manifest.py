@@ -29,6 +29,10 @@ UNPAIRED = "unpaired"
 """The folder beside the splits that holds the test events' objects with no offline match."""
 
 
+UNPAIRED_OF = {"train": "unpaired_train", "validation": "unpaired_validation"}
+"""The folders of the other splits' objects with no offline match. A dataset has them only if its task learns from them."""
+
+
 class Manifest(Value):
     """A versioned document that carries the checksum of its own content."""
 

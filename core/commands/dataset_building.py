@@ -28,7 +28,7 @@ from scouting_sr.core.interfaces.object_type import ObjectType
 from scouting_sr.core.interfaces.registry import Registry
 from scouting_sr.core.io.layouts.units import refuse_wrong_units
 from scouting_sr.core.io.output.atomic import atomic, scratch, write_json
-from scouting_sr.schemas.config import Config
+from scouting_sr.schemas.config import PAIRING_SETTINGS, Config
 from scouting_sr.schemas.errors import DataError, UsageError
 from scouting_sr.schemas.manifest import DatasetManifest, Origin
 
@@ -119,7 +119,6 @@ def _build(
     failures = {}
     with scratch(next(iter(plans)), "building") as temporary:
         folders = [temporary / f"dataset{number}" for number in range(len(plans))]
-        split_by_time = config.data.split == "time"
         builder = DatasetBuilder(
             list(plans.values()),
             folders,
@@ -130,7 +129,7 @@ def _build(
             temporary,
             files.workers,
             later_plans,
-            split_by_time,
+            config.data,
         )
         pairings, index = builder.build()
         for (work, plan), folder, pairing in zip(plans.items(), folders, pairings, strict=True):
@@ -171,6 +170,8 @@ def _log_plan(plan: Plan) -> None:
     pairing = " to ".join(name for name in collections if name)
     cloud = declaration.cloud_in(online.tables) or "none"
     log.info("%s, in the layout %s: %s. Cloud: %s.", declaration.name, plan.layout.name, pairing, cloud)
+    if target := plan.truth[0].target:
+        log.info("%s", target)
     for note in plan.notes:
         log.warning(note)
 
@@ -242,7 +243,8 @@ def _request_hash(plan: Plan, files: InputFiles, config: Config) -> str:
         simulated_types = [choice.declaration.name for choice in files.layout_choices]
         simulation = [config.seed, config.simulation.model_dump(), simulated_types]
     lumi_mask = files.lumi_mask.signature if files.lumi_mask else None
-    request = [plan.declaration.fingerprint(), config.base, config.data.split, origin, simulation, lumi_mask]
+    splitting = config.data.model_dump(include={*PAIRING_SETTINGS} - {"source", "target"})
+    request = [plan.declaration.fingerprint(), config.base, splitting, origin, simulation, lumi_mask]
     return hashlib.sha256(json.dumps(request).encode()).hexdigest()
 
 

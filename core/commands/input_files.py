@@ -84,6 +84,8 @@ class InputFiles:
         choice = next(choice for choice in self.layout_choices if choice.declaration is declaration)
         # The collections that --source and --target chose. The anchor is the type's main online table.
         collections = {declaration.anchor: config.data.source, "offline": config.data.target}
+        if "radius" in map(str.lower, config.cloud):  # The user's radius holds, and not the layout's.
+            choice = replace(choice, layouts=[layout.without_cloud_radius() for layout in choice.layouts])
         return make_plan(choice, collections, self.online, self.offline)
 
 

@@ -25,7 +25,7 @@ from scouting_sr.core.interfaces.declaration_checks import changed_settings, che
 from scouting_sr.core.interfaces.object_type import ObjectType
 from scouting_sr.core.interfaces.predictor import Predictor
 from scouting_sr.core.interfaces.registry import Registry
-from scouting_sr.core.interfaces.tables import OBJECTS, Batch, Columns
+from scouting_sr.core.interfaces.tables import Batch, Columns
 from scouting_sr.core.io.layouts.units import refuse_wrong_units
 from scouting_sr.core.io.output.atomic import remove
 from scouting_sr.core.model.fitting import fit_predictor
@@ -35,7 +35,7 @@ from scouting_sr.core.model.storage import save_model
 from scouting_sr.core.nn.inference import predict
 from scouting_sr.core.nn.tensors import choose_device
 from scouting_sr.core.nn.training.loader import block_bytes
-from scouting_sr.schemas.config import Config, ConfigLike, DataConfig, load_config
+from scouting_sr.schemas.config import PAIRING_SETTINGS, Config, ConfigLike, load_config
 from scouting_sr.schemas.errors import DataError, UsageError
 from scouting_sr.schemas.locations import local_path
 from scouting_sr.schemas.manifest import DatasetManifest, ModelManifest, Origin
@@ -128,14 +128,16 @@ def settings_for_dataset(requested: Config, prepared: Config, run: str | Path) -
             f'Prepare them again with this configuration, or put base = "{prepared.base}" in it.',
         )
     conflict = f"is part of what {run} was prepared for, and this configuration changes it."
-    if requested.task and requested.task != prepared.task:
-        raise UsageError(f"[task] {conflict}", _PREPARE_AGAIN)
-    pairing_settings = {name: getattr(prepared.data, name) for name in ("source", "target", "split")}
+    for section in ("task", "cloud"):
+        if getattr(requested, section) not in ({}, getattr(prepared, section)):
+            raise UsageError(f"[{section}] {conflict}", _PREPARE_AGAIN)
+    pairing_settings = {name: getattr(prepared.data, name) for name in PAIRING_SETTINGS}
     for name, prepared_value in pairing_settings.items():
-        default = getattr(DataConfig(), name)
+        default = getattr(load_config(prepared.base).data, name)
         if getattr(requested.data, name) not in (prepared_value, default):
             raise UsageError(f"data.{name} {conflict}", _PREPARE_AGAIN)
-    return requested.overridden(**pairing_settings).replace(simulation=prepared.simulation, task=prepared.task)
+    prepared_sections = {name: getattr(prepared, name) for name in ("simulation", "task", "cloud")}
+    return requested.replace(data=requested.data.replace(**pairing_settings), **prepared_sections)
 
 
 def _check_fine_tuning(model: Model, dataset: Dataset, settings: Config, backbone: str | None) -> None:
@@ -220,8 +222,9 @@ def train_in(
 
 
 def _log_notes(predictor: Predictor, origin: Origin) -> None:
-    for name in origin.online.extras:
-        if name not in predictor.inputs[OBJECTS]:
+    inputs = {name for names in predictor.inputs.values() for name in names}
+    for name in (*origin.online.extras, *origin.online.particle_extras):
+        if name not in inputs:
             log.warning("The model goes without the extra input %s, which has no value in the training pairs.", name)
     for note in predictor.notes():
         log.warning(note)
@@ -246,7 +249,7 @@ def _reference_inputs(dataset: Dataset, config: Config) -> Batch:
 def _training_event_keys(dataset: Dataset, config: Config, start_from: Model | None) -> Columns:
     """Return the sorted hashes of the training and validation events, with those of the model that was fine-tuned."""
     max_bytes = block_bytes(config.data.memory_mb)
-    blocks = (block for split in ("train", "validation") for block in dataset.blocks(split, max_bytes))
+    blocks = (block for split in ("train", "validation") for block in dataset.blocks(split, max_bytes, unpaired=True))
     keys_by_block = [event_keys(block.meta) for block in blocks]
     if start_from is not None:
         keys_by_block.append(dict(start_from.training_event_keys))

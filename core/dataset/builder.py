@@ -13,7 +13,7 @@ luminosity block and event number, with a hash of its content. A tally counts on
 
 import functools
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -38,13 +38,12 @@ from scouting_sr.core.io.layouts.units import unit_problems
 from scouting_sr.core.io.lumimask import LumiMask
 from scouting_sr.core.io.workers import Workers
 from scouting_sr.schemas.binding import Binding
+from scouting_sr.schemas.config import DataConfig
 from scouting_sr.schemas.errors import DataError, UsageError
 from scouting_sr.schemas.tally import Tallies
 
 _MOST_TIMES_SAMPLED = 2_000_000
 """The start of the test split is estimated from at most this many event times, to bound the memory."""
-_SHARE_BEFORE_TEST = 0.75
-"""In a split by time, this share of the events comes before the test split."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ class DatasetBuilder:
         workers: runs the jobs.
         later: plans whose datasets need the models that are trained on these. Their branches are copied to local
             files during the passes, so that the input files need not be read again.
-        by_time: whether the test split is the latest quarter of the events, and not a random one.
+        settings: those under [data] of the configuration, which say how the events are split.
     """
 
     plans: Sequence[Plan]
@@ -74,12 +73,12 @@ class DatasetBuilder:
     scratch: Path
     workers: Workers
     later: Sequence[Plan] = ()
-    by_time: bool = False
+    settings: DataConfig = field(default_factory=DataConfig)
 
     def build(self) -> tuple[list[PairingResult], Index | None]:
         """Write the shards. Return the result for each plan, and the index if the events have identifiers."""
         totals = [PairingResult() for _ in self.plans]
-        splitting = Splitting(self._start_of_test_split() if self.by_time else None, self.plans[0].all_tested)
+        splitting = self._splitting()
         index = self._join(self.offline, totals) if self.offline else self._find_duplicates()
         self._pair(index, splitting, totals)
 
@@ -90,8 +89,22 @@ class DatasetBuilder:
             total.events[DROP_REASONS[DUPLICATE]] += entries_in_copies
         return totals, index
 
-    def _start_of_test_split(self) -> float:
-        """Return the time at which the latest quarter of the events starts."""
+    def _splitting(self) -> Splitting:
+        """Return how the events are split. Types that are built together share it, and the larger shares hold."""
+        settings = self.settings
+        defaults = [plan.declaration.task.held_out_shares(self.online.entries) for plan in self.plans]
+        validation_share = settings.validation_share or max(validation for validation, _ in defaults)
+        test_share = settings.test_share or max(test for _, test in defaults)
+        return Splitting(
+            test_from=self._start_of_test_split(test_share) if settings.split == "time" else None,
+            all_tested=self.plans[0].all_tested,
+            validation_share=validation_share,
+            test_share=test_share,
+            training_selection=settings.training_selection,
+        )
+
+    def _start_of_test_split(self, test_share: float) -> float:
+        """Return the time at which the latest events start, which make up this share of all."""
         plan = self.plans[0]
         file_name = self.online.files[0].name
         remedy = "Give `time` under [event] in the layout, or split by event."
@@ -104,7 +117,7 @@ class DatasetBuilder:
             jobs.append(replace(job, types=[TypeInFile(plan.declaration, binding)]))
         sample = functools.partial(sample_times, every=self.online.entries // _MOST_TIMES_SAMPLED + 1)
         times = np.concatenate(self.workers.map("Reading the clock", sample, jobs, self.online.sizes))
-        start = float(np.quantile(times, _SHARE_BEFORE_TEST, method="higher")) if len(times) else np.nan
+        start = float(np.quantile(times, 1 - test_share, method="higher")) if len(times) else np.nan
         if not np.any(times < start):
             raise DataError(f"A split by time needs a clock that runs, and that of {file_name} does not.", remedy)
         return start
@@ -228,7 +241,7 @@ class DatasetBuilder:
         for number, plan in enumerate(self.plans):
             schemas = bound_schemas(plan.declaration, plan.truth[0])
             fields = {
-                name: {field: schemas[name][field] for field in table.fields}
+                name: {column: schemas[name][column] for column in table.fields}
                 for name, table in plan.truth[0].tables.items()
                 if name != "event"
             }

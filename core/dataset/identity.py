@@ -20,6 +20,8 @@ TRAIN = SPLITS.index("train")
 VALIDATION = SPLITS.index("validation")
 TEST = SPLITS.index("test")
 
+QUARTER = 0.25
+
 
 def mix(columns: Iterable[Array]) -> Array:
     """Return a 64-bit hash of each row of the columns, made with the mixing steps of the generator SplitMix64.
@@ -82,14 +84,25 @@ def digest(table: Table, fields: Iterable[str]) -> Array:
     return np.asarray(np.diff(running_sum[table.offsets]))
 
 
-def split_of(key: Array) -> Array:
-    """Return `TRAIN`, `VALIDATION` or `TEST` for each event's key, in the ratio 2:1:1."""
-    top_two_bits = mix([key]) >> 62
-    return np.asarray(np.array([TRAIN, TRAIN, VALIDATION, TEST], np.uint8)[top_two_bits])
+def uniform(hashes: Array) -> Array:
+    """Return 64-bit hashes as numbers that are spread evenly from 0 up to 1."""
+    return np.asarray((hashes >> np.uint64(11)) / 2.0**53)
 
 
-def split_by_time(key: Array, time: Array, start: float) -> Array:
-    """Return `TEST` for the events from the time `start` on, and `TRAIN` or `VALIDATION`, 2:1, for the others."""
-    third = mix([key]) % np.uint64(3)
-    earlier_split = np.array([TRAIN, TRAIN, VALIDATION], np.uint8)[third]
+def split_of(key: Array, validation_share: float = QUARTER, test_share: float = QUARTER) -> Array:
+    """Return `TRAIN`, `VALIDATION` or `TEST` for each event's key, so that the last two get these shares.
+
+    A smaller test split is part of any larger one. Shares of up to a quarter only ever move events into training.
+    """
+    place = uniform(mix([key]))
+    validation_end = 1 - max(test_share, QUARTER)
+    splits = np.full(len(place), TRAIN, np.uint8)
+    splits[(place >= validation_end - validation_share) & (place < validation_end)] = VALIDATION
+    splits[place >= 1 - test_share] = TEST
+    return splits
+
+
+def split_by_time(key: Array, time: Array, start: float, validation_share: float = 1 / 3) -> Array:
+    """Return `TEST` for the events from the time `start` on. Of the others, this share is `VALIDATION`."""
+    earlier_split = np.where(uniform(mix([key])) < validation_share, VALIDATION, TRAIN)
     return np.where(time >= start, TEST, earlier_split).astype(np.uint8)

@@ -6,7 +6,7 @@ and invalid values.
 """
 
 from scouting_sr.core.dataset.index import AMBIGUOUS, DROP_REASONS, Index
-from scouting_sr.core.dataset.pairing import UNMATCHED, PairingResult
+from scouting_sr.core.dataset.pairing import CLOUD_CUT, UNMATCHED, PairingResult
 from scouting_sr.core.dataset.plan import Plan
 from scouting_sr.core.interfaces.object_type import ObjectType
 from scouting_sr.core.interfaces.tables import OBJECTS
@@ -22,6 +22,11 @@ def dataset_notes(plan: Plan, result: PairingResult, index: Index | None) -> lis
     notes = [describe_cut_flow(counts) for counts in (flow.events, flow.objects) if len(counts) > 1]
     if index:
         notes += _join_notes(index, result.events[DROP_REASONS[AMBIGUOUS]])
+    if flow.cautions.get(CLOUD_CUT):
+        notes.append(
+            f"The clouds of {flow.cautions[CLOUD_CUT]:,} pairs lost their softest particles to the limit on their "
+            "size. Raise `candidates` or `tracks` under [cloud] of the configuration to keep them."
+        )
     notes += _invalid_value_notes(plan.declaration, flow.fields)
     notes += _skipped_cut_notes(plan.declaration, result.columns)
     return notes

@@ -17,18 +17,21 @@ from scouting_sr.core._util.threads import BackgroundWriter
 from scouting_sr.core.dataset import identity
 from scouting_sr.core.dataset.index import DROP_REASONS
 from scouting_sr.core.dataset.shards import ShardWriter
+from scouting_sr.core.expressions import parse
 from scouting_sr.core.interfaces.event import TIME, TRIGGER
 from scouting_sr.core.interfaces.object_type import ObjectType
-from scouting_sr.core.interfaces.tables import Array, Batch, Columns, Events, Flag, Table, usable
+from scouting_sr.core.interfaces.tables import OUTPUT_FLAGS, Array, Batch, Columns, Events, Flag, Table, usable
 from scouting_sr.core.io.lumimask import LumiMask
-from scouting_sr.core.objects.selection import select, source_rows, with_built, with_clouds
+from scouting_sr.core.objects.selection import passes, select, source_rows, with_built, with_clouds
 from scouting_sr.schemas.binding import Binding
-from scouting_sr.schemas.manifest import SPLITS, UNPAIRED, CutFlow, Shard
+from scouting_sr.schemas.errors import UsageError, suggest
+from scouting_sr.schemas.manifest import SPLITS, UNPAIRED, UNPAIRED_OF, CutFlow, Shard
 from scouting_sr.schemas.tally import FieldTally, Tallies
 
 EVENTS_READ = "events read"
 UNMATCHED = "with no offline match"
-_STORED_SPLITS = (*SPLITS, UNPAIRED)
+CLOUD_CUT = "CLOUD_CUT"
+"""Counted among the cautions: the pairs whose cloud lost particles to the limit on its size."""
 _BINS_PER_UNIT = 64
 """The matched fraction is binned in asinh(value): finely enough for any quantity, and the same in every chunk."""
 
@@ -62,7 +65,7 @@ class PairingResult:
     cautions: Counter[str] = field(default_factory=Counter)
     profiles: Counter[ProfileBin] = field(default_factory=Counter)
     tallies: Tallies = field(default_factory=dict)
-    shards: dict[str, list[Shard]] = field(default_factory=lambda: {split: [] for split in _STORED_SPLITS})
+    shards: dict[str, list[Shard]] = field(default_factory=lambda: {split: [] for split in (*SPLITS, UNPAIRED)})
     runs: set[int] = field(default_factory=set)
     parents: dict[str, str | None] = field(default_factory=dict)
     columns: list[str] = field(default_factory=list)
@@ -75,8 +78,8 @@ class PairingResult:
         self.profiles.update(other.profiles)
         for key, tally in other.tallies.items():
             self.tallies.setdefault(key, FieldTally()).add(tally)
-        for split in _STORED_SPLITS:
-            self.shards[split] += other.shards[split]
+        for split, shards in other.shards.items():
+            self.shards.setdefault(split, []).extend(shards)
         self.runs |= other.runs
         self.parents |= other.parents
         self.columns = other.columns or self.columns
@@ -110,18 +113,23 @@ class Splitting:
     Attributes:
         test_from: the time at which the test split starts. With None, the split is by a hash of the event alone.
         all_tested: whether the model will be evaluated on every event, as when `sr evaluate` is given new files.
+        validation_share, test_share: the shares of all events in these two splits.
+        training_selection: a condition on the inputs. Outside the test split, objects that fail it are dropped.
     """
 
     test_from: float | None = None
     all_tested: bool = False
+    validation_share: float = identity.QUARTER
+    test_share: float = identity.QUARTER
+    training_selection: str | None = None
 
     def assign(self, event: Table, event_ids: Columns) -> Array:
         """Return the position in `SPLITS` of each event's split. `event_ids` is from `identify_events`."""
         keys = identity.event_keys(event_ids)
         key = keys["identity"] if "number" in event else keys["digest"]
         if self.test_from is None:
-            return identity.split_of(key)
-        return identity.split_by_time(key, event[TIME], self.test_from)
+            return identity.split_of(key, self.validation_share, self.test_share)
+        return identity.split_by_time(key, event[TIME], self.test_from, self.validation_share / (1 - self.test_share))
 
 
 class Pairer:
@@ -151,7 +159,9 @@ class Pairer:
         self._mask = mask
         self._file_number = file_number
         self._splitting = splitting
-        self._writers = {split: ShardWriter(folder / split, f"{file_number:06d}") for split in _STORED_SPLITS}
+        self._trains_on_unpaired = declaration.task.learns_from_unpaired() and not splitting.all_tested
+        stored_splits = [*SPLITS, UNPAIRED, *(UNPAIRED_OF.values() if self._trains_on_unpaired else ())]
+        self._writers = {split: ShardWriter(folder / split, f"{file_number:06d}") for split in stored_splits}
         self._in_background = BackgroundWriter()
 
     def add(self, events: Events, first_entry: int, status: Array | None, seen: Array | None) -> None:
@@ -175,7 +185,12 @@ class Pairer:
         leaked = None if seen is None else seen & (event_splits == identity.TEST)
         objects = self._select_objects(online, self._select_events(event, status, leaked))
 
+        # The training selection comes after the matching, so that it cannot hand a partner to another object.
         partners = declaration.task.pair(objects, events, self._geometry.match_radius)
+        is_tested = (event_splits == identity.TEST) | self._splitting.all_tested
+        is_wanted = self._passes_training_selection(objects, is_tested)
+        objects = objects.where(is_wanted)
+        partners = partners[is_wanted]
         is_paired = partners >= 0
         self.result.objects[UNMATCHED] += int(np.count_nonzero(~is_paired))
         self._fill_profiles(objects, is_paired)
@@ -186,11 +201,29 @@ class Pairer:
         labelled = Batch(pairs.inputs, declaration.task.label(pairs, partners[is_paired], events), pairs.meta)
 
         splits = event_splits[objects.owners]
-        # Unmatched objects are of no use for training, and are stored only for the report on the test events.
-        is_tested = (splits == identity.TEST) | self._splitting.all_tested
-        kept_unpaired = ~is_paired & is_tested
-        unpaired = self._to_batch(objects.where(kept_unpaired), online, event_meta) if kept_unpaired.any() else None
-        self._in_background(self._write, labelled, splits[is_paired], unpaired)
+        # The report needs the unmatched objects of the test events. Only some tasks learn from the others.
+        kept_unpaired = ~is_paired & (is_tested[objects.owners] | self._trains_on_unpaired)
+        self._in_background(self._write, labelled, splits[is_paired])
+        if kept_unpaired.any():
+            unpaired = self._to_batch(objects.where(kept_unpaired), online, event_meta)
+            unpaired_splits = np.where(is_tested[objects.owners], identity.TEST, splits)[kept_unpaired]
+            self._in_background(self._write_unpaired, unpaired, unpaired_splits, labelled.labels)
+
+    def _passes_training_selection(self, objects: Table, is_tested_event: Array) -> Array:
+        """Return which objects pass the training selection or are in a test event, and count the others."""
+        selection = self._splitting.training_selection
+        if selection is None:
+            return np.ones(objects.size, bool)
+        missing = [name for name in parse(selection).names if name not in objects]
+        if missing:
+            raise UsageError(
+                f"data.training_selection reads {missing[0]}, which is no input of these {self._declaration.name} "
+                f"objects.{suggest(missing[0], objects.columns)}",
+                "Use online fields that the files have. A cut on an offline value would bias the correction.",
+            )
+        is_wanted = passes(selection, objects) | is_tested_event[objects.owners]
+        self.result.objects["failing the training selection"] += int(np.count_nonzero(~is_wanted))
+        return np.asarray(is_wanted)
 
     def close(self) -> None:
         """Finish writing, and enter the shards in `result`."""
@@ -264,11 +297,24 @@ class Pairer:
         runs = pairs.meta["run"]
         if len(runs):
             result.runs |= {int(runs.min()), int(runs.max())}
+        flags = pairs.meta["flags"].astype(OUTPUT_FLAGS)
         for flag in Flag:
-            result.cautions[str(flag.name)] += int(np.count_nonzero(pairs.meta["flags"] & flag.value))
+            result.cautions[str(flag.name)] += int(np.count_nonzero(flags & flag.value))
+        result.cautions[CLOUD_CUT] += int(np.count_nonzero(pairs.meta.get("cloud_cut", ())))
 
-    def _write(self, pairs: Batch, splits: Array, unpaired: Batch | None) -> None:
+    def _write(self, pairs: Batch, splits: Array) -> None:
         for number, split in enumerate(SPLITS):
             self._writers[split].write(pairs.take(np.flatnonzero(splits == number)))
-        if unpaired is not None:
-            self._writers[UNPAIRED].write(unpaired)
+
+    def _write_unpaired(self, unpaired: Batch, splits: Array, labels_of_pairs: dict[str, Columns]) -> None:
+        """Write the unmatched objects. Those that are trained on get the labels that pairs have, all missing."""
+        self._writers[UNPAIRED].write(unpaired.take(np.flatnonzero(splits == identity.TEST)))
+        if not self._trains_on_unpaired:
+            return
+        missing_labels = {
+            table: {name: np.full(unpaired.inputs[table].size, np.nan, label.dtype) for name, label in labels.items()}
+            for table, labels in labels_of_pairs.items()
+        }
+        labelled = Batch(unpaired.inputs, missing_labels, unpaired.meta)
+        for split, folder in UNPAIRED_OF.items():
+            self._writers[folder].write(labelled.take(np.flatnonzero(splits == SPLITS.index(split))))

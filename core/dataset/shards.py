@@ -75,6 +75,8 @@ class StoredTable:
 class RowGroup:
     """One batch as it was written: the row group with this number in each file of a shard."""
 
+    split: str
+    """The folder that the shard is in."""
     shard: Shard
     number: int
 
@@ -126,7 +128,7 @@ def read_batch(folder: Path, parents: Mapping[str, str | None], groups: Sequence
     """Return some row groups as one batch. Raises `DataError` if a file is missing or fails its checksums.
 
     Args:
-        folder: the folder of the split.
+        folder: the folder of the dataset.
         parents: the name of each table, with that of the table that its rows belong to.
         groups: the row groups, in the order wanted.
     """
@@ -142,7 +144,7 @@ def read_batch(folder: Path, parents: Mapping[str, str | None], groups: Sequence
 def _read_table(folder: Path, table: str, groups: Sequence[RowGroup]) -> StoredTable:
     parts = []
     for group in groups:
-        path = _path(folder, table, group.shard.name)
+        path = _path(folder / group.split, table, group.shard.name)
         try:
             with path.open("rb") as stream:
                 parts.append(pq.ParquetFile(stream, page_checksum_verification=True).read_row_group(group.number))

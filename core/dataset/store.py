@@ -13,9 +13,9 @@ import numpy as np
 
 from scouting_sr.core.dataset.ondisk import BatchOnDisk
 from scouting_sr.core.dataset.shards import RowGroup, read_batch
-from scouting_sr.core.interfaces.tables import Array, Batch
+from scouting_sr.core.interfaces.tables import PAIRED, Array, Batch
 from scouting_sr.schemas.errors import DataError
-from scouting_sr.schemas.manifest import DatasetManifest
+from scouting_sr.schemas.manifest import SPLITS, UNPAIRED_OF, DatasetManifest
 
 MANIFEST = "dataset.json"
 
@@ -82,57 +82,78 @@ class Dataset:
         """Read every file against its checksums, and raise if one is missing or damaged."""
         for split in self.manifest.shards:
             for group in self._row_groups(split):
-                self._read(split, [group])
+                self._read([group], mark_pairs=False)
 
     def size(self, split: str) -> int:
         """Return the number of bytes that a split would take in memory."""
         return sum(group.nbytes for group in self._row_groups(split))
 
-    def blocks(self, split: str, budget: float, rng: np.random.Generator | None = None) -> Iterator[Batch]:
+    def count(self, split: str, *, unpaired: bool = False) -> int:
+        """Return the number of objects that `blocks` yields with these arguments."""
+        return sum(group.n_objects for group in self._row_groups(split, unpaired))
+
+    def blocks(
+        self, split: str, budget: float, rng: np.random.Generator | None = None, *, unpaired: bool = False
+    ) -> Iterator[Batch]:
         """Yield the objects of `sorted_blocks`, in their order, in pieces that are small enough to keep in memory."""
-        for block in self.sorted_blocks(split, budget, rng):
+        for block in self.sorted_blocks(split, budget, rng, unpaired=unpaired):
             yield from block.pieces()
 
-    def sorted_blocks(self, split: str, budget: float, rng: np.random.Generator | None = None) -> Iterator[Block]:
+    def sorted_blocks(
+        self, split: str, budget: float, rng: np.random.Generator | None = None, *, unpaired: bool = False
+    ) -> Iterator[Block]:
         """Yield the split in blocks of at most `budget` bytes. A row group that is larger makes a block by itself.
 
         `rng` shuffles the row groups. Each block is sorted by event, so a split that fits in one block is the same
         however its events were divided into files and chunks.
+
+        With `unpaired`, the objects that have no offline match are among them, if the dataset has stored those. The
+        column "paired" of `meta` then tells the two apart.
         """
-        groups = self._row_groups(split)
+        groups = self._row_groups(split, unpaired)
+        mark_pairs = unpaired and self._has_unpaired(split)
         if rng:
             groups = [groups[position] for position in rng.permutation(len(groups))]
         block_groups: list[RowGroup] = []
         block_bytes = 0
         for group in groups:
             if block_groups and block_bytes + group.nbytes > budget:
-                yield self._sorted_block(split, block_groups, budget)
+                yield self._sorted_block(block_groups, budget, mark_pairs)
                 block_groups = []
                 block_bytes = 0
             block_groups.append(group)
             block_bytes += group.nbytes
         if block_groups:
-            yield self._sorted_block(split, block_groups, budget)
+            yield self._sorted_block(block_groups, budget, mark_pairs)
 
-    def _row_groups(self, split: str) -> list[RowGroup]:
-        return [RowGroup(shard, number) for shard in self.manifest.shards[split] for number in range(len(shard.rows))]
+    def _has_unpaired(self, split: str) -> bool:
+        return UNPAIRED_OF.get(split) in self.manifest.shards
 
-    def _sorted_block(self, split: str, groups: Sequence[RowGroup], budget: float) -> Block:
+    def _row_groups(self, split: str, unpaired: bool = False) -> list[RowGroup]:
+        folders = [split, UNPAIRED_OF[split]] if unpaired and self._has_unpaired(split) else [split]
+        shards = [(folder, shard) for folder in folders for shard in self.manifest.shards[folder]]
+        return [RowGroup(folder, shard, number) for folder, shard in shards for number in range(len(shard.rows))]
+
+    def _sorted_block(self, groups: Sequence[RowGroup], budget: float, mark_pairs: bool) -> Block:
         """Read the row groups, into memory if they are small and into a temporary file if not, and sort them."""
         n_objects = sum(group.n_objects for group in groups)
         nbytes = sum(group.nbytes for group in groups)
         piece_bytes = budget / _PIECES_PER_BLOCK
         unsorted: Batch | BatchOnDisk
         if nbytes <= piece_bytes:
-            unsorted = self._read(split, groups)
+            unsorted = self._read(groups, mark_pairs)
             piece_size = n_objects
         else:
-            unsorted = BatchOnDisk(self._read(split, [group]) for group in groups)
+            unsorted = BatchOnDisk(self._read([group], mark_pairs) for group in groups)
             objects_that_fit = int(n_objects * piece_bytes / nbytes)
             piece_size = _PIECE_MULTIPLE * max(objects_that_fit // _PIECE_MULTIPLE, 1)
         meta = unsorted.meta
         order = np.lexsort((meta["row"], meta["digest"], meta["number"], meta["run"]))
         return Block(unsorted, order, piece_size, self._view)
 
-    def _read(self, split: str, groups: Sequence[RowGroup]) -> Batch:
-        return read_batch(self.folder / split, self.manifest.parents, groups)
+    def _read(self, groups: Sequence[RowGroup], mark_pairs: bool) -> Batch:
+        batch = read_batch(self.folder, self.manifest.parents, groups)
+        if not mark_pairs:
+            return batch
+        is_paired = np.repeat([group.split in SPLITS for group in groups], [group.n_objects for group in groups])
+        return replace(batch, meta=batch.meta | {PAIRED: is_paired})

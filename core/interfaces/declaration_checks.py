@@ -56,7 +56,7 @@ def check_settings(declaration: ObjectType, config: Config, *, has_cloud: bool) 
     """
     base = load_config(config.base)
     if declaration.task.backbone(config) is None:  # The task has a network and a loss of its own.
-        for name in ("median_pull", "spectrum"):
+        for name in ("median_pull", "spectrum", "match_weight", "predict_weight"):
             if getattr(config.training, name) != getattr(base.training, name):
                 raise UsageError(
                     f"training.{name} does not apply to {declaration.name}, which has a loss of its own.",

@@ -64,6 +64,8 @@ class Evidence:
         test: for `Task.baselines`, the test split.
         ablations: for `Task.baselines`, the ways to remove inputs, by name.
         retrain: for `Task.baselines`, trains the same model again on batches that went through an ablation.
+        validation_with_unpaired: the validation split and its objects with no label, for a task that learns from
+            those. Like `validation`, it is filled during training.
     """
 
     predict: Predict
@@ -75,3 +77,4 @@ class Evidence:
     test: Blocks = _no_blocks
     ablations: Mapping[str, Ablation] = field(default_factory=dict)
     retrain: Callable[[Ablation], Predict] | None = None
+    validation_with_unpaired: Blocks = _no_blocks

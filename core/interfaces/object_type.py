@@ -194,19 +194,25 @@ class ObjectType(Value):
             raise UsageError(f"{self.name} has no configuration '{config.base}'.", "Use the default one.")
         declaration = self.variant(config.base)
         self.check_network(config)
-        return declaration._with_task_settings(config.task) if config.task else declaration
+        for part in ("task", "cloud"):
+            if settings := getattr(config, part):
+                declaration = declaration._with_settings(part, settings)
+        return declaration
 
-    def _with_task_settings(self, settings: Mapping[str, Any]) -> "ObjectType":
-        """Return a copy whose task has these settings. Their names may be in any letter case."""
-        spellings = {name.lower(): name for name in type(self.task).model_fields}
+    def _with_settings(self, part_name: str, settings: Mapping[str, Any]) -> "ObjectType":
+        """Return a copy whose "task" or "cloud" has these settings. Their names may be in any letter case."""
+        part = getattr(self, part_name)
+        if part is None:
+            raise UsageError(f"[{part_name}] has no effect on {self.name}, which has none.", "Leave the section out.")
+        spellings = {name.lower(): name for name in type(part).model_fields}
         changes = {spellings.get(name.lower(), name): value for name, value in settings.items()}
         try:
-            return self.replace(task=self.task.replace(**changes))
+            return self.replace(**{part_name: part.replace(**changes)})
         except ValidationError as error:
             problem = f"{explain(error)}."
         except PluginError as error:
             problem = error.cause.partition(" is wrong: ")[2]
-        raise UsageError(f"[task] of {self.name}: {problem}", "Correct the key or its value.")
+        raise UsageError(f"[{part_name}] of {self.name}: {problem}", "Correct the key or its value.")
 
     def check_network(self, config: Config) -> None:
         """Raise UsageError if the configuration changes [network], and the task does not use that.

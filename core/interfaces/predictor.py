@@ -81,6 +81,7 @@ class Phase:
         start: called before the first epoch, and again if an interrupted phase is resumed.
         pace: the optimiser's default settings.
         synthetic: simulated data to use in place of the dataset. Fine-tuning skips such a phase.
+        unpaired: whether the objects with no label are trained on too. See `Task.learns_from_unpaired`.
     """
 
     name: str
@@ -92,6 +93,7 @@ class Phase:
     start: Callable[[Evidence], None] | None = None
     pace: Pace = Pace()
     synthetic: Synthetic | None = None
+    unpaired: bool = False
 
     def __post_init__(self) -> None:
         if self.parameters and self.objective is None:

@@ -28,6 +28,13 @@ CORRECTED = "corrected."
 """In `Events`, the name prefix of a table of objects that an earlier model has corrected, as in "corrected.NAME"."""
 
 
+PAIRED = "paired"
+"""In a batch that also holds objects with no offline partner, the column of `meta` that is true for the others."""
+
+OUTPUT_FLAGS = np.uint16
+"""The type of the flags that a model writes. The flags of a table that is read from a file fit into one byte."""
+
+
 class Flag(IntFlag):
     """The bits of an object's `flags` column. docs/apply.md explains each."""
 
@@ -39,6 +46,7 @@ class Flag(IntFlag):
     COPY = 32  # The object duplicates one of higher pt.
     INVALID = 64  # A required field is invalid.
     NOT_SELECTED = 128  # The row is of another object type, or fails the selection.
+    LIKELY_UNMATCHED = 256  # The probability of an offline partner is below one half.
 
 
 UNUSABLE = (Flag.INVALID | Flag.NOT_SELECTED).value

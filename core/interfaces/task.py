@@ -107,6 +107,10 @@ class Task(Part):
         """
         return False
 
+    def held_out_shares(self, n_events: int) -> tuple[float, float]:
+        """Return the shares of so many events that go to validation and to the test, unless the user sets them."""
+        return 0.25, 0.25
+
     def backbone(self, config: Config) -> str | None:
         """Return the name of the network that reads the particles, if the task uses the configuration's [network].
 

@@ -20,7 +20,7 @@ from scouting_sr.core.dataset.identity import event_keys
 from scouting_sr.core.interfaces.backbones import require_backbone
 from scouting_sr.core.interfaces.object_type import ObjectType
 from scouting_sr.core.interfaces.predictor import Predictor, with_outputs
-from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Events, Flag, Table
+from scouting_sr.core.interfaces.tables import OBJECTS, OUTPUT_FLAGS, Array, Batch, Columns, Events, Flag, Table
 from scouting_sr.core.io.layouts.units import ExpectedSizes
 from scouting_sr.core.model import storage
 from scouting_sr.core.nn.inference import predict
@@ -143,8 +143,8 @@ class ModelBase:
             columns[name][selected_rows[~failed]] = predicted[name][~failed]
 
         valid_but_not_selected = ~inputs.selected & ~_is_invalid(rows["flags"])
-        flags = rows["flags"] | valid_but_not_selected * np.uint8(Flag.NOT_SELECTED)
-        flags[selected_rows] = predicted["flags"] | failed * np.uint8(Flag.INVALID)
+        flags = rows["flags"] | valid_but_not_selected * OUTPUT_FLAGS(Flag.NOT_SELECTED)
+        flags[selected_rows] = predicted["flags"] | failed * OUTPUT_FLAGS(Flag.INVALID)
         return columns | {"corrected": inputs.selected.copy(), "flags": flags}
 
     def empty_collections(self) -> Events:
@@ -169,7 +169,7 @@ class ModelBase:
         else:
             for collection, schema in self.declaration.finalise.columns().items():
                 dtypes[collection] = {name: spec.dtype for name, spec in schema.items()}
-        dtypes[OBJECTS] |= {"corrected": np.bool_, "flags": np.uint8}
+        dtypes[OBJECTS] |= {"corrected": np.bool_, "flags": OUTPUT_FLAGS}
         return dtypes
 
     def has_seen(self, events: Columns, *, by_identifiers: bool) -> Array:

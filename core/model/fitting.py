@@ -36,7 +36,7 @@ def fit_predictor(
     """
     declaration = ObjectType(**dataset.manifest.declaration)
     setup = declaration.setup(dataset.manifest.origin.online, config)
-    training_blocks = _blocks_of(dataset, "train", config)
+    training_blocks = _blocks_of(dataset, "train", config, unpaired=True)
     # A checkpoint is resumed only by a training with the same dataset, settings and starting model.
     training_id = dataset.checksum + config.model_dump_json()
     if start_from is not None:
@@ -64,10 +64,11 @@ def training_evidence(dataset: Dataset, predictor: Predictor, config: Config, de
         predict=functools.partial(predict, predictor, device=device),
         train=_blocks_of(dataset, "train", config),
         validation=_blocks_of(dataset, "validation", config),
+        validation_with_unpaired=_blocks_of(dataset, "validation", config, unpaired=True),
         has_training_data=True,
     )
 
 
-def _blocks_of(dataset: Dataset, split: str, config: Config) -> Blocks:
+def _blocks_of(dataset: Dataset, split: str, config: Config, *, unpaired: bool = False) -> Blocks:
     """Return a function that reads one split from its start, block by block, each time it is called."""
-    return functools.partial(dataset.blocks, split, block_bytes(config.data.memory_mb))
+    return functools.partial(dataset.blocks, split, block_bytes(config.data.memory_mb), unpaired=unpaired)

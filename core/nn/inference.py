@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from scouting_sr.core.interfaces.predictor import Predictor
-from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Table, concatenate
+from scouting_sr.core.interfaces.tables import OBJECTS, OUTPUT_FLAGS, Array, Batch, Columns, Table, concatenate
 from scouting_sr.core.nn.tensors import to_tensors
 
 _ROWS_PER_PIECE = {"cpu": 40_000, "cuda": 262_144}
@@ -70,7 +70,7 @@ os.register_at_fork(after_in_child=_thread_pool.cache_clear)
 def predict(predictor: Predictor, batch: Batch, device: torch.device) -> Columns:
     """Return the predictor's outputs as arrays. "flags" holds the `Flag` bits of both the model and the batch."""
     if not len(batch) or not predictor.outputs:
-        flags = batch.meta.get("flags", np.zeros(len(batch), np.uint8))
+        flags = batch.meta.get("flags", np.zeros(len(batch))).astype(OUTPUT_FLAGS)
         return {name: np.zeros(0, np.float32) for name in predictor.outputs} | {"flags": flags}
     inputs = model_inputs(predictor, batch)
     pieces = _split(inputs, len(batch), _ROWS_PER_PIECE[device.type])
@@ -84,7 +84,7 @@ def predict(predictor: Predictor, batch: Batch, device: torch.device) -> Columns
     in_parallel = device.type == "cpu" and min(len(pieces), threads) > 1
     map_pieces = _thread_pool(threads).map if in_parallel else map
     outputs = concatenate(list(map_pieces(predict_piece, pieces)))
-    return outputs | {"flags": outputs["flags"].astype(np.uint8) | batch.meta.get("flags", 0)}
+    return outputs | {"flags": outputs["flags"].astype(OUTPUT_FLAGS) | batch.meta.get("flags", 0)}
 
 
 def _split(batch: Batch, n_objects: int, rows_per_piece: int) -> list[slice]:

@@ -38,6 +38,8 @@ class Regression(NamedTuple):
     """The inputs of the head's last layer."""
     drift: Tensor
     """The value of each drift curve at each object's time."""
+    summary: Tensor
+    """The inputs of the head's first layer: the backbone's vector, and the object's own features."""
 
 
 class Drift(nn.Module):
@@ -82,8 +84,8 @@ class Regressor(nn.Module):
     def __init__(self, widths: dict[str, int], drifting: list[bool], time_bins: int, config: NetworkConfig) -> None:
         super().__init__()
         self.backbone = build_backbone(widths, config) if PARTICLES in widths else None
-        head_inputs = widths[OBJECTS] + (self.backbone.width if self.backbone else 0)
-        self.hidden = layers([head_inputs, *[config.head] * config.head_layers], config.activation)
+        self.summary_width = widths[OBJECTS] + (self.backbone.width if self.backbone else 0)
+        self.hidden = layers([self.summary_width, *[config.head] * config.head_layers], config.activation)
         self.dropout = config.dropout
         self.last = zero_linear(config.head, len(drifting))
         self.drift = Drift(time_bins) if time_bins else None
@@ -93,15 +95,18 @@ class Regressor(nn.Module):
             nn.init.eye_(self.factors.bias.view(CURVES, -1)[:1])
         self.register_buffer("drifting", torch.tensor(drifting, dtype=torch.float32), persistent=False)
 
+    def summary(self, tables: dict[str, Table]) -> Tensor:
+        """Return all that the head reads of each object, as (objects, `summary_width`)."""
+        features: Tensor = tables[OBJECTS]["features"]
+        return torch.cat([self.backbone(tables).to(features.dtype), features], dim=1) if self.backbone else features
+
     def forward(self, tables: dict[str, Table], *, dropout: bool = False) -> Regression:
-        x = tables[OBJECTS]["features"]
-        if self.backbone:
-            x = torch.cat([self.backbone(tables).to(x.dtype), x], dim=1)
+        x = self.summary(tables)
         hidden = self.hidden(x)
         out = self.last(nn.functional.dropout(hidden, self.dropout, dropout)).float()
         if not (self.drift and self.factors):
-            return Regression(out, hidden, out.new_zeros(out.shape[0], CURVES))
+            return Regression(out, hidden, out.new_zeros(out.shape[0], CURVES), x)
         curves = self.drift(tables[OBJECTS]["clock"])
         factors = self.factors(hidden).unflatten(1, (CURVES, -1)) * self.drifting
         drift_correction = (factors * curves[:, :, None]).sum(1)
-        return Regression(out + drift_correction, hidden, curves)
+        return Regression(out + drift_correction, hidden, curves, x)

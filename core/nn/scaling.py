@@ -74,6 +74,9 @@ def fit_scaling(
     wanted = {*inputs, *azimuths, *mirrors.values(), TIME, *read_by_clouds}
     read = [field for field in schema if field in ranges and (field in wanted or schema[field].required)]
     has_cloud_sizes = scale and summary.cloud_sizes
+    input_specs = [schema[field] for field in inputs]
+    if PARTICLES in cloud_tables:
+        input_specs += [setup.schemas[PARTICLES][field] for field in cloud_tables[PARTICLES].inputs]
     scaling = Scaling(
         tables={OBJECTS: TableScaling(read=read, inputs=inputs), **cloud_tables},
         ranges=ranges,
@@ -84,7 +87,7 @@ def fit_scaling(
         clock_is_input=TIME in ranges and not time_steps,
         mirrors=mirrors,
         # EXTRA marks an input that the user added, whose behaviour under a mirror is not known.
-        sides_are_inputs=any(schema[field] == EXTRA for field in inputs),
+        sides_are_inputs=any(spec == EXTRA for spec in input_specs),
         azimuth=next(iter(azimuths), None),
         reach=setup.config.network.reach,
         deposits=setup.config.network.deposits,

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from scouting_sr.core.interfaces.tables import Array, Batch, Columns
+from scouting_sr.core.interfaces.tables import PAIRED, Array, Batch, Columns
 from scouting_sr.schemas.errors import UsageError
 
 CPU = torch.device("cpu")
@@ -30,12 +30,12 @@ def choose_device(name: str) -> torch.device:
 
 
 def to_tensors(batch: Batch, device: torch.device = CPU) -> Batch:
-    """Return a batch of arrays as tensors on `device`, keeping of its `meta` only the event weights.
+    """Return a batch of arrays as tensors on `device`, keeping of its `meta` only the event weights and "paired".
 
     Offsets stay on the CPU, so that slicing never waits for the device.
     """
-    weights = {name: column for name, column in batch.meta.items() if name == "weight"}
-    return Batch(batch.inputs, batch.labels, weights).mapped(lambda column: _tensor(column).to(device), _tensor)
+    meta = {name: column for name, column in batch.meta.items() if name in ("weight", PAIRED)}
+    return Batch(batch.inputs, batch.labels, meta).mapped(lambda column: _tensor(column).to(device), _tensor)
 
 
 def to_arrays(batch: Batch) -> Batch:

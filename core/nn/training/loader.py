@@ -94,7 +94,7 @@ class BatchLoader:
             return min(synthetic.size // 3 + 1, _MOST_SYNTHETIC_AT_ONCE)
         if self._phase.rows:
             return sum(len(block) for block in self._raw_blocks())
-        return self._dataset.manifest.counts[self._split]
+        return self._dataset.count(self._split, unpaired=self._phase.unpaired)
 
     def _encode_and_keep(self) -> None:
         """Encode the split and keep it, or set `streamed` if its first piece shows that it is too large."""
@@ -128,7 +128,8 @@ class BatchLoader:
             simulated = _synthetic_blocks(synthetic, self.size, self._split, rng)
             blocks = (batch.take(np.flatnonzero(is_wanted(batch))) if is_wanted else batch for batch in simulated)
         else:
-            stored = self._dataset.sorted_blocks(self._split, block_bytes(self._memory_mb), rng)
+            budget = block_bytes(self._memory_mb)
+            stored = self._dataset.sorted_blocks(self._split, budget, rng, unpaired=self._phase.unpaired)
             blocks = (block.where(is_wanted) if is_wanted else block for block in stored)
         return (block for block in blocks if len(block))
 

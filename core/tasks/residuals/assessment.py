@@ -105,7 +105,7 @@ def _count_special_cases(batch: Batch, setup: Setup, counts: Counter[str]) -> No
         is_small = np.diff(table.offsets) < n_neighbours
         counts[f"clouds of fewer than {n_neighbours} particles"] += int(is_small.sum())
 
-    for name, offline in batch.labels[OBJECTS].items():
+    for name, offline in Views.from_batch(batch, {}).offline.items():
         online = batch.objects[name]
         if setup.schemas[OBJECTS][name].is_azimuth:
             crosses_seam = np.abs(online - offline) > np.pi

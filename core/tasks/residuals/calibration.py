@@ -18,8 +18,9 @@ import torch
 
 from scouting_sr.core.interfaces.event import TIME
 from scouting_sr.core.interfaces.evidence import Blocks, Evidence
-from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, concatenate
+from scouting_sr.core.interfaces.tables import OBJECTS, PAIRED, Array, Batch, Columns, concatenate
 from scouting_sr.core.nn.tensors import to_tensors
+from scouting_sr.core.tasks.residuals import matching
 from scouting_sr.core.tasks.residuals.monitoring import monitored_values
 from scouting_sr.core.tasks.residuals.network import Correction, CorrectionNetwork
 from scouting_sr.core.tasks.residuals.systematics import Replicas, measure_scale_uncertainty
@@ -39,12 +40,40 @@ class _CorrectedBatch(NamedTuple):
 def calibrate(model: CorrectionNetwork, evidence: Evidence) -> None:
     """Calibrate the objects' uncertainties, and add the scale's uncertainty and the references to `model.fitted`."""
     model.requires_grad_(False)
+    _calibrate_side_outputs(model, evidence)
     has_times = _calibrate_within_period(model, evidence)
     forecast: object = model.fitted.reference
     if has_times:
         without_time = Views.predicted(evidence.validation(), lambda batch: evidence.predict(_hide_time(batch)))
         forecast = monitored_values(without_time, model.setup, model.fitted.scaling.scale)
     model.fitted = model.fitted.replace(forecast=forecast)
+
+
+def _calibrate_side_outputs(model: CorrectionNetwork, evidence: Evidence) -> None:
+    """Calibrate the match probability, and the uncertainties of the predicted quantities."""
+    if model.match_classifier and model.fitted.matching:
+        samples = []
+        for batch, _, inputs in _side_inputs(model, evidence.validation_with_unpaired):
+            logits = model.match_classifier(inputs).cpu().numpy()
+            samples.append({"logits": logits, "is_matched": batch.meta[PAIRED], "weights": batch.meta["weight"]})
+        model.fitted = model.fitted.replace(matching=matching.calibrate(model.fitted.matching, **concatenate(samples)))
+
+    if model.predicted and model.predicted.uncertainty:
+        samples = []
+        for batch, labels, inputs in _side_inputs(model, evidence.validation):
+            columns, uncertainty_inputs = model.predicted.values(inputs)
+            predicted = model.predicted.uncertainty.network(uncertainty_inputs).cpu().numpy()
+            log_errors = model.predicted.log_errors(columns, labels).cpu().numpy()
+            samples.append({"predicted": predicted, "log_errors": log_errors, "weights": batch.meta["weight"]})
+        model.predicted.uncertainty.calibrate(**concatenate(samples))
+
+
+def _side_inputs(model: CorrectionNetwork, split: Blocks) -> Iterator[tuple[Batch, Columns, torch.Tensor]]:
+    """Yield each small batch of a split, with its labels and the inputs of the side outputs as tensors."""
+    for block in split():
+        for batch in block.pieces(_BATCH_SIZE):
+            tensors = to_tensors(batch, model.device)
+            yield batch, tensors.labels[OBJECTS], model.side_inputs_of(tensors.inputs)
 
 
 def _calibrate_within_period(model: CorrectionNetwork, evidence: Evidence) -> bool:

@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from scouting_sr.core.interfaces.evidence import Evidence
-from scouting_sr.core.interfaces.predictor import ERROR, Phase, Predictor
+from scouting_sr.core.interfaces.predictor import ERROR, MATCH_PROBABILITY, Phase, Predictor
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns
 from scouting_sr.core.nn.crossings import CONSTANTS, CROSSINGS
 from scouting_sr.core.objects.clouds import PARTICLES
+from scouting_sr.core.objects.particle_fields import DetailedParticle
 from scouting_sr.core.tasks.residuals import calibration, learning
 from scouting_sr.core.tasks.residuals.network import CorrectionNetwork
 
@@ -38,10 +39,10 @@ class Corrector(CorrectionNetwork, Predictor):
 
     @property
     def outputs(self) -> Sequence[str]:
-        """The corrected fields, followed by their uncertainties."""
+        """The corrected fields, followed by their uncertainties, the match probability and the predicted quantities."""
         # `judged` names the outputs that had offline values in training. Only those get an uncertainty.
         uncertainties = [name + ERROR for name in self.fitted.judged]
-        return [*self.targets.outputs(self.fitted.fields), *uncertainties]
+        return [*self.targets.outputs(self.fitted.fields), *uncertainties, *self.fitted.side_outputs]
 
     def encode(self, batch: Batch) -> Batch:
         """Return the batch as the first phase of training takes it."""
@@ -71,13 +72,31 @@ class Corrector(CorrectionNetwork, Predictor):
             column = name + ERROR
             if column in ours and column in theirs:
                 differences.append(_UNCERTAINTY_WEIGHT * _relative_difference(ours[column], theirs[column]))
+        differences += self._side_differences(ours, theirs)
         largest = np.nan_to_num(np.column_stack(differences)).max(1, initial=0)
         missing_on_one_side = np.any([np.isnan(ours[name]) != np.isnan(theirs[name]) for name in self.outputs], axis=0)
         return np.where(missing_on_one_side, np.inf, largest)
 
+    def _side_differences(self, ours: Columns, theirs: Columns) -> list[Array]:
+        """Return the differences of the side outputs: of a quantity in units of its spread, and of a probability in 1."""
+        differences = []
+        for column in self.fitted.side_outputs:
+            if column.removesuffix(ERROR) in self.fitted.predicted and column not in self.fitted.predicted:
+                differences.append(_UNCERTAINTY_WEIGHT * _relative_difference(ours[column], theirs[column]))
+            else:
+                unit = self.fitted.predicted[column].spread if column in self.fitted.predicted else 1.0
+                differences.append(np.abs(ours[column] - theirs[column]) / unit)
+        return differences
+
     def notes(self) -> list[str]:
         """Return which targets are passed through, and which inputs the model has to do without."""
         notes = [f"The target {name} is passed through: {reason}." for name, reason in self.fitted.passed.items()]
+        matching = self.fitted.matching
+        if matching and matching.is_constant:
+            reason = "no classifier beats that on the validation split"
+            if not matching.has_classifier:
+                reason = f"{matching.unmatched:,} unmatched training objects are too few to learn from"
+            notes.append(f"{MATCH_PROBABILITY} is the matched share, {matching.share:.3f}, for every object: {reason}.")
         scaling = self.fitted.scaling
         has_tracks = PARTICLES in scaling.tables and "normChi2" in scaling.tables[PARTICLES].read
         # A nonzero `reach` asks for crossings. They need constants such as the magnetic field, which come from the
@@ -91,7 +110,9 @@ class Corrector(CorrectionNetwork, Predictor):
             if table in (OBJECTS, CROSSINGS):
                 continue
             computed_inputs = [name for name, spec in self.setup.schemas[table].items() if spec.formula and spec.input]
-            absent = [name for name in computed_inputs if name not in table_scaling.inputs]
+            absent = [
+                name for name in computed_inputs if name not in (*table_scaling.inputs, *DetailedParticle.specs())
+            ]
             if absent:
                 notes.append(f"The {table} go without the inputs {', '.join(absent)}: the files lack what they need.")
         return notes

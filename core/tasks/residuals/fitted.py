@@ -11,9 +11,12 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
+from scouting_sr.core.interfaces.predictor import MATCH_PROBABILITY
 from scouting_sr.core.interfaces.tables import Array, Columns
 from scouting_sr.core.nn.encoder import Scaling
 from scouting_sr.core.nn.loss import Whitening
+from scouting_sr.core.tasks.residuals.matching import Matching
+from scouting_sr.core.tasks.residuals.quantities import Quantity
 from scouting_sr.core.tasks.residuals.spectrum import Flattening
 from scouting_sr.schemas.values import Value
 
@@ -73,6 +76,16 @@ class Fitted(Value):
     """The performance within the training period."""
     forecast: Reference | None = None
     """The performance to expect outside the training period. It is measured with the event time set to missing."""
+    matching: Matching | None = None
+    """The match probability, or None if the model has none."""
+    predicted: dict[str, Quantity] = Field(default_factory=dict)
+    """The offline quantities with no online value that the model predicts, by name."""
+
+    @property
+    def side_outputs(self) -> list[str]:
+        """The names of the outputs that correct no online field."""
+        predicted = [output for name, quantity in self.predicted.items() for output in quantity.outputs(name)]
+        return [MATCH_PROBABILITY, *predicted] if self.matching else predicted
 
     @property
     def learns_uncertainties(self) -> bool:

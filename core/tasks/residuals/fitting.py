@@ -6,6 +6,8 @@ names the main momentum or energy. The "whitening" holds the standard deviations
 residuals, and the "flattening" the weights that make the offline spectrum flat. `Fitted` describes each stored value.
 """
 
+from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +15,15 @@ import numpy as np
 from scouting_sr.core.evaluation.statistics import finite
 from scouting_sr.core.interfaces.evidence import Blocks, Setup
 from scouting_sr.core.interfaces.predictor import Predictor
-from scouting_sr.core.interfaces.tables import OBJECTS, Array, Columns, concatenate
+from scouting_sr.core.interfaces.tables import OBJECTS, PAIRED, Array, Batch, Columns, concatenate
+from scouting_sr.core.interfaces.task import PREDICT
 from scouting_sr.core.nn.loss import Whitening
 from scouting_sr.core.nn.scaling import fit_scaling, widened
 from scouting_sr.core.tasks.residuals.corrector import Corrector
 from scouting_sr.core.tasks.residuals.declaration import ResidualsDeclaration
 from scouting_sr.core.tasks.residuals.fitted import Fitted
+from scouting_sr.core.tasks.residuals.matching import Matching
+from scouting_sr.core.tasks.residuals.quantities import fit_quantity
 from scouting_sr.core.tasks.residuals.spectrum import fit_flattening
 from scouting_sr.core.tasks.residuals.targets import error, error_unit
 from scouting_sr.schemas.errors import DataError
@@ -40,8 +45,9 @@ class _TrainingPairs(NamedTuple):
     fields: list[str]
 
 
-def fit_statistics(task: ResidualsDeclaration, setup: Setup, train: Blocks) -> Fitted:
-    """Return the state of an untrained model."""
+def fit_statistics(task: ResidualsDeclaration, setup: Setup, all_objects: Blocks) -> Fitted:
+    """Return the state of an untrained model. `all_objects` is the training split, with any unmatched objects."""
+    train = partial(_only_pairs, all_objects)
     pairs = _read_pairs(task, train)
     labelled = [name for name in task.targets if name in pairs.offline]
     passed_through = _unlearnable_targets(task, labelled, pairs)
@@ -64,7 +70,37 @@ def fit_statistics(task: ResidualsDeclaration, setup: Setup, train: Blocks) -> F
         flattening=flattening,
         judged=_mean_online_errors(task.outputs(pairs.fields), setup.schemas[OBJECTS], pairs),
         passed=passed_through,
+        matching=_count_matches(task, all_objects),
+        predicted={
+            column.removeprefix(PREDICT): fit_quantity(column.removeprefix(PREDICT), labels)
+            for column, labels in pairs.offline.items()
+            if column.startswith(PREDICT)
+        },
     )
+
+
+def _only_pairs(blocks: Blocks) -> Iterator[Batch]:
+    for block in blocks():
+        pairs = block.take(np.flatnonzero(block.meta[PAIRED])) if PAIRED in block.meta else block
+        if len(pairs):
+            yield pairs
+
+
+def _count_matches(task: ResidualsDeclaration, blocks: Blocks) -> Matching | None:
+    """Count the matched and the unmatched objects. Return None if the dataset has not stored the unmatched ones."""
+    counts = np.zeros(2, int)
+    weights = np.zeros(2)
+    lowest_scales = []
+    for block in blocks():
+        if PAIRED not in block.meta:
+            return None
+        counts += np.bincount(block.meta[PAIRED], minlength=2)
+        weights += np.bincount(block.meta[PAIRED], block.meta["weight"], minlength=2)
+        if task.scale:
+            lowest_scales.append(float(block.objects[task.scale].min()))
+    unmatched, matched = counts.tolist()
+    share = float(weights[1] / weights.sum())
+    return Matching(matched=matched, unmatched=unmatched, share=share, lowest_scale=min(lowest_scales, default=None))
 
 
 def _read_pairs(task: ResidualsDeclaration, train: Blocks) -> _TrainingPairs:
@@ -73,7 +109,7 @@ def _read_pairs(task: ResidualsDeclaration, train: Blocks) -> _TrainingPairs:
     fields: list[str] = []
     for block in train():
         labels = block.labels[OBJECTS]
-        online.append({name: block.objects[name] for name in labels})
+        online.append({name: block.objects[name] for name in labels if not name.startswith(PREDICT)})
         offline.append(labels)
         weights.append(block.meta["weight"])
         fields = task.fields_read(block.objects.columns)
@@ -115,9 +151,14 @@ def prepare_fine_tuning(task: ResidualsDeclaration, setup: Setup, train: Blocks,
     old = earlier.fitted
     new = fit_statistics(task, setup, train)
     _check_same_columns(old, new)
-    model = Corrector(task, setup, new.replace(scaling=widened(old.scaling, new.scaling), units=old.units))
-    inherited_weights = {name: tensor for name, tensor in earlier.state_dict().items() if ".drift." not in name}
-    model.load_state_dict(model.state_dict() | inherited_weights)
+    scaling = widened(old.scaling, new.scaling)
+    model = Corrector(task, setup, new.replace(scaling=scaling, units=old.units, predicted=old.predicted))
+    # Only one of the two samples may have had enough unmatched objects for a classifier.
+    own_weights = model.state_dict()
+    inherited_weights = {
+        name: tensor for name, tensor in earlier.state_dict().items() if ".drift." not in name and name in own_weights
+    }
+    model.load_state_dict(own_weights | inherited_weights)
     model.uncertainty.shifts.zero_()
     return model
 
@@ -139,4 +180,5 @@ def _describe_columns(fitted: Fitted) -> tuple[set[str], set[str], set[str]]:
     inputs = {f"{name}.{field}" for name, table in tables.items() for field in (*table.read, *table.inputs)}
     targets = {f"the target {name}" for name in fitted.learned}
     offline_values = {f"the offline {name}" for name in fitted.judged}
+    offline_values |= {f"the predicted {name} ({quantity.kind})" for name, quantity in fitted.predicted.items()}
     return inputs, targets, offline_values

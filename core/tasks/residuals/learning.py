@@ -4,6 +4,7 @@
 2. Asymmetries: a small network learns what breaks the mirror symmetries, such as a dead region.
 3. Do no harm: targets that the correction does not clearly improve are set back to their online values.
 4. Uncertainties: a small network learns the size of the errors that remain.
+5. The phases of the match probability and of the predicted quantities, which `side_learning` describes.
 
 Each phase leaves the earlier networks frozen. Its `encode` function runs them once, and the result serves every epoch.
 Each loss function returns the weighted sum of the losses of a batch, and the sum of the weights.
@@ -21,12 +22,12 @@ from torch import Tensor
 from scouting_sr.core.interfaces.predictor import Phase
 from scouting_sr.core.interfaces.tables import OBJECTS, Batch, Table
 from scouting_sr.core.nn.loss import whitened_huber
+from scouting_sr.core.tasks.residuals import side_learning
 from scouting_sr.core.tasks.residuals.do_no_harm import pass_through_unimproved_targets
 from scouting_sr.core.tasks.residuals.network import CorrectionNetwork
-from scouting_sr.core.tasks.residuals.uncertainty import quantile_loss
+from scouting_sr.core.tasks.residuals.uncertainty import uncertainty_phase
 
 _MAX_ASYMMETRY_EPOCHS = 8
-_MAX_UNCERTAINTY_EPOCHS = 12
 
 _HIDE_TIME_EVERY = 10
 """The event time is hidden for one in this many objects. The network then also learns the uncertainty that holds
@@ -42,12 +43,19 @@ def phases(model: CorrectionNetwork) -> list[Phase]:
             steps.append(_asymmetries_phase(model, model.asymmetry))
         steps.append(Phase("do no harm", start=partial(pass_through_unimproved_targets, model)))
     if model.fitted.learns_uncertainties:
-        steps.append(_uncertainties_phase(model))
-    return steps
+        steps.append(uncertainty_phase("uncertainties", model.uncertainty, partial(_encode_for_uncertainties, model)))
+    return steps + side_learning.side_phases(model)
 
 
 def _corrections_phase(model: CorrectionNetwork) -> Phase:
-    return Phase("corrections", list(model.network.parameters()), objective=partial(_corrections_loss, model))
+    takes_unmatched = side_learning.learns_matching_jointly(model)
+    return Phase(
+        "corrections",
+        [*model.network.parameters(), *side_learning.joint_parameters(model)],
+        objective=partial(_corrections_loss, model),
+        rows=partial(side_learning.rows_of_first_phase, model) if takes_unmatched else None,
+        unpaired=takes_unmatched,
+    )
 
 
 def encode(model: CorrectionNetwork, batch: Batch) -> Batch:
@@ -65,12 +73,24 @@ def encode(model: CorrectionNetwork, batch: Batch) -> Batch:
         labels["offline"] = torch.stack([offline[name] for name in names], 1).nan_to_num()
     weights = model.fitted.training_weights(batch.meta["weight"], online, offline, torch)
     encoded, _ = model.encoder(batch.inputs)
+    if side_learning.joint_parameters(model):
+        labels |= side_learning.side_labels(model, batch)
+        context = model.side_context(batch.objects, encoded[OBJECTS])
+        encoded[OBJECTS] = encoded[OBJECTS].with_columns(side_context=context)
     return Batch(encoded, {OBJECTS: labels}, {"weight": weights})
 
 
 def _corrections_loss(model: CorrectionNetwork, batch: Batch) -> tuple[Tensor, Tensor]:
-    mirrored_shifts = model.network(batch.inputs, dropout=model.training).out
-    return _loss_of_shifts(model, mirrored_shifts * batch.labels[OBJECTS]["mirror_signs"], batch)
+    labels = batch.labels[OBJECTS]
+    regression = model.network(batch.inputs, dropout=model.training)
+    loss, weight = _loss_of_shifts(model, regression.out * labels["mirror_signs"], batch)
+    if model.training and "side_context" in batch.objects:
+        side_inputs = torch.cat([regression.summary, batch.objects["side_context"]], 1)
+        # The loss of the corrections is a mean over the targets, so the side outputs' is scaled alike. Only its
+        # gradient is added, so that the learning curves and the choice of the best epoch are those of the corrections.
+        side_loss = len(model.fitted.learned) * side_learning.joint_losses(model, side_inputs, labels).sum()
+        loss = loss + (side_loss - side_loss.detach())
+    return loss, weight
 
 
 def _loss_of_shifts(model: CorrectionNetwork, shifts: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -126,16 +146,6 @@ def _asymmetries_loss(model: CorrectionNetwork, asymmetry: torch.nn.Module, batc
     return _loss_of_shifts(model, shifts, batch)
 
 
-def _uncertainties_phase(model: CorrectionNetwork) -> Phase:
-    return Phase(
-        "uncertainties",
-        list(model.uncertainty.parameters()),
-        objective=partial(_uncertainties_loss, model),
-        encode=partial(_encode_for_uncertainties, model),
-        most_epochs=_MAX_UNCERTAINTY_EPOCHS,
-    )
-
-
 def _encode_for_uncertainties(model: CorrectionNetwork, batch: Batch) -> Batch:
     """Run the frozen correction, and keep only the inputs of the uncertainty network and the errors that remain."""
     encoded, _ = model.encoder(batch.inputs)
@@ -146,11 +156,3 @@ def _encode_for_uncertainties(model: CorrectionNetwork, batch: Batch) -> Batch:
     log_errors = model.log_errors(correction.outputs | correction.unbounded, batch.labels[OBJECTS])
     inputs = Table({"inputs": correction.uncertainty_inputs})
     return Batch({OBJECTS: inputs}, {OBJECTS: {"log_errors": log_errors}}, batch.meta)
-
-
-def _uncertainties_loss(model: CorrectionNetwork, batch: Batch) -> tuple[Tensor, Tensor]:
-    log_errors = batch.labels[OBJECTS]["log_errors"]
-    weights = batch.meta["weight"]
-    losses = quantile_loss(log_errors, model.uncertainty.network(batch.objects["inputs"]))
-    n_labels = (~log_errors.isnan()).sum(1)
-    return (weights * losses.sum(1)).sum(), (weights * n_labels).sum()

@@ -18,16 +18,21 @@ import torch
 from torch import Tensor, nn
 
 from scouting_sr.core.interfaces.evidence import Setup
-from scouting_sr.core.interfaces.predictor import ERROR
+from scouting_sr.core.interfaces.predictor import ERROR, MATCH_PROBABILITY
 from scouting_sr.core.interfaces.tables import OBJECTS, Columns, Flag, Table
 from scouting_sr.core.nn.encoder import Encoder
 from scouting_sr.core.nn.layers import layers, zero_linear
 from scouting_sr.core.nn.regressor import CURVES, Regressor, backbone_columns
 from scouting_sr.core.tasks.residuals.fitted import Fitted
+from scouting_sr.core.tasks.residuals.matching import MatchClassifier, match_probability
+from scouting_sr.core.tasks.residuals.predicted import PredictedQuantities
 from scouting_sr.core.tasks.residuals.targets import Targets, error, error_unit
 from scouting_sr.core.tasks.residuals.uncertainty import MIN_LOG_ERROR, Uncertainty
 
 _ASYMMETRY_WIDTH = 32
+
+_USUAL_SOFTNESS = 0.1
+"""The relative distance below the training range that the side outputs see as an input of about 1."""
 
 
 class Correction(NamedTuple):
@@ -38,12 +43,14 @@ class Correction(NamedTuple):
         unbounded: the corrected targets before those bounds are applied. It lacks those that are passed through.
         hidden: (objects, units), the input of the regressor's last layer.
         uncertainty_inputs: (objects, features), what the uncertainties are predicted from.
+        summary: (objects, features), the backbone's vector and the object's own features.
     """
 
     outputs: Columns
     unbounded: Columns
     hidden: Tensor
     uncertainty_inputs: Tensor
+    summary: Tensor
 
 
 class CorrectionNetwork(nn.Module):
@@ -58,6 +65,9 @@ class CorrectionNetwork(nn.Module):
         asymmetry: a small network that adds to the shifts what depends on the object's true side and azimuth. It is
             None if the type has no mirrors.
         uncertainty: a small network that predicts the size of each output's remaining error.
+        match_classifier: gives the probability of having an offline partner. It is None if that is a constant.
+        predicted: gives the offline quantities that have no online value. It is None if there are none. These last two
+            are the "side outputs".
     """
 
     whitening_matrices: Tensor
@@ -84,6 +94,13 @@ class CorrectionNetwork(nn.Module):
         uncertainty_width = config.head + self.encoder.widths[OBJECTS] + place_width + n_shifts + 1
         self.uncertainty = Uncertainty(uncertainty_width, max(len(fitted.judged), 1))
 
+        side_width = self.network.summary_width + place_width + 1
+        matching = fitted.matching
+        self.match_classifier = None
+        if matching and matching.has_classifier:
+            self.match_classifier = MatchClassifier(side_width, matching.share)
+        self.predicted = PredictedQuantities(side_width, fitted.predicted) if fitted.predicted else None
+
         is_unbounded = self.has_physical_shifts or not fitted.learned
         constants = {
             "whitening_matrices": fitted.whitening.matrices(),
@@ -107,7 +124,42 @@ class CorrectionNetwork(nn.Module):
             name: relative_sizes[:, column] * self._typical_error(name, correction.outputs)
             for column, name in enumerate(self.fitted.judged)
         }
-        return self._mark_failures(tables[OBJECTS], correction, uncertainties, flags)
+        columns = self._mark_failures(tables[OBJECTS], correction, uncertainties, flags)
+        if not self.fitted.side_outputs:
+            return columns
+        context = self.side_context(tables[OBJECTS], encoded[OBJECTS])
+        return columns | self._side_outputs(torch.cat([correction.summary, context], 1), columns["flags"])
+
+    def _side_outputs(self, inputs: Tensor, flags: Tensor) -> Columns:
+        """Return the side outputs, which are NaN for an invalid object, and the flags with LIKELY_UNMATCHED added."""
+        columns: Columns = self.predicted(inputs) if self.predicted else {}
+        if self.fitted.matching:
+            columns[MATCH_PROBABILITY] = match_probability(self.fitted.matching, self.match_classifier, inputs)
+        is_invalid = (flags & Flag.INVALID.value) != 0
+        columns = {name: torch.where(is_invalid, torch.nan, values) for name, values in columns.items()}
+        if self.fitted.matching:
+            columns["flags"] = flags + (columns[MATCH_PROBABILITY] < 0.5).int() * Flag.LIKELY_UNMATCHED.value
+        return columns
+
+    def side_context(self, objects: Table, encoded_objects: Table) -> Tensor:
+        """Return what the side outputs read beside the regressor's summary: what the encoder hides from the regressor.
+
+        That is the object's place, and how far its scale is below the training range. The encoder shows a softer object
+        as one at the lower end of that range, but most unmatched objects are just such soft ones.
+        """
+        scaling = self.fitted.scaling
+        softness = torch.zeros_like(encoded_objects["clock"])
+        if scaling.scale and scaling.edges and self.fitted.matching and self.fitted.matching.lowest_scale:
+            lower_edge, _ = scaling.edges
+            scale = objects[scaling.scale].clamp(min=self.fitted.matching.lowest_scale).clamp(max=lower_edge)
+            softness = torch.log1p(torch.log(lower_edge / scale) / _USUAL_SOFTNESS)
+        place = [encoded_objects["place"]] if self.asymmetry else []
+        return torch.cat([*place, softness[:, None]], 1)
+
+    def side_inputs_of(self, tables: dict[str, Table]) -> Tensor:
+        """Return the (objects, features) inputs of the side outputs, for raw online tables."""
+        encoded, _ = self.encoder(tables)
+        return torch.cat([self.network.summary(encoded), self.side_context(tables[OBJECTS], encoded[OBJECTS])], 1)
 
     def correct(self, objects: Table, encoded: dict[str, Table]) -> Correction:
         """Correct the online `objects`, given the encoder's output for them."""
@@ -128,7 +180,7 @@ class CorrectionNetwork(nn.Module):
             [regression.hidden, encoded_objects["features"], *place, shifts.abs(), has_no_time], 1
         )
         outputs = self.targets.physical_outputs(online, unbounded, torch)
-        return Correction(outputs, unbounded, regression.hidden, uncertainty_inputs)
+        return Correction(outputs, unbounded, regression.hidden, uncertainty_inputs, regression.summary)
 
     def mirror_signs(self, objects: Table) -> Tensor:
         """Return (objects, targets) factors of ±1 that undo the reflection in the predicted shifts.

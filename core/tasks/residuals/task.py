@@ -18,7 +18,7 @@ from scouting_sr.core.interfaces.evidence import Blocks, Evidence, Setup
 from scouting_sr.core.interfaces.predictor import Predictor
 from scouting_sr.core.interfaces.results import Assessment
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Events, Flag, Table, usable
-from scouting_sr.core.interfaces.task import Task
+from scouting_sr.core.interfaces.task import PREDICT, Task
 from scouting_sr.core.objects.selection import passes
 from scouting_sr.core.tasks.residuals.declaration import ResidualsDeclaration
 from scouting_sr.schemas.config import Config
@@ -29,6 +29,9 @@ if TYPE_CHECKING:
 
 OFFLINE = "offline"
 """The name of the table of offline objects."""
+
+_HELD_OUT_EVENTS = 1000
+_LEAST_HELD_OUT_SHARE = 0.1
 
 
 class Residuals(ResidualsDeclaration, Task):
@@ -53,6 +56,19 @@ class Residuals(ResidualsDeclaration, Task):
     def uses_match_radius(self) -> bool:
         """Return whether the matcher compares any fields. One that does not has no use for a radius."""
         return bool(self.match.fields())
+
+    def learns_from_unpaired(self) -> bool:
+        """Return whether objects are matched by distance. The model then also learns which of them have a partner."""
+        return self.uses_match_radius()
+
+    def predicted_table(self) -> str:
+        """Return the table of offline objects."""
+        return OFFLINE
+
+    def held_out_shares(self, n_events: int) -> tuple[float, float]:
+        """Return a quarter each for a small sample. A larger one needs no more events for them, and trains on more."""
+        share = float(np.clip(_HELD_OUT_EVENTS / max(n_events, 1), _LEAST_HELD_OUT_SHARE, 0.25))
+        return share, 0.25
 
     def truth(self, fields: Schema) -> Mapping[str, Schema]:
         """Return one table of offline objects, with the same fields as the online ones."""
@@ -84,6 +100,7 @@ class Residuals(ResidualsDeclaration, Task):
         offline = events[OFFLINE]
         wanted = [*self.targets, *self.derived, self.scale]
         names = [name for name in wanted if name and name in offline and name in batch.objects]
+        names += [name for name in offline.columns if name.startswith(PREDICT)]
         return {OBJECTS: {name: offline[name][partners] for name in names}}
 
     def backbone(self, config: Config) -> str:

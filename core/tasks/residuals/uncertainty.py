@@ -6,12 +6,15 @@ The small network here is part of `CorrectionNetwork`. `learning` trains it afte
 adjusts it on the validation split.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from scouting_sr.core.evaluation.statistics import ONE_SIGMA, weighted_quantile
-from scouting_sr.core.interfaces.tables import Array
+from scouting_sr.core.interfaces.predictor import Phase
+from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch
 from scouting_sr.core.nn.layers import layers, zero_linear
 
 # Predicted errors lie between about 1e-4 and 400 times the typical online error.
@@ -19,6 +22,7 @@ MIN_LOG_ERROR = -9.0
 MAX_LOG_ERROR = 6.0
 
 _WIDTH = 32
+_MAX_EPOCHS = 12
 _N_KNOTS = 4
 _MIN_OBJECTS_PER_KNOT = 400
 
@@ -73,6 +77,19 @@ class Uncertainty(nn.Module):
                 knots, shifts = _fit_calibration(predicted[rows, output], log_errors[rows, output], weights[rows])
                 self.knots[output] = knots
                 self.shifts[output] = shifts
+
+
+def uncertainty_phase(name: str, uncertainty: Uncertainty, encode: Callable[[Batch], Batch]) -> Phase:
+    """Return the phase that trains `uncertainty`. `encode` must give the input "inputs" and the label "log_errors"."""
+
+    def objective(batch: Batch) -> tuple[Tensor, Tensor]:
+        log_errors = batch.labels[OBJECTS]["log_errors"]
+        weights = batch.meta["weight"]
+        losses = quantile_loss(log_errors, uncertainty.network(batch.objects["inputs"]))
+        n_labels = (~log_errors.isnan()).sum(1)
+        return (weights * losses.sum(1)).sum(), (weights * n_labels).sum()
+
+    return Phase(name, list(uncertainty.parameters()), objective, encode=encode, most_epochs=_MAX_EPOCHS)
 
 
 def _fit_calibration(predicted: Array, log_errors: Array, weights: Array) -> tuple[Tensor, Tensor]:

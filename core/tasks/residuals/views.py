@@ -5,14 +5,15 @@ the offline values. Objects that have an offline match are called pairs elsewher
 the online fields, such as the barrel.
 """
 
+import dataclasses
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
 from scouting_sr.core.interfaces.evidence import Predict
 from scouting_sr.core.interfaces.predictor import ERROR
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, Table, concatenate
+from scouting_sr.core.interfaces.task import PREDICT
 from scouting_sr.core.objects.selection import cuts, passes
 from scouting_sr.core.tasks.residuals.targets import error
 from scouting_sr.schemas.fields import Schema
@@ -24,7 +25,7 @@ ALL_OBJECTS = "all objects"
 """The name of the region that has no selection."""
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Views:
     """Three versions of the same objects, as numpy columns with one row per object, without their particles.
 
@@ -33,17 +34,22 @@ class Views:
         corrected: the outputs of the model, with their uncertainties.
         offline: the fields of the offline partners. It is empty for unmatched objects.
         meta: the event weight, and where each object comes from.
+        offline_only: the partners' values of the quantities under [NAME.predict], which have no online value.
     """
 
     online: Columns
     corrected: Columns
     offline: Columns
     meta: Columns
+    offline_only: Columns = dataclasses.field(default_factory=dict)
 
     @classmethod
     def from_batch(cls, batch: Batch, outputs: Columns) -> "Views":
         """Return the views of one batch, given the model's outputs for it."""
-        return cls(batch.objects.columns, outputs, batch.labels.get(OBJECTS, {}), batch.meta)
+        labels = batch.labels.get(OBJECTS, {})
+        offline = {name: values for name, values in labels.items() if not name.startswith(PREDICT)}
+        offline_only = {name.removeprefix(PREDICT): values for name, values in labels.items() if name not in offline}
+        return cls(batch.objects.columns, outputs, offline, batch.meta, offline_only)
 
     @classmethod
     def joined(cls, parts: Iterable["Views"]) -> "Views":
@@ -56,6 +62,7 @@ class Views:
             concatenate([part.corrected for part in parts]),
             concatenate([part.offline for part in parts]),
             concatenate([part.meta for part in parts]),
+            concatenate([part.offline_only for part in parts]),
         )
 
     @classmethod
@@ -86,7 +93,7 @@ class Views:
         def chosen(columns: Columns) -> Columns:
             return {name: column[rows] for name, column in columns.items()}
 
-        return Views(chosen(self.online), chosen(self.corrected), chosen(self.offline), chosen(self.meta))
+        return Views(*map(chosen, (self.online, self.corrected, self.offline, self.meta, self.offline_only)))
 
     def regions(self, regions: Mapping[str, str]) -> dict[str, Array]:
         """Return the mask of each region's online selection. A region whose fields the files lack is left out."""
