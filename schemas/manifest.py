@@ -30,7 +30,7 @@ UNPAIRED = "unpaired"
 
 
 UNPAIRED_OF = {"train": "unpaired_train", "validation": "unpaired_validation"}
-"""The folders of the other splits' objects with no offline match. A dataset has them only if its task learns from them."""
+"""The folders of the other splits' objects with no offline match, which only a task that learns from them has."""
 
 
 class Manifest(Value):

@@ -114,6 +114,9 @@ def apply(
         allow_other_kind=allow_other_kind,
     )
     records = {name: record_of(name, group, chosen_layout) for name, group in collections.items()}
+    for name, record in records.items():
+        if record.target:
+            log.info("%s: %s", name, record.target)
     job = FriendJob(writer, records, file_system, overwrite)
 
     # For each input file, the paths that its friend may get.

@@ -282,6 +282,9 @@ def _evaluate_pairs(
         metrics |= baselines.metrics
         check_sections += baselines.sections
 
+    if target := dataset.origin.truth.target:
+        metrics["target"] = target
+        verdict = f"{verdict} {target}"
     metrics |= {
         "cut_flow": dataset.cut_flow.model_dump(mode="json", exclude=_CUT_FLOW_DETAILS),
         "notes": notes,

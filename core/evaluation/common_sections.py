@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from scouting_sr.core.dataset.pairing import CLOUD_CUT
 from scouting_sr.core.evaluation import plotting
 from scouting_sr.core.evaluation.statistics import wilson
 from scouting_sr.core.interfaces.evidence import Setup
@@ -28,7 +29,7 @@ _CHECKSUM_DIGITS = 16
 _MAX_MATCH_PANELS = 3
 _MAX_MATCH_POINTS = 12
 
-_RESIDUALS_SETTINGS = ("median_pull", "spectrum")
+_RESIDUALS_SETTINGS = ("median_pull", "match_weight", "predict_weight", "spectrum")
 """Settings under [training] that only the task `Residuals` uses. They are not shown for a task with its own network."""
 
 MatchCounts = list[tuple[float, int, int]]
@@ -92,7 +93,9 @@ def _cut_flow_table(flow: CutFlow, metrics: Mapping[str, Any]) -> list[list[str]
 def _special_cases(flow: CutFlow, metrics: Mapping[str, Any]) -> dict[str, int]:
     """Return how often each unusual case occurred, by its description."""
     # `cautions` counts the pairs that were kept although they carry a warning flag.
-    cases = {f"pairs flagged {flag}": count for flag, count in flow.cautions.items()}
+    cases = {f"pairs flagged {flag}": count for flag, count in flow.cautions.items() if flag != CLOUD_CUT}
+    if CLOUD_CUT in flow.cautions:
+        cases["pairs whose cloud was cut at its largest size"] = flow.cautions[CLOUD_CUT]
     for key, count in metrics.get("handled", {}).items():
         # Other programs read the keys of metrics.json, so "across the seam in phi" is reworded only for the page.
         description = re.sub(r"across the seam in (\w+)", r"on opposite sides of \1 = ±pi", key)
@@ -142,6 +145,7 @@ def _describe_data(model: ModelManifest, origin: Origin) -> dict[str, str]:
     tables = origin.online.tables | origin.truth.tables
     return {
         "Test split": "the latest events" if model.config.data.split == "time" else "random events",
+        "Training selection": model.config.data.training_selection or "none",
         "Layout": origin.layout.name,
         "Collections": ", ".join(f"{name}: {table.collection}" for name, table in tables.items() if name != "event"),
         "Treated as": "simulation" if origin.simulation else "data: the files have no mark of simulation",

@@ -8,14 +8,19 @@ which every version writes. `Contents` is stored in the seal, the line of text w
 
 from pathlib import Path
 
+from pydantic import Field
+
 from scouting_sr.core.io.failures import damaged
 from scouting_sr.core.io.files import DataFile, open_file
 from scouting_sr.core.io.output.writers import read_provenance
 from scouting_sr.schemas.errors import DataError, SRError
 from scouting_sr.schemas.values import Value
 
-FORMAT = 1
-"""The version of the friend format that this release writes, and the newest that it reads."""
+FORMAT = 2
+"""The version of the friend format that this release writes, and the newest that it reads.
+
+Version 2 adds `Provenance.targets`, and its flags have 16 bits. A friend of version 1 is read as it is.
+"""
 IDENTIFIER_BRANCHES = {"run": ("run", "u4"), "lumi": ("luminosityBlock", "u4"), "number": ("event", "u8")}
 """For each field that identifies an event, the name and type of its branch in a friend."""
 ENTRY = "entry"
@@ -24,8 +29,6 @@ ENTRY = "entry"
 
 class Provenance(Value):
     """Where a friend came from. It is stored in the friend as the JSON string `sr_provenance`.
-
-    Version 0.1.0 refuses a key that it does not know, so any new attribute belongs in `Contents`.
 
     Attributes:
         format_version: the version of the friend's format.
@@ -36,6 +39,7 @@ class Provenance(Value):
         models: the hashes of the models of each collection.
         layout: the hash of the layout, if it was not the models' own. It is "mixed" if the collections differ in this.
         identifiers: for each of the friend's identifier branches, the expression that gave it.
+        targets: for each collection of corrected objects, a sentence on what they were corrected towards.
     """
 
     format_version: int = FORMAT
@@ -46,6 +50,7 @@ class Provenance(Value):
     models: dict[str, list[str]]
     layout: str | None
     identifiers: dict[str, str]
+    targets: dict[str, str] = Field(default_factory=dict)
 
 
 class CollectionRecord(Value):
@@ -62,6 +67,8 @@ class CollectionRecord(Value):
 
     The keys are the default names of those models' collections, and the values are the models' hashes.
     """
+    target: str | None = None
+    """What its objects were corrected towards, as a sentence."""
     verified: bool = True
     """False if version 0.1.0 wrote it, which took no checksum of the source or of the friend."""
 

@@ -90,6 +90,7 @@ def record_of(name: str, models: Sequence[Model], layout: Layout | None) -> Coll
         layout=layout_hash,
         tables=list(names_in_friend(name, models[0]).values()),
         lines_up_with={stage.declaration.output_name: stage.hash for stage in stages_that_build_objects},
+        target=models[0].manifest.origin.truth.target,
     )
 
 
@@ -259,6 +260,7 @@ def _provenance(contents: Contents, source: Source, identifiers: dict[str, str])
         models={name: record.models for name, record in contents.collections.items()},
         layout=layouts.pop() if len(layouts) == 1 else "mixed",
         identifiers=identifiers,
+        targets={name: record.target for name, record in contents.collections.items() if record.target},
     )
 
 

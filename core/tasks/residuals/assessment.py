@@ -50,10 +50,11 @@ def assess(task: ResidualsDeclaration, setup: Setup, state: Mapping[str, Any], e
         flattening = fit_flattening(test.online[scale], test.offline[scale], test.weight)
     unmatched = Views.joined(map(_views_of, evidence.unpaired))
     report = all_sections(ReportInputs(task, setup, fitted, test, unmatched, scale, flattening))
+    predictions = _predictions(setup, test, names, residuals, test.regions(setup.regions))
     return Assessment(
         metrics | report.metrics,
-        predictions=_predictions(setup, test, names, residuals, test.regions(setup.regions)),
-        verdict=verdict(metrics),
+        predictions=predictions.assign(_side_predictions(fitted, test)),
+        verdict=verdict(metrics | report.metrics),
         summary=summary(metrics, task),
         sections=report.sections,
         binned=report.binned,
@@ -137,3 +138,9 @@ def _predictions(
     for name, inside in regions.items():
         variables[f"region_{name}"] = ("object", inside, {"long_name": setup.regions[name]})
     return xr.Dataset(variables, coords={"target": names})
+
+
+def _side_predictions(fitted: Fitted, test: Views) -> dict[str, tuple[str, Array]]:
+    """Return more variables for `predictions.nc`: the match probability, and the predicted and offline quantities."""
+    variables = {name: ("object", test.corrected[name]) for name in fitted.side_outputs}
+    return variables | {f"{name}_offline": ("object", values) for name, values in test.offline_only.items()}

@@ -78,7 +78,7 @@ class Corrector(CorrectionNetwork, Predictor):
         return np.where(missing_on_one_side, np.inf, largest)
 
     def _side_differences(self, ours: Columns, theirs: Columns) -> list[Array]:
-        """Return the differences of the side outputs: of a quantity in units of its spread, and of a probability in 1."""
+        """Return the differences of the side outputs. That of a predicted quantity is in units of its spread."""
         differences = []
         for column in self.fitted.side_outputs:
             if column.removesuffix(ERROR) in self.fitted.predicted and column not in self.fitted.predicted:

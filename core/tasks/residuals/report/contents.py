@@ -18,6 +18,8 @@ from scouting_sr.core.tasks.residuals.report.distributions import correlations, 
 from scouting_sr.core.tasks.residuals.report.drift import drift
 from scouting_sr.core.tasks.residuals.report.event_checks import event_checks
 from scouting_sr.core.tasks.residuals.report.inputs import ReportInputs
+from scouting_sr.core.tasks.residuals.report.match_probability import match_probability
+from scouting_sr.core.tasks.residuals.report.predicted import predicted_quantities
 from scouting_sr.core.tasks.residuals.report.response import regions, response
 from scouting_sr.core.tasks.residuals.report.scale_uncertainty import scale_uncertainty
 from scouting_sr.core.tasks.residuals.report.selections import selections
@@ -27,6 +29,8 @@ SectionFunction = Callable[[ReportInputs], Assessment]
 SECTIONS: list[SectionFunction] = [
     regions,
     response,
+    match_probability,
+    predicted_quantities,
     distributions,
     correlations,
     coverage,

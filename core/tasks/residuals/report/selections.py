@@ -9,6 +9,7 @@ online, corrected or offline.
 """
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,13 @@ from matplotlib.figure import Figure
 from scouting_sr.core.evaluation import plotting
 from scouting_sr.core.evaluation.statistics import effective_size, weighted_quantile, wilson
 from scouting_sr.core.interfaces.results import Assessment, Section
-from scouting_sr.core.interfaces.tables import OBJECTS, Array
+from scouting_sr.core.interfaces.tables import OBJECTS, Array, Flag
 from scouting_sr.core.tasks.residuals.report.inputs import MIN_PAIRS, ReportInputs
 from scouting_sr.core.tasks.residuals.views import BEFORE_AND_AFTER, Views
 from scouting_sr.schemas.fields import Schema
+
+_FILTERED = "corrected_and_likely_matched"
+"""The key in `metrics.json` of the rates with the objects flagged LIKELY_UNMATCHED left out."""
 
 _CUT_QUANTILES = (0.2, 0.5, 0.9)
 """The cuts lie at these quantiles of the offline scale, rounded to two digits."""
@@ -48,6 +52,10 @@ def selections(report: ReportInputs) -> Assessment:
     rates_by_cut: list[dict[str, Any]] = []
     for cut in cuts:
         rates_by_view = {view: _rates(pairs, unmatched, scale, view, cut) for view in BEFORE_AND_AFTER}
+        if report.fitted.matching and not report.fitted.matching.is_constant:
+            rates_by_view[_FILTERED] = _rates(
+                _filtered(pairs, scale), _filtered(unmatched, scale), scale, "corrected", cut
+            )
         rates_by_cut.append({"cut": cut, **rates_by_view})
 
     table = _table(rates_by_cut, scale, schema[scale].unit, len(unmatched))
@@ -55,7 +63,7 @@ def selections(report: ReportInputs) -> Assessment:
         "Online → corrected, with event weights. The purity is the share of all objects passing the cut that have an "
         "offline match which passes it too. The efficiency is the share of the matched offline objects above the cut "
         "that are selected; those that the trigger did not reconstruct are not counted. Unmatched objects are "
-        "corrected like any other, although the model has never seen one."
+        "corrected like any other. The last row of a cut, if there is one, also drops those flagged LIKELY_UNMATCHED."
     )
     middle_cut = cuts[len(cuts) // 2]
     figure = functools.partial(_draw_selections, pairs, unmatched, schema, scale, middle_cut)
@@ -78,7 +86,17 @@ def _table(rates_by_cut: list[dict[str, Any]], scale: str, unit: str, n_unmatche
             percentages = [_percent(rates[view][rate_name]) for view in BEFORE_AND_AFTER]
             row.append(" → ".join(percentages))
         rows.append(row)
+        if _FILTERED in rates:
+            rows.append(["… and not LIKELY_UNMATCHED", *(_percent(rates[_FILTERED][name]) for name in headings)])
     return rows
+
+
+def _filtered(objects: Views, scale: str) -> Views:
+    """Return the objects with a corrected scale of zero where they are likely unmatched, so that they pass no cut."""
+    if not len(objects):
+        return objects
+    is_flagged = objects.corrected["flags"] & Flag.LIKELY_UNMATCHED.value != 0
+    return replace(objects, corrected={scale: np.where(is_flagged, 0, objects.corrected[scale])})
 
 
 def _rates(pairs: Views, unmatched: Views, scale: str, view: str, cut: float) -> dict[str, float | None]:

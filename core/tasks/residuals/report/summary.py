@@ -28,7 +28,19 @@ def verdict(metrics: Mapping[str, Any]) -> str:
     worsened = [name for name in corrected if _got_worse(metrics["targets"][name])]
     if worsened:
         sentences.append(f"On the test sample it makes {', '.join(worsened)} worse.")
-    return " ".join(sentences)
+    return " ".join([*sentences, *_describe_matching(metrics.get("match_probability", {}))])
+
+
+def _describe_matching(matching: Mapping[str, Any]) -> list[str]:
+    """Return a sentence on the objects with no offline partner, if the model can tell them from the others."""
+    if "all" not in matching.get("selections", {}):
+        return []
+    points = matching["selections"]["all"]
+    unmatched_kept = points["unmatched_kept"][points["efficiency"].index(0.95)]
+    return [
+        f"{1 - matching['matched_share']:.0%} of the online objects have no offline partner. A cut on matchProb keeps "
+        f"{unmatched_kept:.1%} of them, and 95% of the others."
+    ]
 
 
 def _describe_gain(before: float, after: float) -> str:
