@@ -9,6 +9,8 @@ gives the loss in each of the `regions`.
 
 In a field, `gt`, `ge` and `le` give the valid range, and `input` says how the network sees it. Nine values in ten lie
 below `usual`, so many larger ones suggest a wrong unit.
+
+The best track is the one that ScoutingNano picks for an electron. From 2023 it picks none under 12 GeV.
 """
 
 from pathlib import Path
@@ -49,8 +51,44 @@ class PaperElectron(sr.Kinematics):
     dz: float = sr.field("cm", "Longitudinal impact parameter", ge=-500, le=500, usual=25, input=sr.Linear(), odd="eta")
 
 
-class Electron(PaperElectron):
-    """The default inputs: the paper's, and combinations of them that measure bending and bremsstrahlung."""
+class ScoutingFields(sr.Fields):
+    """What ScoutingNano stores beyond the paper's fields. A field with no `input` enters through `Electron`'s ratios.
+
+    The mode of a track is the most likely value of its fit, which bremsstrahlung pulls less than it does the mean.
+    """
+
+    r9: float = sr.field("", "Share of the energy in the central 3 x 3 crystals", ge=0, le=1000, input=sr.Log1p())
+    sMin: float = sr.field("", "Second moment of the shower along its minor axis", ge=-1, le=1e4, input=sr.Log1p())
+    sMaj: float = sr.field("", "Second moment of the shower along its major axis", ge=-1, le=1e4, input=sr.Log1p())
+    nClusters: int = sr.field("", "Clusters in the supercluster", ge=0, le=1000, dtype="int32", input=sr.Log1p())
+    nCrystals: int = sr.field("", "Crystals in the supercluster", ge=0, le=100_000, dtype="int32", input=sr.Log1p())
+    rawEnergy: float = sr.field("GeV", "Supercluster energy before its corrections", ge=0, le=1e5)
+    preshowerEnergy: float = sr.field("GeV", "Energy in the preshower", ge=0, le=1e5)
+    energyError: float = sr.field("GeV", "The trigger's uncertainty of the energy", ge=0, le=1e5)
+    ooEMOop: float = sr.field("1/GeV", "Size of 1/E - 1/p", ge=0)
+    fbrem: float = sr.field("", "Share of its momentum that the track loses", ge=-1000, le=2, input=sr.Log1p())
+    hasTrack: int = sr.field("", "Whether there is a best track", ge=0, le=1, dtype="int32", input=sr.Linear())
+    trackPt: float = sr.field("GeV", "Transverse momentum of the best track", gt=0)
+    trackEta: float = sr.field("", "Pseudorapidity of the best track", ge=-10, le=10, odd="eta")
+    modeP: float = sr.field("GeV", "Momentum of the best track's mode", gt=0)
+    modeEta: float = sr.field("", "Pseudorapidity of the best track's mode", ge=-10, le=10, odd="eta")
+    modePhi: float = sr.angle("Azimuth of the best track's mode")
+    modeQOverPError: float = sr.field("1/GeV", "Uncertainty of q / p of the best track's mode", ge=0)
+
+
+def track_input(description: str, formula: str, *, scale: float, odd: str | None = None) -> float:
+    """Declare an input that compares the best track with the supercluster, and is 0 if there is no such track.
+
+    With 0 the two agree. So a model that never saw an electron without a track has no reason to move one far.
+    """
+    spec: float = sr.field(
+        "", description, input=sr.Log1p(scale=scale), odd=odd, formula=f"where(hasTrack, {formula}, 0)"
+    )
+    return spec
+
+
+class Electron(ScoutingFields, PaperElectron):
+    """The default inputs: all stored fields, and combinations of them that measure bending and bremsstrahlung."""
 
     scDEta: float = sr.field("", "Supercluster minus track", input=sr.Linear(), odd="eta", formula="scEta - eta")
     scDPhi: float = sr.field("", "Supercluster minus track", input=sr.Linear(), odd="phi", formula="wrap(scPhi - phi)")
@@ -58,18 +96,38 @@ class Electron(PaperElectron):
     # The field bends a track by an angle that goes as 1 / pt, so this product takes out the dependence on pt.
     kick: float = sr.field("GeV", "dPhiIn times pt", input=sr.Linear(), odd="phi", formula="dPhiIn * pt")
     relativeEcalIso: float = sr.field("", "ecalIso over pt", input=sr.Log1p(scale=0.3), formula="ecalIso / pt")
+    rawShare: float = sr.field("", "rawEnergy over energy", input=sr.Log1p(), formula="rawEnergy / energy")
+    preshowerShare: float = sr.field(
+        "", "preshowerEnergy over energy", input=sr.Log1p(scale=0.1), formula="preshowerEnergy / energy"
+    )
+    relativeEnergyError: float = sr.field(
+        "", "energyError over energy", input=sr.Log1p(scale=0.02), formula="energyError / energy"
+    )
+    eOverPMismatch: float = sr.field("", "Size of 1 - E/p", input=sr.Log1p(scale=0.2), formula="ooEMOop * energy")
+    trackLogRatio: float = track_input("Log of the track's pt over the supercluster's", "log(trackPt / pt)", scale=0.2)
+    trackDEta: float = track_input("Track minus supercluster", "trackEta - scEta", scale=1, odd="eta")
+    modeLogRatio: float = track_input("Log of the mode's momentum over the energy", "log(modeP / energy)", scale=0.2)
+    modeDEta: float = track_input("Mode minus track", "modeEta - trackEta", scale=0.002, odd="eta")
+    modeDPhi: float = track_input("Mode minus track", "wrap(modePhi - phi)", scale=0.005, odd="phi")
+    modeError: float = track_input("Relative uncertainty of the mode's momentum", "modeQOverPError * modeP", scale=0.1)
 
+
+# The layouts give the fields of `ScoutingFields` to every variant. The paper's network is not shown them.
+PAPER_FIELDS = PaperElectron.specs() | {name: spec.replace(input=None) for name, spec in ScoutingFields.specs().items()}
+
+PAPER_TARGETS = {
+    "energy": sr.SignedLog(),
+    "ecalIso": sr.SignedLog(),
+    "dEtaIn": sr.Difference(),
+    "dPhiIn": sr.Difference(),
+    "eta": sr.Difference(),
+    "phi": sr.Wrapped(),
+}
 
 TASK = sr.Residuals(
     match=sr.Nearest(within=0.1, on=("scEta", "scPhi")),
-    targets={
-        "energy": sr.SignedLog(),
-        "ecalIso": sr.SignedLog(),
-        "dEtaIn": sr.Difference(),
-        "dPhiIn": sr.Difference(),
-        "eta": sr.Difference(),
-        "phi": sr.Wrapped(),
-    },
+    # An offline identification cuts on the last two. The logarithm tames the long tail that fakes have in H/E.
+    targets={**PAPER_TARGETS, "sigmaIetaIeta": sr.Difference(low=0, high=1), "hOverE": sr.SignedLog()},
     derived={"pt": "energy / cosh(eta)"},
     # The detector is symmetric under eta -> -eta, and under phi -> -phi together with a flip of the charge.
     mirrors={"eta": "eta", "phi": "charge"},
@@ -80,7 +138,7 @@ TASK = sr.Residuals(
 
 ELECTRON = sr.ObjectType(
     name="electron",
-    description="Energy, direction, ECAL isolation and track-cluster match of electrons",
+    description="Energy, direction, shower shape, ECAL isolation and track-cluster match of electrons",
     fields=Electron,
     # `alone` hides the decay partner, from which the network could learn the parent's mass. `isolationShare` is each
     # particle's pt relative to the object's ECAL isolation.
@@ -93,10 +151,11 @@ ELECTRON = sr.ObjectType(
     variants={
         # The paper lets several online electrons match one offline one, and uses no mirror symmetry and no time bins.
         "paper": {
-            "fields": PaperElectron,
+            "fields": PAPER_FIELDS,
             "cloud": sr.Cone(radius=0.5, veto=0.02, exclusive=False, relative=False),
             "task": TASK.replace(
                 match=sr.Nearest(within=0.1, on=("scEta", "scPhi"), exclusive=False),
+                targets=PAPER_TARGETS,
                 derived={"pt": "energy / cosh(online.eta)"},
                 mirrors={},
                 time_steps=0,

@@ -63,6 +63,9 @@ class ElectronSimulator(sr.Part):
             **toy.isolations(primaries, collisions.offline),
         }
         online = _online_view(rng, primaries, collisions, offline)
+        # A generator of its own leaves the other random numbers of a seed as they are.
+        (shape_rng,) = rng.spawn(1)
+        offline |= _offline_shape(shape_rng, primaries, supercluster, online["energy"] / energy)
         offline_efficiency = 1 - 0.4 * np.exp(-primaries["pt"] / 4)
         return {
             "online": _reconstructed(rng, supercluster | online, primaries.offsets, _ONLINE_EFFICIENCY),
@@ -76,7 +79,7 @@ def _interleaved(of_electrons: sr.Array, of_photons: sr.Array) -> sr.Array:
 
 
 def _supercluster(rng: np.random.Generator, electrons: sr.Table, collisions: toy.Collisions) -> sr.Columns:
-    """Return what is the same online and offline: the position and shape of the shower, and the charge."""
+    """Return the shower's position and the charge, which are the same offline, and the trigger's shower shape."""
     eta = electrons["eta"]
     vertex_z = collisions.of_events("vertex_z", electrons)
     eta_from_origin = np.arcsinh(np.sinh(eta) + vertex_z / _ECAL_RADIUS)
@@ -86,6 +89,20 @@ def _supercluster(rng: np.random.Generator, electrons: sr.Table, collisions: toy
         "scPhi": toy.wrap(phi_at_ecal + rng.normal(0, 0.002, electrons.size)),
         **toy.shower_shape(rng, eta),
         "charge": electrons["charge"],
+    }
+
+
+def _offline_shape(
+    rng: np.random.Generator, electrons: sr.Table, online_shape: sr.Columns, online_response: sr.Array
+) -> sr.Columns:
+    """Return the offline sigmaIetaIeta and H/E. `online_response` is the trigger's energy over the offline one."""
+    # Offline, a noisy crystal is left out of the width. The trigger keeps it, which matters most for a soft shower.
+    widening = 0.02 + 0.2 / np.sqrt(electrons["pt"]) + rng.normal(0, 0.015, electrons.size)
+    # Both see about the same hadronic energy, and each divides it by its own ECAL energy.
+    hadronic_ratio = np.exp(rng.normal(0, 0.1, electrons.size))
+    return {
+        "sigmaIetaIeta": online_shape["sigmaIetaIeta"] * np.exp(-widening),
+        "hOverE": online_shape["hOverE"] * online_response * hadronic_ratio,
     }
 
 

@@ -18,15 +18,29 @@ LAYOUTS = Path(__file__).parent / "layouts"
 
 
 class Photon(sr.Kinematics):
-    """The photon's inputs, beside pt, eta and phi."""
+    """The photon's inputs, beside pt, eta and phi. A field with no `input` enters through its ratio to the energy."""
 
     energy: float = sr.field("GeV", "Energy", gt=0, le=1e5, usual=10_000, input=sr.Log(), formula="pt * cosh(eta)")
-    r9: float = sr.field("", "Share of the energy in the central 3 x 3 crystals", ge=0, le=100, input=sr.Log1p())
+    r9: float = sr.field("", "Share of the energy in the central 3 x 3 crystals", ge=0, le=1000, input=sr.Log1p())
     sigmaIetaIeta: float = sr.field("", "Shower width in eta", ge=0, le=1, input=sr.Linear())
     hOverE: float = sr.field("", "Hadronic over electromagnetic energy", ge=0, input=sr.Log1p(scale=0.05))
     ecalIso: float = sr.isolation("ECAL")
     hcalIso: float = sr.isolation("HCAL")
     trackIso: float = sr.isolation("Tracker")
+    sMin: float = sr.field("", "Second moment of the shower along its minor axis", ge=-1, le=1e4, input=sr.Log1p())
+    sMaj: float = sr.field("", "Second moment of the shower along its major axis", ge=-1, le=1e4, input=sr.Log1p())
+    nClusters: int = sr.field("", "Clusters in the supercluster", ge=0, le=1000, dtype="int32", input=sr.Log1p())
+    nCrystals: int = sr.field("", "Crystals in the supercluster", ge=0, le=100_000, dtype="int32", input=sr.Log1p())
+    rawEnergy: float = sr.field("GeV", "Supercluster energy before its corrections", ge=0, le=1e5)
+    preshowerEnergy: float = sr.field("GeV", "Energy in the preshower", ge=0, le=1e5)
+    energyError: float = sr.field("GeV", "The trigger's uncertainty of the energy", ge=0, le=1e5)
+    rawShare: float = sr.field("", "rawEnergy over energy", input=sr.Log1p(), formula="rawEnergy / energy")
+    preshowerShare: float = sr.field(
+        "", "preshowerEnergy over energy", input=sr.Log1p(scale=0.1), formula="preshowerEnergy / energy"
+    )
+    relativeEnergyError: float = sr.field(
+        "", "energyError over energy", input=sr.Log1p(scale=0.02), formula="energyError / energy"
+    )
 
 
 # Online and offline disagree on which deposits near the photon are its own, and which count against its isolation.
@@ -40,7 +54,7 @@ FOOTPRINT = {
 
 PHOTON = sr.ObjectType(
     name="photon",
-    description="Energy, direction and ECAL isolation of photons",
+    description="Energy, direction, shower shape and ECAL isolation of photons",
     fields=Photon,
     features=FOOTPRINT,
     # `alone` hides the decay partner, from which the network could learn the parent's mass. `isolationShare` is each
@@ -48,7 +62,15 @@ PHOTON = sr.ObjectType(
     cloud=sr.Cone(radius=0.4, alone=True, extra={"isolationShare": sr.ISOLATION_SHARE}),
     task=sr.Residuals(
         match=sr.Nearest(within=0.1),
-        targets={"energy": sr.SignedLog(), "eta": sr.Difference(), "phi": sr.Wrapped(), "ecalIso": sr.SignedLog()},
+        targets={
+            "energy": sr.SignedLog(),
+            "eta": sr.Difference(),
+            "phi": sr.Wrapped(),
+            "ecalIso": sr.SignedLog(),
+            # An offline identification cuts on these two. The logarithm tames the long tail that fakes have in H/E.
+            "sigmaIetaIeta": sr.Difference(low=0, high=1),
+            "hOverE": sr.SignedLog(),
+        },
         derived={"pt": "energy / cosh(eta)"},
         # The detector is symmetric under eta -> -eta, so the network sees every object mirrored to positive eta.
         mirrors={"eta": "eta"},

@@ -27,7 +27,7 @@ class PhotonSimulator(sr.Part):
     def reconstruct(
         self, rng: np.random.Generator, primaries: sr.Table, collisions: toy.Collisions
     ) -> dict[str, sr.Table]:
-        """Return the online and offline photons, which differ in their energies and isolations."""
+        """Return the online and offline photons, which differ in their energies, shapes and isolations."""
         eta = primaries["eta"]
         r9 = _UNCONVERTED_R9 - 0.3 * rng.beta(0.6, 2, primaries.size)
         cluster = {"eta": eta, "phi": primaries["phi"], "r9": r9, **toy.shower_shape(rng, eta)}
@@ -40,8 +40,22 @@ class PhotonSimulator(sr.Part):
         containment = 1 - 0.1 * (_UNCONVERTED_R9 - r9) + rng.normal(0, 0.004, primaries.size)
         online_pt = offline_pt * calibration * containment
 
-        def photons(pt: sr.Array, candidates: sr.Table) -> sr.Table:
-            columns = cluster | {"pt": pt, "energy": pt * np.cosh(eta)} | toy.isolations(primaries, candidates)
+        # A generator of its own leaves the other random numbers of a seed as they are.
+        (shape_rng,) = rng.spawn(1)
+        # Offline, a noisy crystal is left out of the width. The trigger keeps it, which matters most for a soft shower.
+        widening = 0.02 + 0.2 / np.sqrt(primaries["pt"]) + shape_rng.normal(0, 0.015, primaries.size)
+        # Both see about the same hadronic energy, and each divides it by its own ECAL energy.
+        hadronic_ratio = np.exp(shape_rng.normal(0, 0.1, primaries.size))
+        offline_cluster = cluster | {
+            "sigmaIetaIeta": cluster["sigmaIetaIeta"] * np.exp(-widening),
+            "hOverE": cluster["hOverE"] * online_pt / offline_pt * hadronic_ratio,
+        }
+
+        def photons(shower: sr.Columns, pt: sr.Array, candidates: sr.Table) -> sr.Table:
+            columns = shower | {"pt": pt, "energy": pt * np.cosh(eta)} | toy.isolations(primaries, candidates)
             return sr.Table(columns, primaries.offsets)
 
-        return {"online": photons(online_pt, collisions.online), "offline": photons(offline_pt, collisions.offline)}
+        return {
+            "online": photons(cluster, online_pt, collisions.online),
+            "offline": photons(offline_cluster, offline_pt, collisions.offline),
+        }
