@@ -51,8 +51,8 @@ class PaperElectron(sr.Kinematics):
     dz: float = sr.field("cm", "Longitudinal impact parameter", ge=-500, le=500, usual=25, input=sr.Linear(), odd="eta")
 
 
-class ScoutingFields(sr.Fields):
-    """What ScoutingNano stores beyond the paper's fields. A field with no `input` enters through `Electron`'s ratios.
+class ScoutingElectron(PaperElectron):
+    """The paper's fields, and the others that ScoutingNano stores. One with no `input` enters through a formula.
 
     The mode of a track is the most likely value of its fit, which bremsstrahlung pulls less than it does the mean.
     """
@@ -62,10 +62,10 @@ class ScoutingFields(sr.Fields):
     sMaj: float = sr.field("", "Second moment of the shower along its major axis", ge=-1, le=1e4, input=sr.Log1p())
     nClusters: int = sr.field("", "Clusters in the supercluster", ge=0, le=1000, dtype="int32", input=sr.Log1p())
     nCrystals: int = sr.field("", "Crystals in the supercluster", ge=0, le=100_000, dtype="int32", input=sr.Log1p())
-    rawEnergy: float = sr.field("GeV", "Supercluster energy before its corrections", ge=0, le=1e5)
-    preshowerEnergy: float = sr.field("GeV", "Energy in the preshower", ge=0, le=1e5)
-    energyError: float = sr.field("GeV", "The trigger's uncertainty of the energy", ge=0, le=1e5)
-    ooEMOop: float = sr.field("1/GeV", "Size of 1/E - 1/p", ge=0)
+    rawEnergy: float = sr.field("GeV", "Supercluster energy before its corrections", ge=0, le=1e5, input=sr.Log())
+    preshowerEnergy: float = sr.field("GeV", "Energy in the preshower", ge=0, le=1e5, input=sr.Log1p())
+    energyError: float = sr.field("GeV", "The trigger's uncertainty of the energy", ge=0, le=1e5, input=sr.Log1p())
+    ooEMOop: float = sr.field("1/GeV", "Size of 1/E - 1/p", ge=0, input=sr.Log1p(scale=0.01))
     fbrem: float = sr.field("", "Share of its momentum that the track loses", ge=-1000, le=2, input=sr.Log1p())
     hasTrack: int = sr.field("", "Whether there is a best track", ge=0, le=1, dtype="int32", input=sr.Linear())
     trackPt: float = sr.field("GeV", "Transverse momentum of the best track", gt=0)
@@ -87,7 +87,7 @@ def track_input(description: str, formula: str, *, scale: float, odd: str | None
     return spec
 
 
-class Electron(ScoutingFields, PaperElectron):
+class Electron(ScoutingElectron):
     """The default inputs: all stored fields, and combinations of them that measure bending and bremsstrahlung."""
 
     scDEta: float = sr.field("", "Supercluster minus track", input=sr.Linear(), odd="eta", formula="scEta - eta")
@@ -111,9 +111,6 @@ class Electron(ScoutingFields, PaperElectron):
     modeDPhi: float = track_input("Mode minus track", "wrap(modePhi - phi)", scale=0.005, odd="phi")
     modeError: float = track_input("Relative uncertainty of the mode's momentum", "modeQOverPError * modeP", scale=0.1)
 
-
-# The layouts give the fields of `ScoutingFields` to every variant. The paper's network is not shown them.
-PAPER_FIELDS = PaperElectron.specs() | {name: spec.replace(input=None) for name, spec in ScoutingFields.specs().items()}
 
 PAPER_TARGETS = {
     "energy": sr.SignedLog(),
@@ -151,7 +148,7 @@ ELECTRON = sr.ObjectType(
     variants={
         # The paper lets several online electrons match one offline one, and uses no mirror symmetry and no time bins.
         "paper": {
-            "fields": PAPER_FIELDS,
+            "fields": PaperElectron,
             "cloud": sr.Cone(radius=0.5, veto=0.02, exclusive=False, relative=False),
             "task": TASK.replace(
                 match=sr.Nearest(within=0.1, on=("scEta", "scPhi"), exclusive=False),

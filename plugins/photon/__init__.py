@@ -18,7 +18,7 @@ LAYOUTS = Path(__file__).parent / "layouts"
 
 
 class Photon(sr.Kinematics):
-    """The photon's inputs, beside pt, eta and phi. A field with no `input` enters through its ratio to the energy."""
+    """The photon's inputs, beside pt, eta and phi."""
 
     energy: float = sr.field("GeV", "Energy", gt=0, le=1e5, usual=10_000, input=sr.Log(), formula="pt * cosh(eta)")
     r9: float = sr.field("", "Share of the energy in the central 3 x 3 crystals", ge=0, le=1000, input=sr.Log1p())
@@ -31,9 +31,9 @@ class Photon(sr.Kinematics):
     sMaj: float = sr.field("", "Second moment of the shower along its major axis", ge=-1, le=1e4, input=sr.Log1p())
     nClusters: int = sr.field("", "Clusters in the supercluster", ge=0, le=1000, dtype="int32", input=sr.Log1p())
     nCrystals: int = sr.field("", "Crystals in the supercluster", ge=0, le=100_000, dtype="int32", input=sr.Log1p())
-    rawEnergy: float = sr.field("GeV", "Supercluster energy before its corrections", ge=0, le=1e5)
-    preshowerEnergy: float = sr.field("GeV", "Energy in the preshower", ge=0, le=1e5)
-    energyError: float = sr.field("GeV", "The trigger's uncertainty of the energy", ge=0, le=1e5)
+    rawEnergy: float = sr.field("GeV", "Supercluster energy before its corrections", ge=0, le=1e5, input=sr.Log())
+    preshowerEnergy: float = sr.field("GeV", "Energy in the preshower", ge=0, le=1e5, input=sr.Log1p())
+    energyError: float = sr.field("GeV", "The trigger's uncertainty of the energy", ge=0, le=1e5, input=sr.Log1p())
     rawShare: float = sr.field("", "rawEnergy over energy", input=sr.Log1p(), formula="rawEnergy / energy")
     preshowerShare: float = sr.field(
         "", "preshowerEnergy over energy", input=sr.Log1p(scale=0.1), formula="preshowerEnergy / energy"

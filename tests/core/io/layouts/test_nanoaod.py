@@ -68,7 +68,7 @@ def test_electrons(events, monitor):
     soft = online_value(events, found, "HLTElectron_pt") <= 12
     assert 0.2 < soft.mean() < 0.8
     for name in ("d0", "dz", "charge", "normChi2"):
-        assert np.array_equal(np.isnan(found[name]), soft)
+        assert np.array_equal(found[name] == 0, soft)
     assert np.array_equal(np.isnan(found["label.ecalIso"]), found["label.pt"] <= 35)
     assert "label.dEtaIn" not in found
     assert not cut_flow(run)["cautions"].get("BAD_INPUT")
