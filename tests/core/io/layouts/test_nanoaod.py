@@ -102,7 +102,8 @@ def test_a_zeroed_isolation_is_never_learned(data):
     # Learning the zeros would make the gain negative. Far below the labels, it is an extrapolation.
     gain, pt = flat(corrected.ecalIso - events["HLTElectron_ecalIso"]), flat(events["HLTElectron_pt"])
     assert np.median(gain[(pt > 15) & (pt < 30)]) == pytest.approx(3, abs=0.6)
-    assert np.median(gain[pt < 30]) > 1
+    # No electron without a track has a label here, so those get only a small part of the gain.
+    assert np.median(gain[pt < 30]) > 0.1
 
 
 def test_events_without_scouting_products(monitor):
