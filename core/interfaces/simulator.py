@@ -15,6 +15,9 @@ import numpy as np
 from scouting_sr.core.interfaces.tables import Array, Table
 from scouting_sr.schemas.config import SimulationConfig
 
+EXTRA = ".extra"
+"""Ends the name of a simulator's table whose columns are written to the file without a section in the layout."""
+
 
 @dataclass(frozen=True)
 class Generated:
@@ -22,7 +25,8 @@ class Generated:
 
     Attributes:
         primaries: pt (GeV), eta, phi and any other columns, with offsets into the events.
-        particles: pt (GeV), eta, phi and pdgId, with offsets into the primaries.
+        particles: pt (GeV), eta, phi and pdgId, with offsets into the primaries. Particles that do not start at the
+            leading vertex, which is that of the hard collision, also have their true impact parameters dz and dxy (cm).
     """
 
     primaries: Table
@@ -35,15 +39,18 @@ class Collisions:
 
     Attributes:
         event: the event's fields, `vertex_z` in cm, and `lag`, the relative error of the trigger's ECAL calibration.
-        online: the trigger's particle-flow candidates, with pt, eta, phi, pdgId, dz, dxy and normChi2.
+        online: the trigger's particle-flow candidates, with pt, eta, phi, pdgId, dz, dxy, their significances dzSig and
+            dxySig, normChi2, and vertex. That is 0 for the leading vertex, positive for pile-up, and -1 for none.
         offline: the offline candidates, with the same columns.
         tracks: the trigger's pixel tracks, whether or not a candidate was made from them.
+        pileup: the true pt, eta and phi of the objects that simulators have made in `generate_pileup`.
     """
 
     event: Table
     online: Table
     offline: Table
     tracks: Table
+    pileup: Table
 
     def of_events(self, name: str, table: Table) -> Array:
         """Return the event's column `name`, repeated for each row of `table`."""
@@ -60,8 +67,18 @@ class Simulator(Protocol):
     def reconstruct(self, rng: np.random.Generator, primaries: Table, collisions: Collisions) -> dict[str, Table]:
         """Return the tables "online" and "offline", and any others of this type, with offsets into the events.
 
-        A table with no offsets has one row for each event.
+        A table with no offsets has one row for each event. A table "NAME.extra" holds branches that the layout does not
+        name. If NAME is another of the tables, such as "offline", they join its collection, and need the same rows.
+        Otherwise NAME is a collection of its own, such as "GenPart", to which several simulators may add rows.
         """
+
+
+@runtime_checkable
+class WithPileUp(Protocol):
+    """A `Simulator` whose type of object is also made by pile-up collisions."""
+
+    def generate_pileup(self, rng: np.random.Generator, n_collisions: Array) -> Generated:
+        """Return the objects that pile-up makes, given the number of pile-up collisions in each event."""
 
 
 @runtime_checkable

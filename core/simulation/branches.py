@@ -3,6 +3,7 @@
 A table is a named set of columns, such as the pixel tracks. A layout describes a file format: for each table
 it has a section, which says from which branch, or formula of branches, each field is read. `sample.py` calls
 `to_branches`, which uses the layout backwards, so that the file can be read again with that same layout.
+A simulator's tables "NAME.extra" need no section: their columns become branches under their own names.
 """
 
 from collections.abc import Sequence
@@ -13,7 +14,9 @@ import numpy as np
 from scouting_sr.core.expressions import parse
 from scouting_sr.core.interfaces.event import Event
 from scouting_sr.core.interfaces.object_type import ObjectType
+from scouting_sr.core.interfaces.simulator import EXTRA
 from scouting_sr.core.interfaces.tables import Array, Columns, Table
+from scouting_sr.core.simulation.reconstruction import joined
 from scouting_sr.schemas.errors import PluginError
 from scouting_sr.schemas.fields import FieldSpec, Schema
 from scouting_sr.schemas.layout import Layout
@@ -36,15 +39,58 @@ def to_branches(
     scalars = _table_branches(layout, "", "event", event, Event.specs())
     scalars |= {name: values for name, values in event.columns.items() if name not in Event.specs()}
     collections: dict[str, Table] = {}
+    own_collections: dict[str, list[Table]] = {}
     for declaration, tables in simulated:
         schemas = declaration.online_tables() | declaration.truth_tables()
         for name, table in tables.items():
+            if name.endswith(EXTRA):
+                if name.removesuffix(EXTRA) not in tables:
+                    own_collections.setdefault(name.removesuffix(EXTRA), []).append(table)
+                continue
             branches = _table_branches(layout, declaration.name, name, table, schemas.get(name, {}))
+            if name + EXTRA in tables:
+                branches |= _extra_branches(declaration.name, name, tables, branches)
             if table.offsets is None:
                 scalars |= branches
             else:
                 _add_to_collections(collections, branches, table.offsets, declaration.name)
+
+    for prefix, parts in own_collections.items():
+        if prefix in collections or any(branch.startswith(f"{prefix}_") for branch in scalars):
+            cause = f"A simulator returns '{prefix}{EXTRA}', but the layout {layout.name} already writes {prefix}."
+            raise PluginError(cause, f"To add branches to it, use the name of its table, as in 'offline{EXTRA}'.")
+        table = _own_collection(prefix, parts)
+        if table.offsets is None:
+            scalars |= {f"{prefix}_{field}": values for field, values in table.columns.items()}
+        else:
+            collections[prefix] = table
     return scalars, collections
+
+
+def _extra_branches(type_name: str, table_name: str, tables: dict[str, Table], of_layout: Columns) -> Columns:
+    """Return the branches of the table's extra columns. They get the prefix of its other branches, `of_layout`."""
+    extra = tables[table_name + EXTRA]
+    culprit = f"The table '{table_name}{EXTRA}' of the simulator of '{type_name}'"
+    if not np.array_equal(extra.offsets, tables[table_name].offsets):
+        raise PluginError(f"{culprit} has other rows than '{table_name}'.", "Give the two tables the same offsets.")
+    if not of_layout:
+        cause = f"{culprit} has no collection to join, since no column of '{table_name}' is written."
+        raise PluginError(cause, "Give the fields of that table plain branches in the layout.")
+    prefix = next(iter(of_layout)).partition("_")[0]
+    branches = {f"{prefix}_{field}": _as_stored(np.asarray(values), None) for field, values in extra.columns.items()}
+    if repeated := sorted(branches.keys() & of_layout.keys()):
+        raise PluginError(f"{culprit} would overwrite {', '.join(repeated)}.", "Rename or remove those columns.")
+    return branches
+
+
+def _own_collection(prefix: str, parts: Sequence[Table]) -> Table:
+    """Return a collection that no layout section writes, from the rows that each simulator has given for it."""
+    have_same_columns = all(part.columns.keys() == parts[0].columns.keys() for part in parts)
+    if len(parts) > 1 and not (have_same_columns and all(part.offsets is not None for part in parts)):
+        cause = f"Several simulators return '{prefix}{EXTRA}', and their rows cannot be joined."
+        raise PluginError(cause, "Give those tables the same columns and offsets into the events, or different names.")
+    table = joined(parts)
+    return Table({name: _as_stored(np.asarray(values), None) for name, values in table.columns.items()}, table.offsets)
 
 
 def _add_to_collections(collections: dict[str, Table], branches: Columns, offsets: Array, type_name: str) -> None:

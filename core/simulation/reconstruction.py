@@ -5,12 +5,21 @@ and its offsets say which rows belong to which event. An `axes` argument is a ta
 which candidates are collected. Usually they are those of the true objects.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from scouting_sr.core.expressions import parse
-from scouting_sr.core.interfaces.tables import Array, Columns, Table
+from scouting_sr.core.interfaces.tables import Array, Columns, Table, concatenate
 from scouting_sr.core.simulation import particle_codes
 
+TRACKER_MAX_ETA = 2.5
+LEADING_VERTEX = 0
+"""The `vertex` of a candidate that is associated with the hard collision. Those of pile-up are positive."""
+NO_VERTEX = -1
+
+_HALF_WEIGHT_ACTIVITY = 100.0
+"""In GeV^2. It is what a track of 2 GeV gives at a distance of 0.2."""
 _BARREL_ETA = 1.479
 """Where the barrel of the electromagnetic calorimeter ends."""
 _BARREL_SHOWER_WIDTH = 0.0092
@@ -75,6 +84,46 @@ def bend(pt: Array, eta: Array) -> Array:
 def is_charged(candidates: Table) -> Array:
     """Return for each simulated particle or candidate whether its `pdgId` is that of a charged particle."""
     return np.isin(np.abs(candidates["pdgId"]), _CHARGED_CODES)
+
+
+def pileup_weights(candidates: Table) -> Array:
+    """Return for each candidate the share of its momentum that a pile-up removal in the manner of PUPPI keeps.
+
+    A track of the leading vertex gets 1, and a track of a pile-up vertex gets 0. Any other candidate gets a weight that
+    rises with the activity around it. That is the sum of (pt / distance)^2 over the leading vertex's tracks within 0.4,
+    plus the candidate's own pt^2. Beyond the tracker, all candidates count in place of those tracks.
+
+    Args:
+        candidates: the online or offline candidates of `Collisions`, or some of them.
+    """
+    from scouting_sr.core.simulation._activity import activity
+
+    pt = candidates["pt"]
+    eta = candidates["eta"]
+    is_leading = candidates["vertex"] == LEADING_VERTEX
+    has_no_vertex = candidates["vertex"] == NO_VERTEX
+    is_source = is_leading | (np.abs(eta) >= TRACKER_MAX_ETA)
+    nearby = pt**2 + activity(candidates.offsets, pt, eta, candidates["phi"], has_no_vertex, is_source)
+    return np.where(has_no_vertex, nearby / (nearby + _HALF_WEIGHT_ACTIVITY), is_leading)
+
+
+def joined(tables: Sequence[Table]) -> Table:
+    """Return one table in which each event has the rows of the first table, then those of the second, and so on.
+
+    Args:
+        tables: with offsets into the same events. The result has the columns of the first.
+
+    Example:
+        >>> import numpy as np, scouting_sr as sr
+        >>> first = sr.Table({"pt": np.array([1, 2])}, np.array([0, 1, 2]))
+        >>> second = sr.Table({"pt": np.array([3])}, np.array([0, 1, 1]))
+        >>> sr.simulation.joined([first, second])["pt"]
+        array([1, 3, 2])
+    """
+    if len(tables) == 1:
+        return tables[0]
+    events = np.concatenate([table.owners for table in tables])
+    return Table.grouped(concatenate([table.columns for table in tables]), events, len(tables[0].offsets) - 1)
 
 
 def members(axes: Table, candidates: Table, radius: float, inner: float = 0.0) -> Array:

@@ -16,7 +16,7 @@ import numpy as np
 from scouting_sr.core._util.progress import progress
 from scouting_sr.core.interfaces.event import Event
 from scouting_sr.core.interfaces.object_type import ObjectType
-from scouting_sr.core.interfaces.simulator import Generated, OwnDetector, Simulator
+from scouting_sr.core.interfaces.simulator import EXTRA, Generated, OwnDetector, Simulator, WithPileUp
 from scouting_sr.core.interfaces.tables import Array, Columns, Table
 from scouting_sr.core.io.layouts.catalogue import LayoutCatalogue
 from scouting_sr.core.io.layouts.inheritance import one_type_per_collection
@@ -118,7 +118,8 @@ def _simulate_in_shared_detector(
     # Each event's time, as a fraction of the data taking.
     elapsed = (entries + rng.random(n_events)) / settings.events
     pileup = _DEFAULT_PILEUP if settings.pileup is None else settings.pileup
-    collisions = collide(rng, generated, pileup, elapsed)
+    pileup_simulators = [simulator for simulator in simulators if isinstance(simulator, WithPileUp)]
+    collisions = collide(rng, generated, pileup, elapsed, pileup_simulators)
 
     shared_tables = {"candidates": collisions.online, "tracks": collisions.tracks}
     simulated = []
@@ -140,10 +141,10 @@ def _check_tables(declaration: ObjectType, tables: dict[str, Table], n_events: i
     if isinstance(declaration.simulator, OwnDetector) and isinstance(tables, dict):
         allowed += tables  # The simulator may also return tables for other types, so any name is allowed.
     are_named_tables = isinstance(tables, dict) and all(
-        name in allowed and isinstance(table, Table) for name, table in tables.items()
+        (name in allowed or str(name).endswith(EXTRA)) and isinstance(table, Table) for name, table in tables.items()
     )
     if not are_named_tables:
-        remedy = f"Return a dict of Tables, with keys from: {', '.join(allowed)}."
+        remedy = f"Return a dict of Tables, with keys from: {', '.join(allowed)}, NAME{EXTRA}."
         raise PluginError(f"{culprit} returns something other than named tables.", remedy)
 
     for name, table in tables.items():

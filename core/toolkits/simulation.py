@@ -16,7 +16,9 @@ from scouting_sr.core.simulation.reconstruction import (
     four_vector,
     is_charged,
     isolations,
+    joined,
     members,
+    pileup_weights,
     shower_shape,
 )
 from scouting_sr.schemas.config import SimulationConfig as Settings
@@ -31,8 +33,10 @@ __all__ = [
     "four_vector",
     "is_charged",
     "isolations",
+    "joined",
     "members",
     "particles_of",
+    "pileup_weights",
     "pt_range",
     "shower_shape",
     "single_particles",

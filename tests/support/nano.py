@@ -53,8 +53,8 @@ def scouting(events, *, first_generation=False):
         "ScoutingTrack_ndof": ak.full_like(events["HLTPixelTrack_pt"], 4),
     }
     candidates = "ScoutingParticle" if first_generation else "ScoutingPFCandidate"
-    shared |= same(events, "HLTCand", candidates, "pt eta phi pdgId")
-    shared |= renamed(events, "HLTCand", candidates, trkDz="dz", trkDxy="dxy")
+    shared |= same(events, "HLTCand", candidates, "pt eta phi pdgId vertexIndex")
+    shared |= renamed(events, "HLTCand", candidates, trkDz="dz", trkDxy="dxy", trkDzsig="dzSig", trkDxysig="dxySig")
     shared[f"{candidates}_trkNormchi2"] = ak.where(
         events["HLTCand_normChi2"] == 0, np.float32(1000), events["HLTCand_normChi2"]
     )

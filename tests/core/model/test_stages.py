@@ -53,8 +53,8 @@ def test_all_trains_what_the_files_support_and_reads_them_once(everything):
         "electron_id",
     }
     assert "too few pairs" in result.metrics["skipped"]["tau"]
-    # The identifiers alone are read beforehand, to find repeated events.
-    assert {count for branch, count in reads.items() if branch not in IDS} == {2000}
+    # The identifiers alone are read beforehand, to find repeated events. The first generator jets show a simulation.
+    assert {count for branch, count in reads.items() if branch not in (*IDS, "GenJet_pt")} == {2000}
     assert {"HLTMET_pt", "MET_pt", "HLTCand_pt"} <= reads.keys()
     assert 'href="met/report.html"' in result.report.read_text()
     assert {path.name for path in result.folder.iterdir()} == {

@@ -74,7 +74,7 @@ def test_small_integers_do_not_wrap(ntuple):
 
 def test_fixed_size_arrays(ntuple):
     padded = {
-        n: ak.to_numpy(ak.fill_none(ak.pad_none(v, 4, clip=True), -999)) if v.ndim == 2 else v
+        n: ak.to_numpy(ak.fill_none(ak.pad_none(v, 10, clip=True), -999)) if v.ndim == 2 else v
         for n, v in ntuple.items()
     }
     padded |= {"nh": ak.num(ntuple["hjet_pt"]), "no": ak.num(ntuple["ojet_pt"])}

@@ -29,7 +29,9 @@ def test_a_model_trained_below_300_gev_continues_smoothly_to_3_tev():
     assert at_edge > 1.02
     assert np.abs(np.diff(medians)).max() < 0.015
     assert np.abs(medians[4:] - at_edge).max() < 0.025
-    assert 0.7 < ratio.min() < ratio.max() < 1.6
+    # The hard jets come first. The others are pile-up, most of whose momentum is rightly taken away.
+    of_hard_jets = flat((corrected.pt / events.HLTJet_pt)[:, :2])
+    assert 0.7 < of_hard_jets.min() < of_hard_jets.max() < 1.6
 
     events = ak.Array(read(simulated("peak", 3, events=1500, resonance=2000)))
     events = events[(ak.num(events.HLTJet_pt) == 2) & (ak.num(events.Jet_pt) == 2)]
