@@ -56,9 +56,13 @@ class JetSimulator(sr.Part):
         # With a generator of their own, the flavours have no effect on the momenta that a seed gives.
         (flavour_rng,) = rng.spawn(1)
         flavour = flavour_rng.choice([_LIGHT, _CHARM, _BOTTOM], jets.size, p=[0.7, 0.1, 0.2])
-        particles = particles.with_columns(**_decay_displacements(flavour_rng, flavour[particles.owners]))
+        jet = particles.owners
+        d_eta = particles["eta"] - jets["eta"][jet]
+        d_phi = toy.wrap(particles["phi"] - jets["phi"][jet])
+        particles = particles.with_columns(**_decay_displacements(flavour_rng, flavour[jet], d_eta, d_phi))
 
-        generator_jets = _generator_jets(jets, particles, self.radius)
+        is_in_cone = d_eta**2 + d_phi**2 < self.radius**2
+        generator_jets = toy.four_vector(jets, np.where(is_in_cone, jet, -1), particles)
         truth = {f"generator.{name}": generator_jets[name] for name in _FOUR_VECTOR}
         return toy.Generated(jets.with_columns(hadronFlavour=flavour, **truth), particles)
 
@@ -126,8 +130,8 @@ def _fragment(rng: np.random.Generator, jets: sr.Table, width: float) -> sr.Tabl
     return toy.particles_of(jets, multiplicity, share, d_eta, d_phi, pdg_id).particles
 
 
-def _decay_displacements(rng: np.random.Generator, flavour: sr.Array) -> sr.Columns:
-    """Return the true dz and dxy of each particle, given the flavour of its jet.
+def _decay_displacements(rng: np.random.Generator, flavour: sr.Array, d_eta: sr.Array, d_phi: sr.Array) -> sr.Columns:
+    """Return the true dz and dxy of each particle, given the flavour of its jet and its offset from the axis.
 
     They are zero, except for the daughters of a hadron that flies before it decays. In a light jet, that is a strange
     one. The impact parameter is about the parent's lifetime times c, whatever its momentum.
@@ -136,17 +140,10 @@ def _decay_displacements(rng: np.random.Generator, flavour: sr.Array) -> sr.Colu
     daughters = np.flatnonzero(rng.random(len(flavour)) < share_of_daughters)
     typical_distance = np.where(flavour[daughters] == _CHARM, 0.025, 0.045)
     displacements = {"dz": np.zeros(len(flavour)), "dxy": np.zeros(len(flavour))}
-    for values in displacements.values():
-        values[daughters] = rng.laplace(0, typical_distance)
+    for name, offset in (("dz", d_eta), ("dxy", d_phi)):
+        # The decay is on the axis, so a daughter that flies off to one side passes the vertex on the other.
+        displacements[name][daughters] = -np.sign(offset[daughters]) * rng.exponential(typical_distance)
     return displacements
-
-
-def _generator_jets(jets: sr.Table, particles: sr.Table, radius: float) -> sr.Columns:
-    """Return for each true jet the four-vector of those of its particles that are inside the cone."""
-    jet = particles.owners
-    d_eta = particles["eta"] - jets["eta"][jet]
-    d_phi = toy.wrap(particles["phi"] - jets["phi"][jet])
-    return toy.four_vector(jets, np.where(d_eta**2 + d_phi**2 < radius**2, jet, -1), particles)
 
 
 def _axes(hard: sr.Table, pileup: sr.Table) -> sr.Table:

@@ -76,7 +76,7 @@ def text(path, content):
 
 def as_data(branches):
     entry = np.arange(len(branches["run"]))
-    return branches | {
+    return without(branches, "GenJet_*") | {
         "run": (1000 + entry // 1000).astype("u4"),
         "luminosityBlock": (1 + entry % 1000 // 50).astype("u4"),
     }
