@@ -37,7 +37,7 @@ _FOUR_VECTOR = ("pt", "eta", "phi", "mass")
 
 _MOST_PILEUP_JETS = 12
 """The mean number in an event that is full of pile-up."""
-_HALF_FULL_PILEUP = 70
+_HALF_FULL_PILEUP = 55
 """The number of collisions that makes half as many."""
 _PILEUP_SPREAD_IN_Z = 7.0
 """In cm, around the leading vertex."""
@@ -73,7 +73,7 @@ class JetSimulator(sr.Part):
         offsets = sr.offsets_of(rng.poisson(rate))
         n_jets = offsets[-1]
         columns = {
-            "pt": 20 * (1 + rng.pareto(4, n_jets)),
+            "pt": 20 * (1 + rng.pareto(5, n_jets)),
             "eta": rng.uniform(-_MAX_ETA, _MAX_ETA, n_jets),
             "phi": rng.uniform(-math.pi, math.pi, n_jets),
         }
@@ -83,7 +83,7 @@ class JetSimulator(sr.Part):
         # Most of a jet's particles are from one pile-up collision, some from others, and a few from the hard one.
         main_z = rng.normal(0, _PILEUP_SPREAD_IN_Z, n_jets)[particles.owners]
         other_z = rng.normal(0, _PILEUP_SPREAD_IN_Z, particles.size)
-        origin = rng.choice(3, particles.size, p=[0.6, 0.3, 0.1])
+        origin = rng.choice(3, particles.size, p=[0.6, 0.35, 0.05])
         return toy.Generated(jets, particles.with_columns(dz=np.choose(origin, [main_z, other_z, 0.0])))
 
     def reconstruct(
