@@ -149,7 +149,8 @@ def _reconstruct_candidates(
     deposits = _calorimeter_deposits(rng, particles)
     tracks = _full_tracks(rng, particles)
 
-    is_lepton = np.isin(np.abs(particles["pdgId"]), (SHOWERING_LEPTON, PENETRATING_LEPTON))
+    species = np.abs(particles["pdgId"])
+    is_lepton = (species == SHOWERING_LEPTON) | (species == PENETRATING_LEPTON)
     online_efficiency = _ONLINE_TRACKING_EFFICIENCY - 0.1 * np.tanh(particles["pt"] / 100)
     tracked_online = is_trackable & (is_lepton | (tracking_difficulty < online_efficiency))
     tracked_offline = is_trackable & (is_lepton | (tracking_difficulty < _OFFLINE_TRACKING_EFFICIENCY))
@@ -168,7 +169,7 @@ def _calorimeter_deposits(rng: np.random.Generator, particles: Table) -> Columns
     eta = particles["eta"]
     species = np.abs(particles["pdgId"])
     energy = np.maximum(pt * np.cosh(eta), 0.1)
-    is_electromagnetic = np.isin(species, (SHOWERING_LEPTON, PHOTON))
+    is_electromagnetic = (species == SHOWERING_LEPTON) | (species == PHOTON)
 
     # Each resolution is a stochastic and a constant term, added in quadrature.
     ecal_resolution = np.hypot(0.03 / np.sqrt(energy), 0.005)
@@ -216,8 +217,12 @@ def _with_significances(candidates: Table) -> Table:
 
 def _candidates(tracks: Table, deposits: Columns, is_tracked: Array) -> Table:
     """Return the particles above the threshold, each from its track if it has one, and otherwise from its deposit."""
-    columns = {name: np.where(is_tracked, tracks[name], deposits.get(name, 0)) for name in _CANDIDATE_COLUMNS}
-    return Table(columns, tracks.offsets).where(columns["pt"] > _CANDIDATE_MIN_PT)
+    kept = np.flatnonzero(np.where(is_tracked, tracks["pt"], deposits["pt"]) > _CANDIDATE_MIN_PT)
+    # Picking rows from the deposits followed by the tracks is much faster than np.where on each column.
+    rows = kept + tracks.size * is_tracked[kept]
+    zeros = np.zeros(tracks.size)
+    columns = {name: np.append(deposits.get(name, zeros), tracks[name]).take(rows) for name in _CANDIDATE_COLUMNS}
+    return Table(columns, np.searchsorted(kept, tracks.offsets))
 
 
 def _pixel_tracks(rng: np.random.Generator, particles: Table, is_trackable: Array) -> Table:

@@ -83,7 +83,9 @@ def bend(pt: Array, eta: Array) -> Array:
 
 def is_charged(candidates: Table) -> Array:
     """Return for each simulated particle or candidate whether its `pdgId` is that of a charged particle."""
-    return np.isin(np.abs(candidates["pdgId"]), _CHARGED_CODES)
+    species = np.abs(candidates["pdgId"])
+    # This is several times as fast as np.isin.
+    return np.asarray(np.logical_or.reduce([species == code for code in _CHARGED_CODES]))
 
 
 def pileup_weights(candidates: Table) -> Array:

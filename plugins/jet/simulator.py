@@ -92,11 +92,13 @@ class JetSimulator(sr.Part):
         """Return the online, offline and generator jets, and the links from the online jets to their candidates."""
         axes = _axes(primaries, collisions.pileup)
 
-        constituents = _constituents(axes, collisions.online.with_columns(row=collisions.online.positions), self.radius)
+        candidates = collisions.online.with_columns(row=collisions.online.positions)
+        constituents = _constituents(axes, candidates, self.radius, "row")
         online = _sum_up(axes, constituents)
         is_stored = online["pt"] > _ONLINE_MIN_PT
 
-        offline_constituents = _without_pileup(_constituents(axes, collisions.offline, self.radius))
+        with_pileup = _constituents(axes, collisions.offline, self.radius, "vertex", "dz", "dzSig", "dxySig")
+        offline_constituents = _without_pileup(with_pileup)
         offline = _sum_up(axes, offline_constituents)
         tags = {"hadronFlavour": axes["hadronFlavour"], "btagPNetB": _b_tag_score(axes, offline_constituents)}
         is_stored_offline = offline["pt"] > _OFFLINE_MIN_PT
@@ -153,15 +155,16 @@ def _axes(hard: sr.Table, pileup: sr.Table) -> sr.Table:
     return toy.joined([sr.Table(hard_columns, hard.offsets), pileup])
 
 
-def _constituents(axes: sr.Table, candidates: sr.Table, radius: float) -> sr.Table:
-    """Return the candidates that are in a jet, with the row of its axis as the column `jet`.
+def _constituents(axes: sr.Table, candidates: sr.Table, radius: float, *more: str) -> sr.Table:
+    """Return the candidates that are in a jet, with pt, eta, phi, pdgId, `more` columns, and their axis's row as `jet`.
 
     As in the anti-kt algorithm, a hard jet gets its whole cone, and a soft jet beside it gets what is left.
     """
     in_hard_jet = toy.members(axes.where(axes["isHard"]), candidates, radius)
     in_any_jet = toy.members(axes, candidates, radius)
     jet = np.where(in_hard_jet >= 0, np.flatnonzero(axes["isHard"])[in_hard_jet], in_any_jet)
-    return candidates.with_columns(jet=jet).where(jet >= 0)
+    columns = {name: candidates[name] for name in ("pt", "eta", "phi", "pdgId", *more)}
+    return sr.Table(columns | {"jet": jet}, candidates.offsets).where(jet >= 0)
 
 
 def _without_pileup(candidates: sr.Table) -> sr.Table:

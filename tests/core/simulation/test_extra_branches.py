@@ -16,8 +16,9 @@ pytestmark = pytest.mark.quick
 def with_extras(declaration, extras):
     """The object type, with a simulator that also returns `extras(primaries, tables)`."""
 
-    class WithExtras:
-        generate = staticmethod(declaration.simulator.generate)
+    class WithExtras(sr.Part):
+        def generate(self, rng, events, settings):
+            return declaration.simulator.generate(rng, events, settings)
 
         def reconstruct(self, rng, primaries, collisions):
             tables = declaration.simulator.reconstruct(rng, primaries, collisions)
