@@ -61,7 +61,7 @@ def test_extra_values_of_the_whole_event():
         (lambda true: {"offline.extra": like(true, pt=1)}, "would overwrite Muon_pt"),
         (lambda true: {"Muon.extra": like(true, x=1)}, "already writes Muon"),
         (lambda true: {"GenPart.extra": like(true, x=1)}, "cannot be joined"),
-        (lambda true: {"GenPart": like(true, x=1)}, "something else than named tables"),
+        (lambda true: {"GenPart": like(true, x=1)}, "something other than named tables"),
     ],
 )
 def test_extra_tables_that_would_spoil_the_file_are_refused(extras, message):
