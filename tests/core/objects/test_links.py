@@ -52,12 +52,8 @@ def test_jets_whose_links_were_dropped_are_flagged_and_get_their_cones(jet_run, 
     model = sr.load(jet_run)
     right, found = (model.correct(ak.Array(branches)) for branches in (events, leading_only))
     assert ak.all(((found.flags & BAD) != 0) == (ak.local_index(found.pt) > 0))
-    # Where a pile-up jet overlaps another jet, the cones share the candidates otherwise than the links do.
-    (eta, other_eta), (phi, other_phi) = (
-        ak.unzip(ak.cartesian(2 * [events[name]], nested=True)) for name in ("HLTJet_eta", "HLTJet_phi")
-    )
-    is_alone = flat(ak.sum(np.hypot(eta - other_eta, np.arccos(np.cos(phi - other_phi))) < 1, axis=2) == 1)
-    assert np.mean(np.abs(flat(found.pt) / flat(right.pt) - 1)[is_alone] > 0.05) < 0.01
+    # Pile-up jets, which follow the two hard ones, are wide and may overlap, so their cones differ from their links.
+    assert np.mean(np.abs(flat(found.pt[:, :2]) / flat(right.pt[:, :2]) - 1) > 0.05) < 0.01
 
 
 def test_the_advised_cone_works(events):

@@ -76,7 +76,9 @@ def test_correctionlib_reads_the_scale_uncertainty(jet_run):
         ]
         response = (pt / found["label.pt"][validation])[(pt >= low) & (pt < high)]
         assert parts[0] == pytest.approx(abs(np.median(response) - 1), abs=0.006)
-        assert 0.5 < parts[1] / (response.std() / np.sqrt(len(response))) < 2.5
+        # The error of a median follows the width of the core, and not the tails that pile-up jets add.
+        width = np.ptp(np.quantile(response, [0.16, 0.84])) / 2
+        assert 0.5 < parts[1] / (width / np.sqrt(len(response))) < 2.5
         assert parts[2] == pytest.approx(np.hypot(*parts[:2]))
     variation = corrections["scale_variation"]
     assert [variation.evaluate(v, 1e4, -9.0) for v in ("down", "nominal", "up")] == pytest.approx(
