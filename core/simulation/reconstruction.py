@@ -106,7 +106,7 @@ def pileup_weights(candidates: Table) -> Array:
     has_no_vertex = candidates["vertex"] == NO_VERTEX
     is_source = is_leading | (np.abs(eta) >= TRACKER_MAX_ETA)
     nearby = pt**2 + activity(candidates.offsets, pt, eta, candidates["phi"], has_no_vertex, is_source)
-    return np.where(has_no_vertex, nearby / (nearby + _HALF_WEIGHT_ACTIVITY), is_leading)
+    return np.asarray(np.where(has_no_vertex, nearby / (nearby + _HALF_WEIGHT_ACTIVITY), is_leading))
 
 
 def joined(tables: Sequence[Table]) -> Table:

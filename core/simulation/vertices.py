@@ -12,6 +12,8 @@ import numpy as np
 from scouting_sr.core.interfaces.tables import Array, Table
 from scouting_sr.core.simulation.reconstruction import LEADING_VERTEX, NO_VERTEX, is_charged
 
+_LEADING_WINDOW = 0.3
+"""In cm. A track with a smaller |dz| is taken for the leading vertex's. A narrower window would lose b decays."""
 _STRETCH_SCALE = 8.0
 """In cm. With it, tanh(dz / scale) of pile-up is about flat, so that each vertex gets about as many tracks."""
 _WELL_MEASURED_PT = 10.0
@@ -22,18 +24,16 @@ class Association(NamedTuple):
     """How well a reconstruction finds the vertex of a track.
 
     Attributes:
-        window: a track with |dz| under this, in cm, is taken to come from the leading vertex.
         inefficiency: the share of soft tracks that get no vertex.
         mistakes: the share of soft tracks that get a pile-up vertex in place of the leading one, or the reverse.
     """
 
-    window: float
     inefficiency: float
     mistakes: float
 
 
-ONLINE_ASSOCIATION = Association(window=0.3, inefficiency=0.15, mistakes=0.04)
-OFFLINE_ASSOCIATION = Association(window=0.15, inefficiency=0.04, mistakes=0.01)
+ONLINE_ASSOCIATION = Association(inefficiency=0.15, mistakes=0.04)
+OFFLINE_ASSOCIATION = Association(inefficiency=0.04, mistakes=0.01)
 
 
 def with_vertices(rng: np.random.Generator, candidates: Table, n_vertices: Array, association: Association) -> Table:
@@ -43,7 +43,7 @@ def with_vertices(rng: np.random.Generator, candidates: Table, n_vertices: Array
     luck = rng.random(len(tracks)) * (1 + candidates["pt"][tracks] / _WELL_MEASURED_PT)
     is_mistaken = luck < association.mistakes
     is_left_out = ~is_mistaken & (luck < association.mistakes + association.inefficiency)
-    is_leading = (np.abs(dz) < association.window) != is_mistaken
+    is_leading = (np.abs(dz) < _LEADING_WINDOW) != is_mistaken
 
     n_pileup_vertices = n_vertices[candidates.owners[tracks]] - 1
     place_along_beam = (1 + np.tanh(dz / _STRETCH_SCALE)) / 2

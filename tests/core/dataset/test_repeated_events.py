@@ -163,7 +163,9 @@ def test_simulated_events_that_are_also_in_a_merged_file_count_once(events):
     events |= {"genWeight": np.ones(400)}
     merged = write_parquet("merged.parquet", take(events, np.arange(400)[::-1].copy()))
     run = prepare([write("part.root", take(events, slice(150))), merged])
-    assert cut_flow(run)["events"] == {"events read": 550, "duplicates": 150}
+    # Simulated events with no jets all look alike, and so are never taken for duplicates.
+    with_jets = np.count_nonzero((ak.num(events["HLTJet_pt"]) + ak.num(events["Jet_pt"]))[:150])
+    assert cut_flow(run)["events"] == {"events read": 550, "duplicates": with_jets}
     assert_same_objects(run, prepare(merged, "once"))
 
 
