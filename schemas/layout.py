@@ -38,6 +38,8 @@ class Entry(Value):
     """Expressions of branches. The first whose branches a file has is used. `FIELD = false` gives none."""
     optional: bool
     """Whether a file may lack the branches of every alternative."""
+    built_in: bool = False
+    """Whether a plugin wrote it, and not the user."""
 
     def with_prefix(self, collection: str | None) -> "Entry":
         """Return the entry with the name of a collection in place of `$`. With None, `$` stays."""
@@ -278,7 +280,11 @@ def _parse_sections(key: str, value: Any, built_in: bool) -> tuple[Section, ...]
         named = settings.pop("collection", None)
         collections = _parse_strings(key, "collection", named) if named else (None,)
         entries = {
-            name: Entry(alternatives=_parse_strings(key, name, text), optional=built_in or not isinstance(text, str))
+            name: Entry(
+                alternatives=_parse_strings(key, name, text),
+                optional=built_in or not isinstance(text, str),
+                built_in=built_in,
+            )
             for name, text in table.items()
             if name.lower() not in _SECTION_SETTINGS
         }

@@ -77,7 +77,7 @@ class DetailedParticle(TrackDetails):
     object's axis that the track is on. That of a track from the vertex is as often positive as negative.
     """
 
-    lepton: float = field("", "1 for an electron, -1 for a muon, 0 for any other particle", input=Linear())
+    lepton: float = field("", "1 for the particle code ±11, -1 for ±13, 0 for any other", input=Linear())
     leading: float = field("", "1 if it is from the leading vertex", input=Linear(), formula="max(1 - abs(vertex), 0)")
     pileup: float = field("", "1 if it is from another vertex", input=Linear(), formula="min(max(vertex, 0), 1)")
     absDzSig: float = field("", "Size of dzSig", input=Log1p(), formula="abs(dzSig)")

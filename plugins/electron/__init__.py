@@ -126,6 +126,7 @@ TASK = sr.Residuals(
     # An offline identification cuts on the last two. The logarithm tames the long tail that fakes have in H/E.
     targets={**PAPER_TARGETS, "sigmaIetaIeta": sr.Difference(low=0, high=1), "hOverE": sr.SignedLog()},
     derived={"pt": "energy / cosh(eta)"},
+    region_targets={"paper": tuple(PAPER_TARGETS)},
     # The detector is symmetric under eta -> -eta, and under phi -> -phi together with a flip of the charge.
     mirrors={"eta": "eta", "phi": "charge"},
     # The drift of the calibration is learned in at most this many time bins.
@@ -149,7 +150,7 @@ ELECTRON = sr.ObjectType(
         # The paper lets several online electrons match one offline one, and uses no mirror symmetry and no time bins.
         "paper": {
             "fields": PaperElectron,
-            "cloud": sr.Cone(radius=0.5, veto=0.02, exclusive=False, relative=False),
+            "cloud": sr.Cone(radius=0.5, candidates=50, tracks=30, veto=0.02, exclusive=False, relative=False),
             "task": TASK.replace(
                 match=sr.Nearest(within=0.1, on=("scEta", "scPhi"), exclusive=False),
                 targets=PAPER_TARGETS,

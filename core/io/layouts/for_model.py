@@ -22,7 +22,7 @@ from scouting_sr.core.io.layouts.binder import LayoutBinder, MissingBranchError
 from scouting_sr.core.io.layouts.inventory import kind_of
 from scouting_sr.core.io.layouts.offline_guard import refuse_offline_inputs
 from scouting_sr.core.io.sources import Source
-from scouting_sr.schemas.binding import Binding
+from scouting_sr.schemas.binding import Binding, TableBinding
 from scouting_sr.schemas.errors import DataError, UsageError
 from scouting_sr.schemas.fields import Schema
 from scouting_sr.schemas.layout import Layout
@@ -163,6 +163,7 @@ def _restricted_to(
             if field not in table.read:
                 missing.append(f"{name}.{field} ({binder.absence(name, field, table.collection)})")
         read = {field: text for field, text in table.read.items() if field in trained_table.read or field in optional}
+        read |= _expressions_of_training(binder, name, table, trained_table)
         tables[name] = table.replace(read=read, computed=trained_table.computed)
     if missing:
         lacks_whole_table = bool(trained.tables.keys() - available.tables.keys())
@@ -174,6 +175,22 @@ def _restricted_to(
     return available.replace(
         tables=tables, extras=trained.extras, particle_extras=trained.particle_extras, geometry=trained.geometry
     )
+
+
+def _expressions_of_training(
+    binder: LayoutBinder, name: str, table: TableBinding, trained: TableBinding
+) -> dict[str, str]:
+    """Return the expressions that the model was trained with, where a built-in layout now has others.
+
+    A plugin's layout may change after a model was trained, and the model must go on getting what it learned from. A
+    line that the user wrote is never overruled.
+    """
+    expressions = {}
+    for field, text in trained.read.items():
+        entry = binder.entry(name, field, table.collection)
+        if entry and entry.built_in and table.read.get(field, text) != text and not binder.missing_branches(text):
+            expressions[field] = text
+    return expressions
 
 
 def _optional_indices(schema: Schema) -> Collection[str]:

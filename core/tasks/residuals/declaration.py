@@ -38,12 +38,17 @@ class ResidualsDeclaration(Targets):
     only the reflected objects, and a later phase of training learns what breaks the symmetry."""
     checks: dict[str, Annotated[EventCheck, slot(EventCheck)]] = Field(default_factory=dict)
     """Quantities of whole events, such as a pair mass, that the report compares before and after the correction."""
+    region_targets: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """For a region of the object type, the targets that its loss in the report covers. By default it covers all."""
 
     def check(self, fields: Schema) -> None:
         """Raise ValueError if the settings do not fit an object with these fields."""
         self._check_fields_exist(fields)
         self._check_field_properties(fields)
         self._check_outputs(fields)
+        for region, names in self.region_targets.items():
+            for name in names:
+                check_names(f"region_targets of '{region}'", f"`{name}`", self.targets)
         check_names("the offline selection", self.offline_selection, fields)
 
     def _check_fields_exist(self, fields: Schema) -> None:

@@ -1,4 +1,4 @@
-"""The probability that an online object has an offline partner. For jets it is a pile-up ID, for electrons a fake rate.
+"""The probability that an online object has an offline partner, and so is neither pile-up nor a fake.
 
 A small classifier reads the same vector as the layers that give the corrections. It learns from the matched and the
 unmatched objects with their event weights, and never with the weights that flatten the spectrum, so that its output is

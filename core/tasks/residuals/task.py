@@ -51,6 +51,7 @@ class Residuals(ResidualsDeclaration, Task):
         time_steps: the largest number of time bins in which a drift is learned. With 0 the time is a plain input.
         mirrors: reflection symmetries of the detector, each with the field that reflecting makes positive.
         checks: quantities of whole events, such as a pair mass, that the report compares before and after.
+        region_targets: for a region of the object type, the targets that its loss in the report covers.
     """
 
     def uses_match_radius(self) -> bool:

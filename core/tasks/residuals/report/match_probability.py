@@ -1,7 +1,7 @@
 """How well `matchProb` separates the matched objects from the unmatched ones, and whether it is a true probability.
 
 `contents.py` calls this to make one section of the report. An object is matched if it has an offline partner. Unmatched
-jets are mostly pile-up, and unmatched electrons mostly fakes. An "axis" is an input to bin in, such as pt.
+objects are mostly pile-up or fakes. An "axis" is an input to bin in, such as pt.
 """
 
 import functools

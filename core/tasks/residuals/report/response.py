@@ -27,15 +27,18 @@ _MAX_ONLINE_AXES = 3
 def regions(report: ReportInputs) -> Assessment:
     """Return the test loss in each region."""
     pairs = report.pairs
-    before = report.task.residuals(report.fitted.learned, pairs.online, pairs.offline)
-    after = report.task.residuals(report.fitted.learned, pairs.corrected, pairs.offline)
     metrics = {}
-    rows = [["Region", "Online selection", "Test pairs", "Loss"]]
+    rows = [["Region", "Online selection", "Targets", "Test pairs", "Loss"]]
     for name, inside in pairs.regions(report.setup.regions).items():
+        wanted = report.task.region_targets.get(name, report.fitted.learned)
+        targets = [target for target in report.fitted.learned if target in wanted]
+        before = report.task.residuals(targets, pairs.online, pairs.offline)
+        after = report.task.residuals(targets, pairs.corrected, pairs.offline)
         count = int(inside.sum())
         loss = _region_loss(before[inside], after[inside])
         metrics[name] = {"count": count, "loss": loss}
-        rows.append([name, report.setup.regions[name], f"{count:,}", format_number(loss)])
+        shown_targets = "all" if targets == report.fitted.learned else ", ".join(targets)
+        rows.append([name, report.setup.regions[name], shown_targets, f"{count:,}", format_number(loss)])
     text = "Each region is whitened and normalised with its own test pairs. Uncorrected objects have a loss of 1."
     return Assessment({"regions": metrics}, sections=[Section("Regions", text, rows)] if metrics else [])
 
