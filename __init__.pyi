@@ -66,6 +66,7 @@ from .core.model.model import Model as Model
 from .core.objects.clouds import Cone as Cone
 from .core.objects.clouds import Constituents as Constituents
 from .core.objects.features import Distance as Distance
+from .core.objects.features import LeadingTracks as LeadingTracks
 from .core.objects.features import ParticleSum as ParticleSum
 from .core.objects.features import PuppiAlpha as PuppiAlpha
 from .core.objects.features import RingSum as RingSum

@@ -52,9 +52,9 @@ PAIRING_SETTINGS = ("source", "target", "split", "test_share", "validation_share
 class NetworkConfig(Value):
     """The settings under [network]: the backbone, and the head that follows it."""
 
-    backbone: Annotated[str, _ANY_CASE] = Field("deepsets", description="The network that reads the cloud")
-    blocks: int = Field(2, ge=1, le=8, description="Layers or blocks of the backbone")
-    channels: int = Field(32, ge=1, le=1024, description="Channels per particle")
+    backbone: Annotated[str, _ANY_CASE] = Field("reweighting", description="The network that reads the cloud")
+    blocks: int = Field(3, ge=1, le=8, description="Layers or blocks of the backbone")
+    channels: int = Field(48, ge=1, le=1024, description="Channels per particle")
     neighbours: int = Field(16, ge=1, le=128, description="k of edgeconv's neighbour search")
     reach: float = Field(
         0.3, ge=0, le=2, description="How close to a deposit a track must arrive to be paired with it; 0 pairs none"
@@ -76,11 +76,16 @@ class TrainingConfig(Value):
         None,
         ge=0,
         le=100_000,
-        description="Passes over the training split; by default 40, and up to 100 for a small one",
+        description="Passes over the training split; by default 40, up to 100 for a small one, and half that with Muon",
+    )
+    optimiser: Annotated[Literal["adamw", "muon"] | None, _ANY_CASE] = Field(
+        None, description="By default Muon for the corrections of a large sample with a cloud, and otherwise AdamW"
     )
     warmup: float = Field(0.05, ge=0, le=1, description="Share of the steps with a rising learning rate")
     batch_size: int | None = Field(None, ge=1, description="Objects per step; by default it grows with the sample")
-    learning_rate: float | None = Field(None, gt=0, le=1, description="Adam's peak rate; by default 0.007")
+    learning_rate: float | None = Field(
+        None, gt=0, le=1, description="The peak rate; by default 0.007, or 0.012 with Muon"
+    )
     weight_decay: float | None = Field(
         None, ge=0, le=10, description="Decoupled weight decay; by default 0.1. It rises for epochs of under 200 steps"
     )
@@ -170,6 +175,7 @@ NAMED_CONFIGURATIONS: dict[str, dict[str, dict[str, Any]]] = {
         "data": {"test_share": 0.25, "validation_share": 0.25},
         "network": {
             "backbone": "edgeconv",
+            "blocks": 2,
             "channels": 64,
             "head": 128,
             "dropout": 0.1,
@@ -179,6 +185,7 @@ NAMED_CONFIGURATIONS: dict[str, dict[str, dict[str, Any]]] = {
         },
         "training": {
             "epochs": 100,
+            "optimiser": "adamw",
             "learning_rate": 3e-3,
             "weight_decay": 0.0,
             "clip": 5.0,

@@ -91,7 +91,8 @@ def train(
     prepared = dataset.manifest.config
     requested = load_config(config) if config else prepared
     settings = settings_for_dataset(requested.overridden(backbone=backbone, epochs=epochs, seed=seed), prepared, run)
-    ObjectType(**dataset.manifest.declaration).check_network(settings)
+    if settings.network != prepared.network:  # Those of the dataset were checked when it was prepared.
+        ObjectType(**dataset.manifest.declaration).check_network(settings)
 
     start_from = None
     if from_:

@@ -17,6 +17,7 @@ BUILT_IN_BACKBONES = {
     "deepsets": "scouting_sr.core.nn.backbones.deepsets:DeepSets",
     "edgeconv": "scouting_sr.core.nn.backbones.edgeconv:EdgeConv",
     "gat": "scouting_sr.core.nn.backbones.gat:GraphAttention",
+    "reweighting": "scouting_sr.core.nn.backbones.reweighting:Reweighting",
     "transformer": "scouting_sr.core.nn.backbones.transformer:Transformer",
 }
 """What the package's own `sr_backbones` hook returns."""

@@ -38,12 +38,15 @@ class Pace:
         batch_size: objects in one step. With None, it follows from the size of the split.
         learning_rate: Adam's peak learning rate.
         weight_decay: the decoupled weight decay.
+        muon: whether a large training split is learned with the Muon optimiser, in half the epochs and at a higher
+            rate. Otherwise AdamW is used.
     """
 
     epochs: int | None = None
     batch_size: int | None = None
     learning_rate: float = 0.007
     weight_decay: float = 0.1
+    muon: bool = False
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from scouting_sr.core.nn.crossings import CONSTANTS, CROSSINGS, Crossing
 from scouting_sr.core.nn.encoder import OWNER, Encoder, Scaling, TableScaling
 from scouting_sr.core.nn.tensors import to_tensors
 from scouting_sr.core.objects.clouds import PARTICLES
+from scouting_sr.core.objects.kinds import TRACK
 from scouting_sr.schemas.fields import Schema
 
 _OBJECTS_PER_TIME_BIN = 40
@@ -42,6 +43,8 @@ class _Summary:
     scales: list[Array]
     cloud_sizes: list[Array]
     times: list[Array]
+    has_tracks: bool = False
+    """Whether any cloud holds a track that the trigger made no candidate of."""
 
 
 def fit_scaling(
@@ -89,7 +92,7 @@ def fit_scaling(
         # EXTRA marks an input that the user added, whose behaviour under a mirror is not known.
         sides_are_inputs=any(spec == EXTRA for spec in input_specs),
         azimuth=next(iter(azimuths), None),
-        reach=setup.config.network.reach,
+        reach=_reach(setup, summary),
         deposits=setup.config.network.deposits,
         constants={name: setup.constants[name] for name in CONSTANTS if CROSSINGS in cloud_tables},
     )
@@ -104,6 +107,7 @@ def _summarise(train: Blocks, scale: str | None) -> _Summary:
             summary.scales.append(block.objects[scale])
         if PARTICLES in block.inputs:
             summary.cloud_sizes.append(np.diff(block.inputs[PARTICLES].offsets))
+            summary.has_tracks |= bool(np.any(block.inputs[PARTICLES].columns.get("kind", 0) == TRACK))
         if TIME in block.objects:
             summary.times.append(block.objects[TIME])
         for name, column in block.objects.columns.items():
@@ -121,11 +125,16 @@ def _cloud_tables(setup: Setup, summary: _Summary) -> dict[str, TableScaling]:
         for name, columns in summary.stored_columns.items()
         if name != OBJECTS
     }
-    has_tracks = "normChi2" in summary.stored_columns.get(PARTICLES, ())
-    if setup.config.network.reach and has_tracks and setup.constants.keys() >= {*CONSTANTS}:
+    if _reach(setup, summary) and setup.constants.keys() >= {*CONSTANTS}:
         specs = Crossing.specs()
         tables[CROSSINGS] = _choose_inputs(specs, [name for name in specs if not specs[name].formula], summary.ranges)
     return tables
+
+
+def _reach(setup: Setup, summary: _Summary) -> float:
+    """Return the reach of the crossings, or 0 for clouds without tracks, where they cost much and gain little."""
+    is_cone = "normChi2" in summary.stored_columns.get(PARTICLES, ())
+    return setup.config.network.reach if is_cone and summary.has_tracks else 0.0
 
 
 def _object_fields(setup: Setup, table: str) -> list[str]:

@@ -6,7 +6,7 @@ branches to fields. A cloud is the set of particles around an object. An unpromo
 trigger did not turn into a charged particle-flow candidate.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 _READABLE_COLUMNS = [*Track.specs(), "kind"]
 """What the expression of a sum can read of each particle."""
+_VERTEX = {"vertex": TrackDetails.specs()["vertex"]}
 _DISTANCE_FROM_OBJECT = "hypot(eta - object.eta, wrap(phi - object.phi))"
 
 
@@ -178,14 +179,16 @@ class PuppiAlpha(Part):
     Args:
         radius: the largest distance in (eta, phi) of a candidate that counts.
         inner: the smallest such distance. It keeps a particle from counting itself.
+        pileup: sum over the candidates of the other vertices instead, which shows how dense the pile-up is nearby.
     """
 
     radius: float = Field(0.4, gt=0)
     inner: float = Field(0.01, gt=0)
+    pileup: bool = False
 
     def tables(self) -> Mapping[str, Schema]:
         """Return the table that it reads from a file."""
-        return {"candidates": Candidate.specs() | {"vertex": TrackDetails.specs()["vertex"]}}
+        return {"candidates": Candidate.specs() | _VERTEX}
 
     def spec(self) -> FieldSpec:
         """Return the declaration of the input."""
@@ -198,11 +201,41 @@ class PuppiAlpha(Part):
             return None
         from scouting_sr.core.objects.geometry import inverse_square_sums
 
-        needed = Table({name: candidates[name] for name in ("pt", "eta", "phi")}, candidates.offsets)
-        sources = needed.where(usable(candidates) & (candidates["vertex"] == 0))
-        probes = [np.array(column) for column in (objects.offsets, objects["eta"], objects["phi"])]
-        sums = inverse_square_sums(*probes, *directions(sources), np.array(sources["pt"]), self.inner, self.radius)
+        is_source = candidates["vertex"] > 0 if self.pileup else candidates["vertex"] == 0
+        sources = _rows_where(candidates, ("pt", "eta", "phi"), is_source)
+        probes = (np.array(objects.offsets), np.array(objects["eta"]), np.array(objects["phi"]))
+        others = (np.array(sources.offsets), np.array(sources["eta"]), np.array(sources["phi"]))
+        sums = inverse_square_sums(*probes, *others, np.array(sources["pt"]), self.inner, self.radius)
         return np.asarray(np.log1p(sums))
+
+
+class LeadingTracks(Part):
+    """The logarithm of 1 plus the number of candidates from the event's leading vertex.
+
+    With more of them, `PuppiAlpha` is larger everywhere in the event. It needs the candidates' field `vertex`.
+    """
+
+    def tables(self) -> Mapping[str, Schema]:
+        """Return the table that it reads from a file."""
+        return {"candidates": Candidate.specs() | _VERTEX}
+
+    def spec(self) -> FieldSpec:
+        """Return the declaration of the input."""
+        return FieldSpec(description="log(1 + the number of candidates from the leading vertex)", input=Linear())
+
+    def compute(self, objects: Table, events: Events) -> Array | None:
+        """Return the value of each row's event, or None if the candidates have no vertex association."""
+        candidates = events.get("candidates")
+        if candidates is None or "vertex" not in candidates:
+            return None
+        counts = np.diff(_rows_where(candidates, (), candidates["vertex"] == 0).offsets)
+        return np.repeat(np.log1p(counts, dtype=np.float32), np.diff(objects.offsets))
+
+
+def _rows_where(table: Table, columns: Sequence[str], condition: Array) -> Table:
+    """Return the usable rows that meet a condition, with only these columns and the flags."""
+    narrow = Table({name: table[name] for name in (*columns, "flags")}, table.offsets)
+    return narrow.where(usable(table) & condition)
 
 
 def _packed_candidates(events: Events) -> "Particles":

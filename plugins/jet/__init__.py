@@ -92,9 +92,19 @@ TASK = sr.Residuals(
     shares=("chargedEF", "neutralEF"),
     # The detector is symmetric under eta -> -eta.
     mirrors={"eta": "eta"},
+    reflect_phi=True,
     # The drift of the calibration is learned in at most this many time bins.
     time_steps=32,
     checks={"dijet mass": sr.PairMass()},
+)
+
+CLOUD = sr.Constituents(
+    radius=0.5,
+    # The offline jet's axis differs from the online one, so it has some particles from just outside the cone.
+    margin=0.1,
+    charged_margin=True,
+    # These tell the neutral particles of the hard collision from those of pile-up, as PUPPI does offline.
+    features={"alpha": sr.PuppiAlpha(), "pileupAlpha": sr.PuppiAlpha(pileup=True), "leadingTracks": sr.LeadingTracks()},
 )
 
 PAPER_CUTS = "pt > 20 and abs(eta) < 2.5 and nCharged >= 3"
@@ -108,7 +118,7 @@ JET = sr.ObjectType(
     description="Four-vector and energy fractions of jets",
     fields=Jet,
     features={"electronDistance": sr.Distance(to="electrons")},
-    cloud=sr.Constituents(radius=0.5, margin=0.1, charged_margin=True, features={"alpha": sr.PuppiAlpha()}),
+    cloud=CLOUD,
     task=TASK,
     regions={"paper": PAPER, "central": "abs(eta) < 2.5", "forward": "abs(eta) >= 2.5"},
     layouts=LAYOUTS,
@@ -120,7 +130,11 @@ JET = sr.ObjectType(
             "selection": PAPER,
             "cloud": sr.Constituents(radius=0.5, candidates=50, tracks=30, veto=0.02, exclusive=False, relative=False),
             "task": TASK.replace(
-                match=sr.Nearest(within=0.4, exclusive=False), offline_selection=PAPER_CUTS, mirrors={}, time_steps=0
+                match=sr.Nearest(within=0.4, exclusive=False),
+                offline_selection=PAPER_CUTS,
+                mirrors={},
+                reflect_phi=False,
+                time_steps=0,
             ),
         }
     },

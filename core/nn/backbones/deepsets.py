@@ -1,4 +1,4 @@
-"""The default backbone, Deep Sets: the same small network for each particle, followed by sums over the cloud.
+"""Deep Sets: the same small network for each particle, followed by sums over the cloud.
 
 A backbone turns the particles in or around each object (its cloud) into one vector for the regressor. Crossings, if the
 model has them, pair each track with the calorimeter deposits near where it arrives; `Messages` in `nn/crossings.py`
@@ -6,7 +6,8 @@ passes information along those pairs after the first layer. Channels are the lea
 "moments" are its contributions to the object's pt, eta, phi and mass.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -48,11 +49,13 @@ class DeepSets(Backbone):
 
     NEEDS = ("moments",)
     USES_NEIGHBOURS = False
+    POOLING: ClassVar[Callable[[int], Any]] = MomentPooling
+    """Makes the module that pools a cloud, from the number of channels."""
 
     def __init__(self, widths: Mapping[str, int], config: NetworkConfig) -> None:
         super().__init__(widths, config)
         has_crossings = CROSSINGS in widths
-        self.sums = MomentPooling(config.channels)
+        self.sums = type(self).POOLING(config.channels)
         self.width = self.sums.width
         # `Messages` ends in a ReLU, which then serves the first layer too.
         self.first = Layer(self.n_features, config.channels, "" if has_crossings else "relu")

@@ -34,7 +34,7 @@ class Checkpoint:
         history: for every epoch of every phase so far, the phase's name, the epoch's number and the two losses.
         weights: the model's weights after the last epoch.
         best: the weights that gave `best_loss`.
-        optimiser: the optimiser's state, from `optimiser_tensors`.
+        optimiser: the optimiser's state, from `Optimiser.tensors`.
     """
 
     phase: int = 0
@@ -78,20 +78,3 @@ class Checkpoint:
 
     def _tensor_groups(self) -> dict[str, Weights]:
         return {"weights": self.weights, "best": self.best, "optimiser": self.optimiser}
-
-
-def optimiser_tensors(optimiser: torch.optim.Optimizer) -> Weights:
-    """Return the optimiser's state as tensors called INDEX.NAME, where INDEX numbers the parameters."""
-    tensors: Weights = {}
-    for index, parameter_state in optimiser.state_dict()["state"].items():
-        tensors |= {f"{index}.{name}": tensor for name, tensor in parameter_state.items()}
-    return tensors
-
-
-def restore_optimiser(optimiser: torch.optim.Optimizer, tensors: Weights) -> None:
-    """Give a new optimiser the state that `optimiser_tensors` returned. Its settings stay as they are."""
-    state: dict[int, Weights] = {}
-    for key, tensor in tensors.items():
-        index, _, name = key.partition(".")
-        state.setdefault(int(index), {})[name] = tensor
-    optimiser.load_state_dict({"state": state, "param_groups": optimiser.state_dict()["param_groups"]})

@@ -1,4 +1,4 @@
-"""The training loop, which uses AdamW and keeps the weights of the epoch with the lowest validation loss.
+"""The training loop, which keeps the weights of the epoch with the lowest validation loss.
 
 The model that is trained is a `Predictor`. It lists its training as phases, each with its own parameters to learn and
 its own loss (`objective`). A phase with no parameters only runs its `start` function, for example to make a choice on
@@ -19,8 +19,9 @@ from scouting_sr.core._util.progress import console, log, progress
 from scouting_sr.core.dataset.store import Dataset
 from scouting_sr.core.interfaces.evidence import Evidence
 from scouting_sr.core.interfaces.predictor import Pace, Phase, Predictor
-from scouting_sr.core.nn.training.checkpoint import Checkpoint, optimiser_tensors, restore_optimiser
+from scouting_sr.core.nn.training.checkpoint import Checkpoint
 from scouting_sr.core.nn.training.loader import BatchLoader
+from scouting_sr.core.nn.training.optimiser import Optimiser
 from scouting_sr.core.nn.training.schedule import choose_pace, rate_factor
 from scouting_sr.schemas.config import Config
 from scouting_sr.schemas.errors import DataError
@@ -106,8 +107,8 @@ class Trainer:
         assert epochs is not None
 
         _freeze_all_but(module, phase.parameters)
-        optimiser = _new_optimiser(phase.parameters, pace)
-        restore_optimiser(optimiser, state.optimiser)
+        optimiser = Optimiser(phase.parameters, pace)
+        optimiser.restore(state.optimiser)
         if state.best_loss is None:
             self._record_epoch(phase, state, self._mean_loss(phase, train), self._mean_loss(phase, validation))
 
@@ -121,7 +122,7 @@ class Trainer:
                 state.epoch += 1
                 self._record_epoch(phase, state, train_loss, validation_loss)
                 state.weights = module.state_dict()
-                state.optimiser = optimiser_tensors(optimiser)
+                state.optimiser = optimiser.tensors()
                 state.save(self.checkpoint, request)
 
                 status = f"loss {train_loss:.3f}, validation {validation_loss:.3f}"
@@ -145,7 +146,7 @@ class Trainer:
         return train, validation
 
     def _train_epoch(
-        self, phase: Phase, loader: BatchLoader, optimiser: torch.optim.Optimizer, state: Checkpoint, pace: Pace
+        self, phase: Phase, loader: BatchLoader, optimiser: Optimiser, state: Checkpoint, pace: Pace
     ) -> float:
         """Take one optimiser step for each batch, and return the weighted mean of the losses."""
         assert phase.objective is not None
@@ -162,8 +163,6 @@ class Trainer:
         for step, batch in enumerate(loader.batches(pace.batch_size, rng), start=1):
             epoch_fraction = (n_seen + len(batch) / 2) / loader.size
             phase_fraction = (state.epoch + epoch_fraction) / pace.epochs
-            for group in optimiser.param_groups:
-                group["lr"] = pace.learning_rate * rate_factor(phase_fraction, settings.warmup)
             n_seen += len(batch)
 
             with torch.autocast(self.device.type, torch.bfloat16, enabled=settings.precision == "bfloat16"):
@@ -172,10 +171,9 @@ class Trainer:
             # Divide by the mean weight of the batches so far. Dividing by this batch's own sum of weights would
             # cancel the large weight of a rare event.
             mean_batch_weight = (losses.weight / step).float().clamp(min=_SMALLEST_WEIGHT)
-            optimiser.zero_grad()
             (loss / mean_batch_weight).backward()
             torch.nn.utils.clip_grad_norm_(phase.parameters, settings.clip, foreach=True)
-            optimiser.step()
+            optimiser.step(pace.learning_rate * rate_factor(phase_fraction, settings.warmup))
         return losses.mean()
 
     def _mean_loss(self, phase: Phase, loader: BatchLoader) -> float:
@@ -223,12 +221,3 @@ def _freeze_all_but(module: torch.nn.Module, parameters: Sequence[torch.nn.Param
     module.requires_grad_(False)
     for parameter in parameters:
         parameter.requires_grad_(True)
-
-
-def _new_optimiser(parameters: Sequence[torch.nn.Parameter], pace: Pace) -> torch.optim.Optimizer:
-    """Return AdamW with weight decay on matrices only. Vectors, such as biases, must not be pulled to zero."""
-    groups: list[dict[str, Any]] = [
-        {"params": [parameter for parameter in parameters if parameter.ndim > 1]},
-        {"params": [parameter for parameter in parameters if parameter.ndim <= 1], "weight_decay": 0.0},
-    ]
-    return torch.optim.AdamW(groups, pace.learning_rate, weight_decay=pace.weight_decay, fused=True)

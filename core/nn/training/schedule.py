@@ -1,6 +1,6 @@
 """Chooses the batch size, the number of epochs, the learning rate and the weight decay of a phase.
 
-A phase is one step of a model's training, with its own parameters and loss. The four settings together are its `Pace`.
+A phase is one step of a model's training, with its own parameters and loss. These settings together are its `Pace`.
 `Trainer` in `loop.py` calls `choose_pace` once for each phase, and `rate_factor` before each optimiser step.
 """
 
@@ -19,6 +19,12 @@ _TOTAL_STEPS = 6000
 _FEWEST_EPOCHS = 40
 _MOST_EPOCHS = 100
 
+_MUON_FROM = 16_384
+"""With fewer objects the batches are so small that Muon's own arithmetic would take most of the time."""
+_MUON_SPEEDUP = 2
+_MUON_RATE_FACTOR = 1.7
+"""With Muon the default number of epochs is divided by the first, and the learning rate multiplied by the second."""
+
 _FINE_TUNING_SLOWDOWN = 3
 """Fine-tuning divides the phase's learning rate by this."""
 _FULL_DECAY_STEPS = 200
@@ -34,19 +40,22 @@ def choose_pace(config: Config, phase: Phase, n_objects: int, *, fine_tuning: bo
     n_objects = max(n_objects, 1)
     batch_size = settings.batch_size or max(_default_batch_size(n_objects), phase.pace.batch_size or 0)
 
+    muon = settings.optimiser == "muon" or (settings.optimiser is None and phase.pace.muon and n_objects >= _MUON_FROM)
+
     epochs = settings.epochs
     if epochs is None:
-        epochs = phase.pace.epochs or _default_epochs(n_objects, batch_size)
+        epochs = phase.pace.epochs or _default_epochs(n_objects, batch_size) // (_MUON_SPEEDUP if muon else 1)
     if phase.most_epochs:
         epochs = min(epochs, phase.most_epochs)
 
     slowdown = _FINE_TUNING_SLOWDOWN if fine_tuning else 1
-    learning_rate = settings.learning_rate or phase.pace.learning_rate / slowdown
+    default_rate = phase.pace.learning_rate * (_MUON_RATE_FACTOR if muon else 1) / slowdown
+    learning_rate = settings.learning_rate or default_rate
 
     weight_decay = phase.pace.weight_decay if settings.weight_decay is None else settings.weight_decay
     # Weight decay acts once per step. A small sample has few steps but overfits most, so its decay is raised.
     decay_boost = math.sqrt(max(_FULL_DECAY_STEPS * batch_size / n_objects, 1))
-    return Pace(epochs, batch_size, learning_rate, weight_decay * decay_boost)
+    return Pace(epochs, batch_size, learning_rate, weight_decay * decay_boost, muon)
 
 
 def rate_factor(done: float, warmup: float) -> float:

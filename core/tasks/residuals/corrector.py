@@ -12,13 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from scouting_sr.core.interfaces.evidence import Evidence
+from scouting_sr.core.interfaces.evidence import Evidence, Setup
 from scouting_sr.core.interfaces.predictor import ERROR, MATCH_PROBABILITY, Phase, Predictor
 from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns
 from scouting_sr.core.nn.crossings import CONSTANTS, CROSSINGS
 from scouting_sr.core.objects.clouds import PARTICLES
 from scouting_sr.core.objects.particle_fields import DetailedParticle
 from scouting_sr.core.tasks.residuals import calibration, learning
+from scouting_sr.core.tasks.residuals.declaration import ResidualsDeclaration
+from scouting_sr.core.tasks.residuals.fitted import Fitted
 from scouting_sr.core.tasks.residuals.network import CorrectionNetwork
 
 _UNCERTAINTY_WEIGHT = 0.1
@@ -28,6 +30,10 @@ counts like a change of a value by 0.001 standard deviations."""
 
 class Corrector(CorrectionNetwork, Predictor):
     """The network, with the methods that make it a `Predictor`."""
+
+    def __init__(self, task: ResidualsDeclaration, setup: Setup, fitted: Fitted) -> None:
+        super().__init__(task, setup, fitted)
+        self._reflect_phi = task.reflect_phi
 
     @property
     def inputs(self) -> Mapping[str, Sequence[str]]:
@@ -50,7 +56,7 @@ class Corrector(CorrectionNetwork, Predictor):
 
     def phases(self) -> Sequence[Phase]:
         """Return the phases of training, which `learning` describes."""
-        return learning.phases(self)
+        return learning.phases(self, reflect_phi=self._reflect_phi)
 
     def calibrate(self, evidence: Evidence) -> None:
         """Calibrate the uncertainties, and measure the performance on the validation split."""

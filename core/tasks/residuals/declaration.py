@@ -38,6 +38,9 @@ class ResidualsDeclaration(Targets):
     only the reflected objects, and a later phase of training learns what breaks the symmetry."""
     checks: dict[str, Annotated[EventCheck, slot(EventCheck)]] = Field(default_factory=dict)
     """Quantities of whole events, such as a pair mass, that the report compares before and after the correction."""
+    reflect_phi: bool = False
+    """Whether training also shows each cloud reflected in phi, with its charges exchanged. It is for a type that has no
+    mirror in phi. Every field that changes sign must say so with `odd`, so a layout's extra inputs turn it off."""
     region_targets: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     """For a region of the object type, the targets that its loss in the report covers. By default it covers all."""
 
@@ -46,6 +49,8 @@ class ResidualsDeclaration(Targets):
         self._check_fields_exist(fields)
         self._check_field_properties(fields)
         self._check_outputs(fields)
+        if self.reflect_phi and ("phi" in self.mirrors or not self.mirrors):
+            raise ValueError("reflect_phi needs a mirror, which hides the azimuth from the network, but none in phi")
         for region, names in self.region_targets.items():
             for name in names:
                 check_names(f"region_targets of '{region}'", f"`{name}`", self.targets)

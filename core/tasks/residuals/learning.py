@@ -19,9 +19,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from scouting_sr.core.interfaces.predictor import Phase
+from scouting_sr.core.interfaces.predictor import Pace, Phase
 from scouting_sr.core.interfaces.tables import OBJECTS, Batch, Table
 from scouting_sr.core.nn.loss import whitened_huber
+from scouting_sr.core.nn.reflection import PhiReflection
 from scouting_sr.core.tasks.residuals import side_learning
 from scouting_sr.core.tasks.residuals.do_no_harm import pass_through_unimproved_targets
 from scouting_sr.core.tasks.residuals.network import CorrectionNetwork
@@ -34,11 +35,11 @@ _HIDE_TIME_EVERY = 10
 outside the training period, where the time counts as missing."""
 
 
-def phases(model: CorrectionNetwork) -> list[Phase]:
+def phases(model: CorrectionNetwork, *, reflect_phi: bool) -> list[Phase]:
     """Return the phases in order, without those that have nothing to do."""
     steps = []
     if model.fitted.learned:
-        steps.append(_corrections_phase(model))
+        steps.append(_corrections_phase(model, reflect_phi))
         if model.asymmetry:
             steps.append(_asymmetries_phase(model, model.asymmetry))
         steps.append(Phase("do no harm", start=partial(pass_through_unimproved_targets, model)))
@@ -47,12 +48,17 @@ def phases(model: CorrectionNetwork) -> list[Phase]:
     return steps + side_learning.side_phases(model)
 
 
-def _corrections_phase(model: CorrectionNetwork) -> Phase:
+def _corrections_phase(model: CorrectionNetwork, reflect_phi: bool) -> Phase:
+    has_cloud = model.network.backbone is not None
+    # Nobody has said how a layout's extra inputs change under a reflection.
+    can_reflect = reflect_phi and has_cloud and not model.fitted.scaling.sides_are_inputs
+    reflection = PhiReflection(model.encoder) if can_reflect else None
     takes_unmatched = side_learning.learns_matching_jointly(model)
     return Phase(
         "corrections",
         [*model.network.parameters(), *side_learning.joint_parameters(model)],
-        objective=partial(_corrections_loss, model),
+        objective=partial(_corrections_loss, model, reflection),
+        pace=Pace(muon=has_cloud),
         rows=partial(side_learning.rows_of_first_phase, model) if takes_unmatched else None,
         unpaired=takes_unmatched,
     )
@@ -80,7 +86,19 @@ def encode(model: CorrectionNetwork, batch: Batch) -> Batch:
     return Batch(encoded, {OBJECTS: labels}, {"weight": weights})
 
 
-def _corrections_loss(model: CorrectionNetwork, batch: Batch) -> tuple[Tensor, Tensor]:
+def _reflected(model: CorrectionNetwork, reflection: PhiReflection, batch: Batch) -> Batch:
+    """Return the batch with its inputs reflected in phi, and with the signs that turn their shifts back."""
+    labels = batch.labels[OBJECTS]
+    signs = [-1.0 if model.schema[name].odd == "phi" else 1.0 for name in model.fitted.learned]
+    mirror_signs = labels["mirror_signs"] * labels["mirror_signs"].new_tensor(signs)
+    return Batch(reflection(batch.inputs), {OBJECTS: labels | {"mirror_signs": mirror_signs}}, batch.meta)
+
+
+def _corrections_loss(
+    model: CorrectionNetwork, reflection: PhiReflection | None, batch: Batch
+) -> tuple[Tensor, Tensor]:
+    if reflection and model.training and torch.rand(()) < 0.5:
+        batch = _reflected(model, reflection, batch)
     labels = batch.labels[OBJECTS]
     regression = model.network(batch.inputs, dropout=model.training)
     loss, weight = _loss_of_shifts(model, regression.out * labels["mirror_signs"], batch)

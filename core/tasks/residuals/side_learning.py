@@ -68,7 +68,8 @@ def joint_losses(model: CorrectionNetwork, inputs: Tensor, labels: Columns) -> T
         # Leaving unmatched objects out raises the odds of a match by a known factor.
         logits = model.match_classifier(inputs) - math.log(model.fitted.matching.unmatched_fraction_in_first_phase)
         losses = losses + settings.match_weight * _cross_entropy(logits, labels)
-    return losses * labels["event_weight"]
+    weighted: Tensor = losses * labels["event_weight"]
+    return weighted
 
 
 def side_phases(model: CorrectionNetwork) -> list[Phase]:

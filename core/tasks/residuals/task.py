@@ -51,6 +51,7 @@ class Residuals(ResidualsDeclaration, Task):
         time_steps: the largest number of time bins in which a drift is learned. With 0 the time is a plain input.
         mirrors: reflection symmetries of the detector, each with the field that reflecting makes positive.
         checks: quantities of whole events, such as a pair mass, that the report compares before and after.
+        reflect_phi: whether training also shows each cloud reflected in phi, with its charges exchanged.
         region_targets: for a region of the object type, the targets that its loss in the report covers.
     """
 
@@ -69,7 +70,7 @@ class Residuals(ResidualsDeclaration, Task):
     def held_out_shares(self, n_events: int) -> tuple[float, float]:
         """Return a quarter each for a small sample. A larger one needs no more events for them, and trains on more."""
         share = float(np.clip(_HELD_OUT_EVENTS / max(n_events, 1), _LEAST_HELD_OUT_SHARE, 0.25))
-        return share, 0.25
+        return share, share
 
     def truth(self, fields: Schema) -> Mapping[str, Schema]:
         """Return one table of offline objects, with the same fields as the online ones."""
