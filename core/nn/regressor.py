@@ -95,13 +95,10 @@ class Regressor(nn.Module):
             nn.init.eye_(self.factors.bias.view(CURVES, -1)[:1])
         self.register_buffer("drifting", torch.tensor(drifting, dtype=torch.float32), persistent=False)
 
-    def summary(self, tables: dict[str, Table]) -> Tensor:
-        """Return all that the head reads of each object, as (objects, `summary_width`)."""
-        features: Tensor = tables[OBJECTS]["features"]
-        return torch.cat([self.backbone(tables).to(features.dtype), features], dim=1) if self.backbone else features
-
     def forward(self, tables: dict[str, Table], *, dropout: bool = False) -> Regression:
-        x = self.summary(tables)
+        x = tables[OBJECTS]["features"]
+        if self.backbone:
+            x = torch.cat([self.backbone(tables).to(x.dtype), x], dim=1)
         hidden = self.hidden(x)
         out = self.last(nn.functional.dropout(hidden, self.dropout, dropout)).float()
         if not (self.drift and self.factors):

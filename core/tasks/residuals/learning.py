@@ -25,7 +25,7 @@ from scouting_sr.core.nn.loss import whitened_huber
 from scouting_sr.core.nn.reflection import PhiReflection
 from scouting_sr.core.tasks.residuals import side_learning
 from scouting_sr.core.tasks.residuals.do_no_harm import pass_through_unimproved_targets
-from scouting_sr.core.tasks.residuals.network import CorrectionNetwork
+from scouting_sr.core.tasks.residuals.network import CorrectionNetwork, side_inputs
 from scouting_sr.core.tasks.residuals.uncertainty import uncertainty_phase
 
 _MAX_ASYMMETRY_EPOCHS = 8
@@ -103,10 +103,10 @@ def _corrections_loss(
     regression = model.network(batch.inputs, dropout=model.training)
     loss, weight = _loss_of_shifts(model, regression.out * labels["mirror_signs"], batch)
     if model.training and "side_context" in batch.objects:
-        side_inputs = torch.cat([regression.summary, batch.objects["side_context"]], 1)
+        inputs = side_inputs(regression, batch.objects["side_context"])
         # The loss of the corrections is a mean over the targets, so the side outputs' is scaled alike. Only its
         # gradient is added, so that the learning curves and the choice of the best epoch are those of the corrections.
-        side_loss = len(model.fitted.learned) * side_learning.joint_losses(model, side_inputs, labels).sum()
+        side_loss = len(model.fitted.learned) * side_learning.joint_losses(model, inputs, labels).sum()
         loss = loss + (side_loss - side_loss.detach())
     return loss, weight
 

@@ -1,6 +1,6 @@
 """The probability that an online object has an offline partner, and so is neither pile-up nor a fake.
 
-A small classifier reads the same vector as the layers that give the corrections. It learns from the matched and the
+A small classifier reads what the network of the corrections has made of the object. It learns from the matched and the
 unmatched objects with their event weights, and never with the weights that flatten the spectrum, so that its output is
 a probability in the sample as it is. `calibrate` then corrects that output on the validation split.
 """

@@ -22,7 +22,7 @@ from scouting_sr.core.interfaces.predictor import ERROR, MATCH_PROBABILITY
 from scouting_sr.core.interfaces.tables import OBJECTS, Columns, Flag, Table
 from scouting_sr.core.nn.encoder import Encoder
 from scouting_sr.core.nn.layers import layers, zero_linear
-from scouting_sr.core.nn.regressor import CURVES, Regressor, backbone_columns
+from scouting_sr.core.nn.regressor import CURVES, Regression, Regressor, backbone_columns
 from scouting_sr.core.tasks.residuals.fitted import Fitted
 from scouting_sr.core.tasks.residuals.matching import MatchClassifier, match_probability
 from scouting_sr.core.tasks.residuals.predicted import PredictedQuantities
@@ -94,7 +94,7 @@ class CorrectionNetwork(nn.Module):
         uncertainty_width = config.head + self.encoder.widths[OBJECTS] + place_width + n_shifts + 1
         self.uncertainty = Uncertainty(uncertainty_width, max(len(fitted.judged), 1))
 
-        side_width = self.network.summary_width + place_width + 1
+        side_width = self.network.summary_width + config.head + place_width + 1
         matching = fitted.matching
         self.match_classifier = None
         if matching and matching.has_classifier:
@@ -128,7 +128,7 @@ class CorrectionNetwork(nn.Module):
         if not self.fitted.side_outputs:
             return columns
         context = self.side_context(tables[OBJECTS], encoded[OBJECTS])
-        return columns | self._side_outputs(torch.cat([correction.summary, context], 1), columns["flags"])
+        return columns | self._side_outputs(side_inputs(correction, context), columns["flags"])
 
     def _side_outputs(self, inputs: Tensor, flags: Tensor) -> Columns:
         """Return the side outputs, which are NaN for an invalid object, and the flags with LIKELY_UNMATCHED added."""
@@ -142,7 +142,7 @@ class CorrectionNetwork(nn.Module):
         return columns
 
     def side_context(self, objects: Table, encoded_objects: Table) -> Tensor:
-        """Return what the side outputs read beside the regressor's summary: what the encoder hides from the regressor.
+        """Return what the side outputs read beside the regressor's own layers: what the encoder hides from those.
 
         That is the object's place, and how far its scale is below the training range. The encoder shows a softer object
         as one at the lower end of that range, but most unmatched objects are just such soft ones.
@@ -159,7 +159,7 @@ class CorrectionNetwork(nn.Module):
     def side_inputs_of(self, tables: dict[str, Table]) -> Tensor:
         """Return the (objects, features) inputs of the side outputs, for raw online tables."""
         encoded, _ = self.encoder(tables)
-        return torch.cat([self.network.summary(encoded), self.side_context(tables[OBJECTS], encoded[OBJECTS])], 1)
+        return side_inputs(self.network(encoded), self.side_context(tables[OBJECTS], encoded[OBJECTS]))
 
     def correct(self, objects: Table, encoded: dict[str, Table]) -> Correction:
         """Correct the online `objects`, given the encoder's output for them."""
@@ -239,6 +239,11 @@ class CorrectionNetwork(nn.Module):
             columns[name + ERROR] = torch.where(failed | uncorrected[name], torch.nan, uncertainty)
         columns["flags"] = flags + failed.int() * Flag.INVALID.value
         return columns
+
+
+def side_inputs(result: Regression | Correction, context: Tensor) -> Tensor:
+    """Return what the side outputs read: the regressor's summary and last hidden layer, and `side_context`."""
+    return torch.cat([result.summary, result.hidden, context], 1)
 
 
 def _asymmetry_network(place_width: int, n_shifts: int) -> nn.Sequential:

@@ -1,7 +1,7 @@
 """The layers that predict the offline quantities of a layout's [NAME.predict].
 
-They read the same vector as the layers that give the corrections: the backbone's summary of the particles, joined with
-the object's own features. `quantities` says how each kind of quantity is learned.
+They share the network of the corrections: they read the backbone's summary of the particles, the object's own features
+and the last hidden layer of the corrections. `quantities` says how each kind of quantity is learned.
 """
 
 from collections.abc import Mapping
