@@ -44,7 +44,7 @@ def fresh(home, run):
     """New events, their friend's columns, and for each online jet its partner's flat row or -1, from a plain loop."""
     path = crowded(home / "fresh.root", 1200, 4)
     events = read(path)
-    (outcome,) = sr.apply(run.folder, path, out=home / "crowded friends")
+    (outcome,) = sr.apply(path, run.folder, out=home / "crowded friends")
     partners, first_offline = [], 0
     directions = [events[f"{name}_{axis}"].tolist() for name in ("HLTJet", "Jet") for axis in ("eta", "phi")]
     for eta, phi, offline_eta, offline_phi in zip(*directions, strict=True):
@@ -118,7 +118,7 @@ def test_each_kind_of_quantity_is_predicted(run, fresh):
 
 def test_no_offline_branch_is_needed_to_predict_or_to_evaluate(run, fresh):
     events, friend, *_ = fresh
-    (outcome,) = sr.apply(run.folder, write("online.root", without(events, "Jet_*")), out="friends")
+    (outcome,) = sr.apply(write("online.root", without(events, "Jet_*")), run.folder, out="friends")
     np.testing.assert_allclose(collection(read(outcome.output), "SRJet")["btag"], friend["btag"], atol=1e-5)
     result = sr.evaluate(run.folder, write("untagged.root", without(events, "Jet_btagPNetB")), out="result")
     assert "btag" not in result.metrics["predicted"]
@@ -129,7 +129,7 @@ def test_the_friend_and_the_report_say_what_the_target_is(fresh):
     events, *_ = fresh
     path = write("few.root", events)
     result = sr.run("jet", path, target="GenJet", epochs=1)
-    (outcome,) = sr.apply(result.folder, path, out="friends")
+    (outcome,) = sr.apply(path, result.folder, out="friends")
     with uproot.open(outcome.output) as friend:
         said = json.loads(str(friend["sr_provenance"]))["targets"]["SRJet"]
     assert "GenJet" in said
