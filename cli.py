@@ -51,7 +51,8 @@ _FILES_HELP = "ROOT or Parquet files: names, patterns, folders, URLs or @list.tx
 Files = Annotated[list[str], Argument(metavar="FILES...", help=_FILES_HELP, show_default=False)]
 OptionalFiles = Annotated[list[str] | None, Argument(metavar="[FILES...]", help=_FILES_HELP, show_default=False)]
 RunFolder = Annotated[str, Argument(metavar="DIR", help="A run folder.", show_default=False)]
-Object = Annotated[str, Option("--object", metavar="NAME", help="The object type; see sr plugin list.")]
+# This is a list only so that a second --object is refused, and does not silently replace the first.
+Object = Annotated[list[str], Option("--object", metavar="NAME", help="One object type; see sr plugin list.")]
 Out = Annotated[str | None, Option("--out", metavar="DIR", help="The run folder; by default runs/NAME.")]
 Layout = Annotated[str | None, Option("--layout", metavar="NAME|FILE", help="A built-in layout or a TOML file.")]
 Offline = Annotated[
@@ -93,6 +94,14 @@ def _arguments(options: dict[str, Any]) -> dict[str, Any]:
     and is left out too.
     """
     return {name: value for name, value in options.items() if value is not None and name != "json"}
+
+
+def _only_one(objects: list[str]) -> str:
+    """Return the value of --object, for a subcommand that works on a single type."""
+    if len(objects) > 1:
+        cause = f"This command takes one --object, and was given {', '.join(objects)}."
+        raise sr.UsageError(cause, "Run it once for each. Only sr run and sr simulate take several.")
+    return objects[0]
 
 
 def _print_version(requested: bool) -> None:
@@ -167,7 +176,7 @@ def prepare(
 
     Example: sr prepare --object jet scouting/ --offline 'nano/*.root' --out runs/jet
     """
-    folder = sr.prepare(**_arguments(locals()))
+    folder = sr.prepare(**_arguments(locals() | {"object": _only_one(object)}))
     print(f"Prepared: {folder}")
 
 
@@ -297,7 +306,7 @@ def validate(
 
     Example: sr validate --object electron monitor.root
     """
-    validation = sr.validate(**_arguments(locals()))
+    validation = sr.validate(**_arguments(locals() | {"object": _only_one(object)}))
     if json:
         _print_json(validation.model_dump())
     else:
@@ -313,9 +322,9 @@ def schema(object: Object, plugins: Plugins = None, json: Json = False) -> None:
     Example: sr schema --object jet
     """
     if json:
-        _print_json(sr.schema(object, plugins=plugins or ()))
+        _print_json(sr.schema(_only_one(object), plugins=plugins or ()))
     else:
-        for section in sr.field_tables(object, plugins=plugins or ()):
+        for section in sr.field_tables(_only_one(object), plugins=plugins or ()):
             _terminal().show_section(section)
 
 

@@ -27,7 +27,7 @@ class DataConfig(Value):
     source: str | None = Field(None, description="Online collection, where the layout offers several")
     target: str | None = Field(None, description="Offline collection, where the layout offers several")
     split: Annotated[Literal["event", "time"], _ANY_CASE] = Field(
-        "event", description="Test on a random quarter of the events, or on the latest quarter"
+        "event", description="Test on random events, or on the latest ones"
     )
     test_share: float | None = Field(
         None, ge=0.01, le=0.5, description="Share of the events that are tested on; by default the task's choice"
@@ -53,8 +53,8 @@ class NetworkConfig(Value):
     """The settings under [network]: the backbone, and the head that follows it."""
 
     backbone: Annotated[str, _ANY_CASE] = Field("reweighting", description="The network that reads the cloud")
-    blocks: int = Field(3, ge=1, le=8, description="Layers or blocks of the backbone")
-    channels: int = Field(48, ge=1, le=1024, description="Channels per particle")
+    blocks: int = Field(2, ge=1, le=8, description="Layers or blocks of the backbone")
+    channels: int = Field(32, ge=1, le=1024, description="Channels per particle")
     neighbours: int = Field(16, ge=1, le=128, description="k of edgeconv's neighbour search")
     reach: float = Field(
         0.3, ge=0, le=2, description="How close to a deposit a track must arrive to be paired with it; 0 pairs none"
@@ -175,7 +175,6 @@ NAMED_CONFIGURATIONS: dict[str, dict[str, dict[str, Any]]] = {
         "data": {"test_share": 0.25, "validation_share": 0.25},
         "network": {
             "backbone": "edgeconv",
-            "blocks": 2,
             "channels": 64,
             "head": 128,
             "dropout": 0.1,

@@ -22,13 +22,14 @@ def review(name, runs):
     peaks = [
         check["corrected"]["position"] / (check.get("offline") or {"position": 1})["position"] - 1 for check in checks
     ]
+    drifts = [run["drift"]["all objects"]["removed"] or 0 for run in runs if run.get("drift")]
     rows = {
         "within one sigma": span(found["coverage"] for found in errors),
         "in quartiles": span(x for found in errors for axis in found["quartiles"].values() for x in axis["coverage"]),
         "closure in corrected pt": span(
             (x - 1 for run in runs for x in run["closure"]["pt"]["flattened"]["response"]), "{:+.2%}"
         ),
-        "time dependence removed": span(run["drift"]["all objects"]["removed"] or 0 for run in runs),
+        "time dependence removed": span(drifts) if drifts else "no clock",
         f"peak of the {next(iter(runs[0]['checks']))}": span(peaks, "{:+.2%}"),
         "scale uncertainty": span((x for run in runs for x in run["scale_uncertainty"]["total"]), "{:.2%}"),
     }

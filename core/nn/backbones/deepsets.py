@@ -6,8 +6,8 @@ passes information along those pairs after the first layer. Channels are the lea
 "moments" are its contributions to the object's pt, eta, phi and mass.
 """
 
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -49,18 +49,25 @@ class DeepSets(Backbone):
 
     NEEDS = ("moments",)
     USES_NEIGHBOURS = False
-    POOLING: ClassVar[Callable[[int], Any]] = MomentPooling
-    """Makes the module that pools a cloud, from the number of channels."""
 
     def __init__(self, widths: Mapping[str, int], config: NetworkConfig) -> None:
         super().__init__(widths, config)
         has_crossings = CROSSINGS in widths
-        self.sums = type(self).POOLING(config.channels)
+        channels = self.layer_channels(config, has_crossings=has_crossings)
+        self.sums = self.pooling(channels[-1])
         self.width = self.sums.width
         # `Messages` ends in a ReLU, which then serves the first layer too.
-        self.first = Layer(self.n_features, config.channels, "" if has_crossings else "relu")
-        self.messages = Messages(widths[CROSSINGS], config.channels) if has_crossings else None
-        self.rest = layers([config.channels] * config.blocks)
+        self.first = Layer(self.n_features, channels[0], "" if has_crossings else "relu")
+        self.messages = Messages(widths[CROSSINGS], channels[0]) if has_crossings else None
+        self.rest = layers(channels)
+
+    def layer_channels(self, config: NetworkConfig, *, has_crossings: bool) -> list[int]:
+        """Return the number of channels after each layer."""
+        return [config.channels] * config.blocks
+
+    def pooling(self, channels: int) -> Any:
+        """Return the module that pools a cloud. Its attribute `width` is the length of the result."""
+        return MomentPooling(channels)
 
     def embed(self, particles: Particles) -> Tensor:
         x = self.first(particles.features)

@@ -11,6 +11,7 @@ from scouting_sr.core.nn._kernels.operations import cloud_sum
 from scouting_sr.core.nn.backbones.base import Particles
 from scouting_sr.core.nn.backbones.deepsets import DeepSets
 from scouting_sr.core.nn.layers import Layer
+from scouting_sr.schemas.config import NetworkConfig
 
 _WEIGHT_SETS = 16
 """How many weights each particle gets. One set may come to keep the hard collision, another its charged part."""
@@ -54,6 +55,15 @@ class WeightedRebuilding(nn.Module):
 
 
 class Reweighting(DeepSets):
-    """Passes each particle through `config.blocks` layers, weights it, and rebuilds the object from the cloud."""
+    """Passes each particle through a few layers, weights it, and rebuilds the object from the cloud."""
 
-    POOLING = WeightedRebuilding
+    def layer_channels(self, config: NetworkConfig, *, has_crossings: bool) -> list[int]:
+        """Return a first layer, and `config.blocks` more with half as many channels again as `config.channels`.
+
+        Crossings are the costly part of a model that has them, so there the first layer is kept narrow.
+        """
+        wide = config.channels * 3 // 2
+        return [config.channels if has_crossings else wide, *[wide] * config.blocks]
+
+    def pooling(self, channels: int) -> WeightedRebuilding:
+        return WeightedRebuilding(channels)

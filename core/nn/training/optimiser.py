@@ -46,7 +46,7 @@ class Optimiser:
 
     def tensors(self) -> dict[str, torch.Tensor]:
         """Return the state as tensors called OPTIMISER.INDEX.NAME, where INDEX numbers its parameters."""
-        tensors = {}
+        tensors: dict[str, torch.Tensor] = {}
         for part_name, part in self._parts.items():
             for index, parameter_state in part.state_dict()["state"].items():
                 tensors |= {f"{part_name}.{index}.{name}": tensor for name, tensor in parameter_state.items()}

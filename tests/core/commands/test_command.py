@@ -92,3 +92,8 @@ def test_schema():
     }
     assert "candidates" in schema["$defs"]
     assert "[electron.online]" in sr_command("schema", "--object", "electron").stdout
+
+
+def test_a_second_object_type_is_not_silently_dropped(toy):
+    done = sr_command("prepare", "--object", "jet", "--object", "electron", toy, status=2)
+    assert "takes one --object" in done.stderr
