@@ -76,15 +76,15 @@ class TrainingConfig(Value):
         None,
         ge=0,
         le=100_000,
-        description="Passes over the training split; by default 40, up to 100 for a small one, and half that with Muon",
+        description="Passes over the training split; by default 40, up to 100 if it is small, and half if orthogonal",
     )
-    optimiser: Annotated[Literal["adamw", "muon"] | None, _ANY_CASE] = Field(
-        None, description="By default Muon for the corrections of a large sample with a cloud, and otherwise AdamW"
+    optimiser: Annotated[Literal["adamw", "orthogonal"] | None, _ANY_CASE] = Field(
+        None, description="By default orthogonal (torch.optim.Muon) for a large sample with clouds, and else adamw"
     )
     warmup: float = Field(0.05, ge=0, le=1, description="Share of the steps with a rising learning rate")
     batch_size: int | None = Field(None, ge=1, description="Objects per step; by default it grows with the sample")
     learning_rate: float | None = Field(
-        None, gt=0, le=1, description="The peak rate; by default 0.007, or 0.012 with Muon"
+        None, gt=0, le=1, description="The peak rate; by default 0.007, or 0.012 if orthogonal"
     )
     weight_decay: float | None = Field(
         None, ge=0, le=10, description="Decoupled weight decay; by default 0.1. It rises for epochs of under 200 steps"

@@ -65,7 +65,9 @@ def test_the_core_names_no_object_type():
     assert {"jet", "electron"} <= names
     # The photon is also a kind of particle in a cloud.
     pattern = re.compile(rf"\b({'|'.join(names - {'photon', 'tau'})})s?\b|[\"'](photon|tau)[\"']", re.IGNORECASE)
-    assert [str(file) for file in (PROJECT / "core").rglob("*.py") if pattern.search(file.read_text())] == []
+    # One of torch's optimisers is called like a particle.
+    texts = {str(file): file.read_text().replace("torch.optim.Muon", "") for file in (PROJECT / "core").rglob("*.py")}
+    assert [file for file, code in texts.items() if pattern.search(code)] == []
 
 
 def test_plugins_use_only_exported_names():

@@ -4,6 +4,7 @@
 rows belong to those objects: for example their particles. Only the table of objects stays in memory.
 """
 
+import itertools
 import os
 import tempfile
 import weakref
@@ -20,22 +21,38 @@ _ALIGNMENT = 64
 """In bytes, as torch aligns its own tensors. The rounding of some of its operations depends on the alignment."""
 
 
-class _FileColumn(NamedTuple):
-    """A column that is kept in the file: an input or a label of a table below the objects."""
+class _Records(NamedTuple):
+    """Some columns of one table, as the file holds them: one record for each row.
+
+    Fetching an object takes a little time for each of these, so a table's plain columns are stored together.
+    """
 
     table: str
-    name: str
     is_label: bool
-    dtype: np.dtype[np.generic]
-    row_shape: tuple[int, ...]
+    dtype: np.dtype[np.void]
+    """The type of a record, with a field for each column."""
 
     @property
     def row_bytes(self) -> int:
-        return self.dtype.itemsize * int(np.prod(self.row_shape))
+        return self.dtype.itemsize
 
     def values_in(self, batch: Batch) -> Array:
+        """Return the records of a batch."""
         columns = batch.labels[self.table] if self.is_label else batch.inputs[self.table].columns
-        return np.ascontiguousarray(columns[self.name])
+        records = np.empty(batch.inputs[self.table].size, self.dtype)
+        for name in self.dtype.names or ():
+            records[name] = columns[name]
+        return records
+
+    def unpack(self, records: Array) -> Columns:
+        """Return the columns that these records hold, each contiguous and aligned."""
+        columns = {}
+        for name in self.dtype.names or ():
+            columns[name] = values = records[name]
+            if not values.flags.c_contiguous:
+                columns[name] = _aligned_empty(len(values), values.dtype, values.shape[1:])
+                columns[name][...] = values
+        return columns
 
 
 class BatchOnDisk:
@@ -60,7 +77,7 @@ class BatchOnDisk:
         for batch in batches:
             self._parents = {name: table.parent for name, table in batch.inputs.items()}
             self._labelled_tables = list(batch.labels)
-            self._file_columns = list(_columns_below_objects(batch))
+            self._stored_records = list(_columns_below_objects(batch))
             columns.append(batch.objects.columns)
             labels.append(batch.labels.get(OBJECTS, {}))
             meta.append(batch.meta)
@@ -71,7 +88,7 @@ class BatchOnDisk:
         # An object starts in the file after the bytes of all earlier objects, summed over the columns.
         first_rows = self._first_rows(self._offsets, len(self))
         self._file_positions = np.zeros(len(self) + 1, np.int64)
-        for column in self._file_columns:
+        for column in self._stored_records:
             self._file_positions += first_rows[column.table] * column.row_bytes
 
     def __len__(self) -> int:
@@ -87,9 +104,9 @@ class BatchOnDisk:
         arrays = self._read(rows, offsets)
         inputs = {name: Table({}, offsets.get(name), parent) for name, parent in self._parents.items()}
         labels: dict[str, Columns] = {name: {} for name in self._labelled_tables}
-        for column, array in zip(self._file_columns, arrays, strict=True):
+        for column, array in zip(self._stored_records, arrays, strict=True):
             columns = labels[column.table] if column.is_label else inputs[column.table].columns
-            columns[column.name] = array
+            columns |= column.unpack(array)
         objects = self._objects.take(rows, _aligned_rows)
         if OBJECTS in labels:
             labels |= objects.labels
@@ -97,10 +114,7 @@ class BatchOnDisk:
 
     def _read(self, rows: Array, offsets: dict[str, Array]) -> list[Array]:
         """Return the values of each file column for these objects, whose tables have these offsets."""
-        arrays = [
-            _aligned_empty(int(offsets[column.table][-1]), column.dtype, column.row_shape)
-            for column in self._file_columns
-        ]
+        arrays = [_aligned_empty(int(offsets[column.table][-1]), column.dtype, ()) for column in self._stored_records]
         buffers_by_object = self._buffers_by_object(arrays, self._first_rows(offsets, len(rows)))
         descriptor = self._file.fileno()
         # There are no buffers at all if the objects have no table below them.
@@ -111,9 +125,9 @@ class BatchOnDisk:
     def _write(self, batch: Batch) -> None:
         """Append the batch's tables below the objects to the file, object by object."""
         offsets = {name: table.offsets for name, table in batch.inputs.items() if name != OBJECTS}
-        arrays = [column.values_in(batch) for column in self._file_columns]
+        arrays = [column.values_in(batch) for column in self._stored_records]
         by_object = self._buffers_by_object(arrays, self._first_rows(offsets, len(batch)))
-        unwritten = memoryview(b"".join(buffer for buffers in by_object for buffer in buffers))
+        unwritten = memoryview(b"".join(itertools.chain.from_iterable(by_object)))
         try:
             while unwritten:
                 unwritten = unwritten[self._file.write(unwritten) :]
@@ -126,7 +140,7 @@ class BatchOnDisk:
     def _buffers_by_object(self, arrays: list[Array], first_rows: dict[str, Array]) -> Iterator[tuple[memoryview, ...]]:
         """Yield for each object a view of the bytes that belong to it in each of the arrays."""
         per_column = []
-        for column, array in zip(self._file_columns, arrays, strict=True):
+        for column, array in zip(self._stored_records, arrays, strict=True):
             array_bytes = array.reshape(-1).view(np.uint8).data
             bounds = (first_rows[column.table] * column.row_bytes).tolist()
             # This runs once per object and column, and `map` is faster than a loop in Python.
@@ -156,13 +170,16 @@ class BatchOnDisk:
         return offsets
 
 
-def _columns_below_objects(batch: Batch) -> Iterator[_FileColumn]:
+def _columns_below_objects(batch: Batch) -> Iterator[_Records]:
     for table in batch.inputs:
         if table == OBJECTS:
             continue
         for is_label, columns in ((False, batch.inputs[table].columns), (True, batch.labels.get(table, {}))):
-            for name, values in columns.items():
-                yield _FileColumn(table, name, is_label, values.dtype, values.shape[1:])
+            fields = [(name, values.dtype, values.shape[1:]) for name, values in columns.items()]
+            # A wide column, such as the encoded features, stays by itself, so that it is read with no further copy.
+            for is_wide, neighbours in itertools.groupby(fields, key=lambda field: bool(field[2])):
+                for group in [[field] for field in neighbours] if is_wide else [list(neighbours)]:
+                    yield _Records(table, is_label, np.dtype(group))
 
 
 def _aligned_empty(rows: int, dtype: np.dtype[np.generic], row_shape: tuple[int, ...]) -> Array:

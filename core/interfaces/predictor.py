@@ -38,7 +38,7 @@ class Pace:
         batch_size: objects in one step. With None, it follows from the size of the split.
         learning_rate: Adam's peak learning rate.
         weight_decay: the decoupled weight decay.
-        muon: whether a large training split is learned with the Muon optimiser, in half the epochs and at a higher
+        orthogonal: whether a large training split is learned with orthogonal steps, in half the epochs and at a higher
             rate. Otherwise AdamW is used.
     """
 
@@ -46,7 +46,7 @@ class Pace:
     batch_size: int | None = None
     learning_rate: float = 0.007
     weight_decay: float = 0.1
-    muon: bool = False
+    orthogonal: bool = False
 
 
 @dataclass(frozen=True)

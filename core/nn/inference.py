@@ -81,7 +81,8 @@ def predict(predictor: Predictor, batch: Batch, device: torch.device) -> Columns
             return {name: column.cpu().numpy() for name, column in predictor(tensors.take(rows).inputs).items()}
 
     threads = torch.get_num_threads()
-    in_parallel = device.type == "cpu" and min(len(pieces), threads) > 1
+    # A single piece goes to the pool too. Split among threads, some operations would round differently.
+    in_parallel = device.type == "cpu" and threads > 1
     map_pieces = _thread_pool(threads).map if in_parallel else map
     outputs = concatenate(list(map_pieces(predict_piece, pieces)))
     return outputs | {"flags": outputs["flags"].astype(OUTPUT_FLAGS) | batch.meta.get("flags", 0)}

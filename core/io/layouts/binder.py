@@ -153,8 +153,13 @@ class LayoutBinder:
         learned = declaration.task.truth_read(declaration.fields)
         return {name.lower(): name for name, spec in declaration.fields.items() if spec.input and name not in learned}
 
-    def truth(self, *, separate: bool = False) -> Binding:
-        """Bind the offline tables and the event's identifiers. `separate` says that the file has no online objects."""
+    def truth(self, *, separate: bool = False, training: bool = True) -> Binding:
+        """Bind the offline tables and the event's identifiers.
+
+        Args:
+            separate: whether the file has no online objects.
+            training: whether the file is to be trained on. Otherwise it may lack the quantities under [NAME.predict].
+        """
         declaration = self.declaration
         schemas = declaration.truth_tables()
         if self.collections.get("offline") and "offline" not in schemas:
@@ -167,13 +172,15 @@ class LayoutBinder:
             if table is not None:
                 tables[name] = table
         if labelled := declaration.task.predicted_table():
-            tables[labelled] = _with_more_fields(tables[labelled], self._bind_predicted(tables[labelled].collection))
+            tables[labelled] = _with_more_fields(
+                tables[labelled], self._bind_predicted(tables[labelled].collection, training)
+            )
         # A separate offline file may call its identifiers differently.
         has_other_identifiers = separate and self.layout.find(declaration.name, "offline_event")
         identifiers = self.identity("offline_event" if has_other_identifiers else "event")
         return self._binding(identifiers.tables | tables)
 
-    def _bind_predicted(self, collection: str) -> dict[str, str]:
+    def _bind_predicted(self, collection: str, required: bool) -> dict[str, str]:
         """Return the expression of each offline quantity under [NAME.predict], by the name of its column."""
         declaration = self.declaration
         key = f"{declaration.name}.predict"
@@ -181,7 +188,7 @@ class LayoutBinder:
         # Each becomes a branch of the output file, beside the corrected fields and all their uncertainties.
         inputs = [*declaration.schemas()[OBJECTS], *self.names_in(f"{declaration.name}.extra")]
         reserved = [*RESERVED, *inputs, MATCH_PROBABILITY, *(name + ERROR for name in [*inputs, *entries])]
-        expressions = self._bind_user_named(key, reserved, limit=limits.PREDICTED, prefix=collection)
+        expressions = self._bind_user_named(key, reserved, limit=limits.PREDICTED, prefix=collection, required=required)
         return {PREDICT + name: text for name, text in expressions.items()}
 
     def names_in(self, key: str) -> list[str]:
@@ -337,7 +344,12 @@ class LayoutBinder:
         )
 
     def _bind_user_named(
-        self, key: str, reserved: Collection[str], limit: int = limits.EXTRAS, prefix: str | None = None
+        self,
+        key: str,
+        reserved: Collection[str],
+        limit: int = limits.EXTRAS,
+        prefix: str | None = None,
+        required: bool = True,
     ) -> dict[str, str]:
         """Return the expression of each entry of a section in which the user chooses the names, such as [triggers].
 
@@ -346,6 +358,7 @@ class LayoutBinder:
             reserved: the names that an entry cannot have.
             limit: the largest number of entries.
             prefix: the collection that `$` stands for, unless the section names one itself.
+            required: whether it is an error if the file lacks the branches of an entry that is not optional.
         """
         sections = self.layout.sections.get(key, ())
         entries = [(name, entry.with_prefix(prefix)) for section in sections for name, entry in section.entries.items()]
@@ -360,7 +373,7 @@ class LayoutBinder:
                 raise UsageError(cause, "Use letters, digits and underscores, and a name that no field has.")
             if text := self._first_readable(entry):
                 expressions[name] = text
-            elif not entry.optional:
+            elif required and not entry.optional:
                 raise self._missing_branch_error(key, name, entry)
         return expressions
 

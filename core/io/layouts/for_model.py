@@ -86,7 +86,7 @@ def truth_binding_as_trained(binder: LayoutBinder, trained: Binding, *, separate
     `separate` says that the offline objects are in a file of their own.
     """
     main_table = next(iter(binder.declaration.truth_tables()))
-    available = _preferring_collection(binder, main_table, trained).truth(separate=separate)
+    available = _preferring_collection(binder, main_table, trained).truth(separate=separate, training=False)
     return _restricted_to(binder, trained, available, main_table, set(IDENTIFIERS))
 
 

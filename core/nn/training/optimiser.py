@@ -1,8 +1,8 @@
-"""The optimiser of one phase of training: AdamW, and on request Muon for the weight matrices of the hidden layers.
+"""The optimiser of one phase of training: AdamW, and on request orthogonal steps for the hidden layers' weights.
 
-Muon (Jordan et al., 2024) makes each step of a matrix orthogonal, so that all its directions learn equally fast. It
-reaches a lower loss than AdamW in half the epochs, at a cost per step that only a large batch makes up for. `Trainer`
-in `loop.py` is the only user of this file.
+Those come from `torch.optim.Muon`, which has nothing to do with the particle. It makes each step of a matrix
+orthogonal, so that all its directions learn equally fast. That reaches a lower loss than AdamW in half the epochs, at a
+cost per step that only a large batch makes up for. `Trainer` in `loop.py` is the only user of this file.
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from torch.nn import Parameter
 
 from scouting_sr.core.interfaces.predictor import Pace
 
-_SMALLEST_MUON_MATRIX = 16
+_SMALLEST_MATRIX = 16
 """A matrix with fewer rows or columns is an output layer or the like, whose directions should not be evened out."""
 
 
@@ -21,10 +21,10 @@ class Optimiser:
     """Steps the parameters of a phase, and gives its state as plain tensors for a checkpoint."""
 
     def __init__(self, parameters: Sequence[Parameter], pace: Pace) -> None:
-        def uses_muon(parameter: Parameter) -> bool:
-            return pace.muon and parameter.ndim == 2 and min(parameter.shape) >= _SMALLEST_MUON_MATRIX
+        def is_orthogonal(parameter: Parameter) -> bool:
+            return pace.orthogonal and parameter.ndim == 2 and min(parameter.shape) >= _SMALLEST_MATRIX
 
-        others = [parameter for parameter in parameters if not uses_muon(parameter)]
+        others = [parameter for parameter in parameters if not is_orthogonal(parameter)]
         # Vectors, such as biases, must not be pulled to zero.
         groups: list[dict[str, Any]] = [
             {"params": [parameter for parameter in others if parameter.ndim > 1]},
@@ -32,9 +32,9 @@ class Optimiser:
         ]
         settings: dict[str, Any] = {"lr": pace.learning_rate, "weight_decay": pace.weight_decay}
         self._parts: dict[str, torch.optim.Optimizer] = {"adamw": torch.optim.AdamW(groups, fused=True, **settings)}
-        if matrices := [parameter for parameter in parameters if uses_muon(parameter)]:
+        if matrices := [parameter for parameter in parameters if is_orthogonal(parameter)]:
             # This scaling gives its steps the size of AdamW's, so that one learning rate serves both.
-            self._parts["muon"] = torch.optim.Muon(matrices, adjust_lr_fn="match_rms_adamw", **settings)
+            self._parts["orthogonal"] = torch.optim.Muon(matrices, adjust_lr_fn="match_rms_adamw", **settings)
 
     def step(self, learning_rate: float) -> None:
         """Move the parameters along their gradients, and then forget the gradients."""

@@ -19,11 +19,11 @@ _TOTAL_STEPS = 6000
 _FEWEST_EPOCHS = 40
 _MOST_EPOCHS = 100
 
-_MUON_FROM = 16_384
-"""With fewer objects the batches are so small that Muon's own arithmetic would take most of the time."""
-_MUON_SPEEDUP = 2
-_MUON_RATE_FACTOR = 1.7
-"""With Muon the default number of epochs is divided by the first, and the learning rate multiplied by the second."""
+_ORTHOGONAL_FROM = 16_384
+"""With fewer objects the batches are so small that making the steps orthogonal would take most of the time."""
+_ORTHOGONAL_SPEEDUP = 2
+_ORTHOGONAL_RATE_FACTOR = 1.7
+"""Orthogonal steps divide the default number of epochs by the first, and multiply the learning rate by the second."""
 
 _FINE_TUNING_SLOWDOWN = 3
 """Fine-tuning divides the phase's learning rate by this."""
@@ -40,22 +40,25 @@ def choose_pace(config: Config, phase: Phase, n_objects: int, *, fine_tuning: bo
     n_objects = max(n_objects, 1)
     batch_size = settings.batch_size or max(_default_batch_size(n_objects), phase.pace.batch_size or 0)
 
-    muon = settings.optimiser == "muon" or (settings.optimiser is None and phase.pace.muon and n_objects >= _MUON_FROM)
+    suits_orthogonal = phase.pace.orthogonal and n_objects >= _ORTHOGONAL_FROM
+    orthogonal = settings.optimiser == "orthogonal" if settings.optimiser else suits_orthogonal
 
     epochs = settings.epochs
     if epochs is None:
-        epochs = phase.pace.epochs or _default_epochs(n_objects, batch_size) // (_MUON_SPEEDUP if muon else 1)
+        epochs = phase.pace.epochs or _default_epochs(n_objects, batch_size) // (
+            _ORTHOGONAL_SPEEDUP if orthogonal else 1
+        )
     if phase.most_epochs:
         epochs = min(epochs, phase.most_epochs)
 
     slowdown = _FINE_TUNING_SLOWDOWN if fine_tuning else 1
-    default_rate = phase.pace.learning_rate * (_MUON_RATE_FACTOR if muon else 1) / slowdown
+    default_rate = phase.pace.learning_rate * (_ORTHOGONAL_RATE_FACTOR if orthogonal else 1) / slowdown
     learning_rate = settings.learning_rate or default_rate
 
     weight_decay = phase.pace.weight_decay if settings.weight_decay is None else settings.weight_decay
     # Weight decay acts once per step. A small sample has few steps but overfits most, so its decay is raised.
     decay_boost = math.sqrt(max(_FULL_DECAY_STEPS * batch_size / n_objects, 1))
-    return Pace(epochs, batch_size, learning_rate, weight_decay * decay_boost, muon)
+    return Pace(epochs, batch_size, learning_rate, weight_decay * decay_boost, orthogonal)
 
 
 def rate_factor(done: float, warmup: float) -> float:

@@ -58,7 +58,7 @@ def _corrections_phase(model: CorrectionNetwork, reflect_phi: bool) -> Phase:
         "corrections",
         [*model.network.parameters(), *side_learning.joint_parameters(model)],
         objective=partial(_corrections_loss, model, reflection),
-        pace=Pace(muon=has_cloud),
+        pace=Pace(orthogonal=has_cloud),
         rows=partial(side_learning.rows_of_first_phase, model) if takes_unmatched else None,
         unpaired=takes_unmatched,
     )

@@ -48,7 +48,7 @@ def test_the_friend_is_a_nanoaod_style_ttree(data, jet_run, electron_run):
             "uint64_t",
         )
         fields = ["pt", "eta", "phi", "mass", "chargedEF", "neutralEF", "photonEF"]
-        fields += [*(f"{name}Err" for name in fields), "corrected", "flags"]
+        fields += [*(f"{name}Err" for name in fields), "matchProb", "corrected", "flags"]
         assert tree.keys(filter_name="*SRJet*") == ["nSRJet", *(f"SRJet_{name}" for name in fields)]
         assert all(ak.array_equal(tree[name].array(), events[name]) for name in IDS)
         assert tree["nSRElectron"].array().tolist() == ak.num(events["HLTElectron_pt"]).tolist()
@@ -309,4 +309,4 @@ def test_threads_do_not_change_the_result(jet_run, electron_run, data):
             env=os.environ | {"OMP_NUM_THREADS": threads},
         )
         written.append(read(f"{threads}/data_sr.root"))
-    assert all(ak.array_equal(values, written[1][name]) for name, values in written[0].items())
+    assert [name for name, values in written[0].items() if not ak.array_equal(values, written[1][name])] == []

@@ -110,7 +110,7 @@ def write_shard(folder, batch):
     for piece in batch.pieces(2):
         writer.write(piece)
     (shard,) = writer.close()
-    return [RowGroup(shard, 0), RowGroup(shard, 1)]
+    return [RowGroup(".", shard, 0), RowGroup(".", shard, 1)]
 
 
 def test_a_batch_comes_back_from_its_shard(tmp_path, batch):

@@ -77,7 +77,7 @@ def test_renamed_and_in_mev(events, reference):
     in_mev = ("pt", "mass")
     renamed = {f"my{name}": values * 1000 if name.endswith(in_mev) else values for name, values in events.items()}
     lines = ['tree = "ntuple/events"']
-    for key, (section,) in manifest(reference)["origin"]["layout"]["sections"].items():
+    for key, (section, *_) in manifest(reference)["origin"]["layout"]["sections"].items():
         if "." not in key or key.startswith("jet."):
             lines.append(f"[{key}]")
             for field, entry in section["entries"].items():

@@ -46,7 +46,7 @@ def prepare(branches, layout, out="run"):
 def test_pt_eta_and_phi_are_enough(ntuple):
     run = sr.train(prepare(ntuple, MINIMAL), epochs=2)
     corrected = sr.load(run).correct(ak.Array({name: ntuple[name] for name in ("hjet_pt", "hjet_eta", "hjet_phi")}))
-    assert corrected.fields == ["pt", "eta", "phi", "ptErr", "etaErr", "phiErr", "corrected", "flags"]
+    assert corrected.fields == ["pt", "eta", "phi", "ptErr", "etaErr", "phiErr", "matchProb", "corrected", "flags"]
     assert any("no particle cloud" in note for note in manifest(run)["notes"])
 
 

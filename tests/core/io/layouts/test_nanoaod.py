@@ -171,9 +171,15 @@ def test_copies_of_a_trigger_jet_are_no_pairs_but_are_corrected(events):
     assert set(found["pt"]) <= set(flat(events["HLTJet_pt"]))
     assert "rho" not in found
     friend, is_jet = read(sr.apply("t.root", run, "out")[0].output), branches["TrigObj_id"] == 1
-    assert set(friend) == {*IDS, "SRJet_pt", "SRJet_eta", "SRJet_phi", "SRJet_corrected", "SRJet_flags"} | {
-        f"SRJet_{name}Err" for name in ("pt", "eta", "phi")
-    }
+    assert set(friend) == {
+        *IDS,
+        "SRJet_pt",
+        "SRJet_eta",
+        "SRJet_phi",
+        "SRJet_matchProb",
+        "SRJet_corrected",
+        "SRJet_flags",
+    } | {f"SRJet_{name}Err" for name in ("pt", "eta", "phi")}
     assert ak.array_equal(friend["SRJet_corrected"], is_jet)
     assert ak.array_equal(friend["SRJet_pt"][~is_jet], branches["TrigObj_pt"][~is_jet])
     assert ak.sum(friend["SRJet_flags"] & int(sr.Flag.COPY) > 0) == jets

@@ -1,5 +1,6 @@
 """Whatever a user writes is either used or refused."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -14,8 +15,10 @@ EXTENDS = 'extends = "replay"\n'
 @pytest.mark.parametrize(
     ("written", "message"),
     [
-        ('[candidates.extra]\nchi2 = "HLTCand_normChi2"', r"\[candidates.extra\] is no section"),
-        ('[tracks]\ndz = "0"\n[tracks.extra]\nchi2 = "1"', r"\[tracks.extra\] is no section"),
+        ('[candidates.more]\nchi2 = "HLTCand_normChi2"', r"\[candidates.more\] is no section"),
+        ('[tracks.extra]\nchi2 = "1 +"', r"\[tracks.extra\] chi2: .* cannot be parsed"),
+        ('[jet.online]\nmeaning = "Raw"', "cannot have a meaning"),
+        ("[jet.offline]\non_request = true", "on_request is for a collection"),
         ('[event.extra]\nx = "HLT_rho"', r"\[event.extra\] is no section"),
         ('[offline_event]\ntree = "other"', "`tree` is a top-level key"),
         ('[offline_event]\nrho = "HLT_rho"', "no field 'rho'"),
@@ -46,7 +49,7 @@ def test_a_line_of_a_layout_that_nothing_would_read_is_refused(data, written, me
     [
         ("jet.online", "HLTJet_nCharged", True),
         ("event", "HLT_nTracks", True),
-        ("candidates", "HLTCand_dz", False),
+        ("candidates", "HLTCand_dz", True),
         ("jet.offline", "Jet_nCharged", False),
     ],
 )
@@ -56,9 +59,9 @@ def test_extra_inputs_are_advised_only_where_they_work(events, section, branch, 
         sr.prepare("jet", path, layout=text("l.toml", f'{EXTENDS}[{section}]\nmine = "{branch}"'))
     assert (".extra]" in caught.value.remedy) == advised
     if advised:
-        assert "mine" in pairs(
-            sr.prepare("jet", path, layout=text("l.toml", f'{EXTENDS}[jet.extra]\nmine = "{branch}"'))
-        )
+        advice = re.search(r"\[\w+\.extra\]", caught.value.remedy)[0].replace("NAME", "jet")
+        run = sr.prepare("jet", path, layout=text("l.toml", f'{EXTENDS}{advice}\nmine = "{branch}"'))
+        assert "extra_mine" in pairs(run, "particles") if section == "candidates" else "mine" in pairs(run)
 
 
 def test_a_model_refuses_a_layout_with_other_radii(jet_run, data):
@@ -108,7 +111,7 @@ def test_a_particle_input_that_the_files_cannot_give_is_reported(events, caplog)
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"network": {"neighbours": 8}}, "does not apply to the backbone deepsets"),
+        ({"network": {"neighbours": 8}}, "does not apply to the backbone reweighting"),
         ({"data": {"split": "time"}}, r"data\.split is part of what"),
         ({"data": {"source": "Other"}}, r"data\.source is part of what"),
     ],

@@ -95,7 +95,7 @@ def test_the_run_folder_and_its_report(jet_run, data):
     figures = sorted(path.stem for path in (jet_run / "figures").glob("*.pdf"))
     assert sorted(re.findall(r'<img alt="(\w+)" src="data:image/png', page)) == figures
     assert {"learning_curves", "response", "correlations", "target_pt", "target_photonEF"} <= set(figures)
-    assert "matched_fraction" not in figures, "every jet is matched"
+    assert {"matched_fraction", "match_probability"} <= set(figures), "some jets are pile-up"
     assert not re.search(r'(src|href)="(?!data:|#)', page)
 
 
@@ -282,13 +282,13 @@ def test_new_files_are_scored_without_the_events_of_training(jet_run, data):
             sr.evaluate(jet_run, write(f"{name}.root", seen | changed), out=name)
 
 
-@pytest.mark.parametrize("backbone", ["deepsets", "edgeconv"])
+@pytest.mark.parametrize("backbone", ["reweighting", "deepsets", "edgeconv"])
 def test_no_tensor_stays_behind_on_the_cpu(electron_run, backbone):
     """torch's meta device refuses to mix with the CPU, as a GPU does, and takes the same plain definitions. It holds
     no values, so it cannot search for crossings."""
     device, config = torch.device("meta"), sr.Config(network={"backbone": backbone, "reach": 0})
     predictor = sr.load(sr.train(electron_run, out="run", config=config, epochs=0)).predictor.to(device)
-    batch = to_tensors(next(Dataset(electron_run / "dataset").blocks("test", np.inf)), device)
+    batch = to_tensors(next(Dataset(electron_run / "dataset").blocks("train", np.inf, unpaired=True)), device)
     assert {column.device for column in predictor(batch.inputs).values()} == {device}
     total, _ = predictor.train().phases()[0].objective(predictor.encode(batch).take(slice(3, 40)))
     total.backward()

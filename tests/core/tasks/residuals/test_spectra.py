@@ -42,7 +42,7 @@ def test_a_resonance_in_training_leaves_no_bump_and_another_keeps_its_place(home
     smooth = spectra.measured(model, spectra.sample(home, name, 12_000, 1))
     assert abs(spectra.bump(*smooth["mass"], position, 0.15)) < 0.015
     for mass in (position, 0.7 * position, 1.5 * position):
-        corrected, offline = spectra.measured(model, spectra.sample(home, name, 500, 2, resonance=mass))["mass"]
+        corrected, offline = spectra.measured(model, spectra.sample(home, name, 1500, 2, resonance=mass))["mass"]
         assert np.median(corrected) == pytest.approx(np.median(offline), rel=0.01)
 
 
