@@ -10,6 +10,7 @@ A replica is the network's last layer, fitted again to a bootstrap copy of the t
 `evidence` holds the labelled splits of the dataset, and a function that runs the model on them.
 """
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -24,9 +25,13 @@ from scouting_sr.core.tasks.residuals import matching
 from scouting_sr.core.tasks.residuals.monitoring import monitored_values
 from scouting_sr.core.tasks.residuals.network import Correction, CorrectionNetwork
 from scouting_sr.core.tasks.residuals.systematics import Replicas, measure_scale_uncertainty
+from scouting_sr.core.tasks.residuals.uncertainty import with_training
 from scouting_sr.core.tasks.residuals.views import Views
 
 _BATCH_SIZE = 2048
+
+_CALIBRATION_BATCHES = 12
+"""A validation split with fewer batches than this is topped up with training objects to calibrate uncertainties."""
 
 
 class _CorrectedBatch(NamedTuple):
@@ -80,7 +85,7 @@ def _calibrate_within_period(model: CorrectionNetwork, evidence: Evidence) -> bo
     """Do all of `calibrate` except the forecast, and return whether any validation object has an event time."""
     scale = model.fitted.scaling.scale
     scale_target = _target_that_corrects_scale(model)
-    hidden_layers = _calibrate_uncertainties(model, evidence.validation, keep_hidden=scale_target is not None)
+    hidden_layers = _calibrate_uncertainties(model, evidence, keep_hidden=scale_target is not None)
 
     # The pulls need the calibrated uncertainties, so this cannot share the pass above.
     validation = Views.predicted(evidence.validation(), evidence.predict)
@@ -93,7 +98,7 @@ def _calibrate_within_period(model: CorrectionNetwork, evidence: Evidence) -> bo
     return TIME in validation.online and not np.isnan(validation.online[TIME]).all()
 
 
-def _calibrate_uncertainties(model: CorrectionNetwork, validation: Blocks, *, keep_hidden: bool) -> list[Array]:
+def _calibrate_uncertainties(model: CorrectionNetwork, evidence: Evidence, *, keep_hidden: bool) -> list[Array]:
     """Make the uncertainties cover 68% of the validation split.
 
     Returns:
@@ -102,17 +107,28 @@ def _calibrate_uncertainties(model: CorrectionNetwork, validation: Blocks, *, ke
     """
     hidden_layers = []
     samples = []
-    for batch, offline, correction in _corrected_batches(model, validation):
+    for corrected in _corrected_batches(model, evidence.validation):
         if keep_hidden:
-            hidden_layers.append(correction.hidden.cpu().numpy())
+            hidden_layers.append(corrected.correction.hidden.cpu().numpy())
         if model.fitted.learns_uncertainties:
-            predicted = model.uncertainty.network(correction.uncertainty_inputs).cpu().numpy()
-            log_errors = model.log_errors(correction.outputs, offline).cpu().numpy()
-            samples.append({"predicted": predicted, "log_errors": log_errors, "weights": batch.meta["weight"]})
+            samples.append(_errors_of(model, corrected))
     if samples:
-        sample = concatenate(samples)
-        model.uncertainty.calibrate(sample["predicted"], sample["log_errors"], sample["weights"])
+        n_more_batches = max(_CALIBRATION_BATCHES - len(samples), 0)
+        training_batches = itertools.islice(_corrected_batches(model, evidence.train), n_more_batches)
+        training = [_errors_of(model, corrected) for corrected in training_batches]
+        validation = concatenate(samples)
+        model.uncertainty.calibrate(**(with_training(validation, concatenate(training)) if training else validation))
     return hidden_layers
+
+
+def _errors_of(model: CorrectionNetwork, corrected: _CorrectedBatch) -> Columns:
+    """Return the arguments of `Uncertainty.calibrate` for one batch."""
+    batch, offline, correction = corrected
+    return {
+        "predicted": model.uncertainty.network(correction.uncertainty_inputs).cpu().numpy(),
+        "log_errors": model.log_errors(correction.outputs, offline).cpu().numpy(),
+        "weights": batch.meta["weight"],
+    }
 
 
 def _target_that_corrects_scale(model: CorrectionNetwork) -> str | None:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from scouting_sr.core.evaluation.statistics import ONE_SIGMA, weighted_quantile
 from scouting_sr.core.interfaces.predictor import Phase
-from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch
+from scouting_sr.core.interfaces.tables import OBJECTS, Array, Batch, Columns, concatenate
 from scouting_sr.core.nn.layers import layers, zero_linear
 
 # Predicted errors lie between about 1e-4 and 400 times the typical online error.
@@ -26,7 +26,7 @@ _MAX_EPOCHS = 12
 _N_KNOTS = 4
 _MIN_OBJECTS_PER_KNOT = 400
 
-_CALIBRATION_ROUNDS = 4
+_CALIBRATION_ROUNDS = 12
 """The shift at one knot also affects objects near the neighbouring knots, so the shifts are found by iteration."""
 
 
@@ -90,6 +90,27 @@ def uncertainty_phase(name: str, uncertainty: Uncertainty, encode: Callable[[Bat
         return (weights * losses.sum(1)).sum(), (weights * n_labels).sum()
 
     return Phase(name, list(uncertainty.parameters()), objective, encode=encode, most_epochs=_MAX_EPOCHS)
+
+
+def with_training(validation: Columns, training: Columns) -> Columns:
+    """Join the arguments of `Uncertainty.calibrate` for validation objects with those for training objects.
+
+    A small validation split can measure the overall size of the errors, but hardly how that differs between small and
+    large predictions. The training objects add that, once their errors have been raised to the validation split's size.
+    """
+    raised = training["log_errors"].copy()
+    for output in range(raised.shape[1]):
+        # A log error at its floor is an error of zero, which stays one.
+        is_nonzero = raised[:, output] > MIN_LOG_ERROR
+        raised[is_nonzero, output] += _overall_excess(validation, output) - _overall_excess(training, output)
+    return concatenate([validation, training | {"log_errors": raised}])
+
+
+def _overall_excess(sample: Columns, output: int) -> float:
+    """Return by how much all predictions of one output would have to rise to cover 68% of the sample."""
+    excess = sample["log_errors"][:, output] - sample["predicted"][:, output]
+    rows = ~np.isnan(excess)
+    return weighted_quantile(excess[rows], ONE_SIGMA, sample["weights"][rows]).item() if rows.any() else 0.0
 
 
 def _fit_calibration(predicted: Array, log_errors: Array, weights: Array) -> tuple[Tensor, Tensor]:
