@@ -22,6 +22,8 @@ def dataset_notes(plan: Plan, result: PairingResult, index: Index | None) -> lis
     notes = [describe_cut_flow(counts) for counts in (flow.events, flow.objects) if len(counts) > 1]
     if index:
         notes += _join_notes(index, result.events[DROP_REASONS[AMBIGUOUS]])
+    if flow.objects.get(UNMATCHED) and plan.declaration.task.learns_from_unpaired() and not plan.all_tested:
+        notes.append("The objects with no offline match are no pairs, but they do teach the match probability.")
     if flow.cautions.get(CLOUD_CUT):
         notes.append(
             f"The clouds of {flow.cautions[CLOUD_CUT]:,} pairs lost their softest particles to the limit on their "

@@ -15,7 +15,8 @@ from benchmarks.timing import table
 from sklearn.metrics import roc_auc_score
 
 import scouting_sr as sr
-from support.files import SAMPLES, flat, read, text
+from support.files import SAMPLES, flat, read, take, text, write
+from support.spectra import bump
 
 TRAINING_FILES = sorted(SAMPLES.glob("run3/run3_*.root"))
 MORE_TEST_FILES = sorted(SAMPLES.glob("run3/candidates.root"))
@@ -109,6 +110,25 @@ def train(options, label, seed):
     return folder, sr.evaluate(folder, TRAINING_FILES + MORE_TEST_FILES, device=options.device), seconds
 
 
+def sculpting(options, position=150.0, width=0.1):
+    """Train on a spectrum with a peak, five times as high as its surroundings, and look for a bump in other events."""
+    *training, other = (read(path) for path in TRAINING_FILES)
+    paths = []
+    for number, events in enumerate(training):
+        in_peak = ak.to_numpy(
+            ak.any(np.abs(np.log(events["Jet_pt"] * (1 - events["Jet_rawFactor"]) / position)) < width, axis=1)
+        )
+        kept = in_peak | (np.arange(len(in_peak)) % 5 == 0)
+        paths.append(write(options.scratch / f"peak{number}.root", take(events, kept)))
+    model = sr.load(sr.train(sr.prepare("jet", paths, out=options.scratch / "peak"), device=options.device))
+    events = ak.Array(other)
+    offline = of_partner(events.Jet_pt * (1 - events.Jet_rawFactor), nearest(events, "ScoutingPFJet", "Jet"))
+    corrected = flat(model.correct(events).pt)
+    is_matched = np.isfinite(offline)
+    found = [bump(corrected[is_matched], offline[is_matched], pt, 2 * width) for pt in (position, 0.5 * position)]
+    table("Run 3 jets: sculpting", [["bump at the peak", "at half its pt"], [f"{x:+.1%}" for x in found]])
+
+
 def main(options, variants=VARIANTS):
     rows = {}
     for label in variants:
@@ -129,3 +149,5 @@ def main(options, variants=VARIANTS):
     headings = ["", "loss", *resolutions, "pile-up kept", "b-tag AUC", "calibration", "training: s"]
     lines = [[label, *("" if np.isnan(x) else f"{x:.4f}" for x in figures)] for label, figures in rows.items()]
     table(f"Run 3 jets, on {len(test.events):,} events", [headings, *lines])
+    if variants is VARIANTS:
+        sculpting(options)

@@ -198,3 +198,17 @@ def test_a_scouting_muons_isolation_is_read_in_gev_and_minus_one_is_absent():
     assert 100 < measured.sum() < len(measured) - 100
     for field, expected in {"trackIso": 0.1 * found["pt"], "ecalIso": 2.0, "hcalIso": -0.5}.items():
         np.testing.assert_allclose(found[field], np.where(measured, expected, np.nan), rtol=1e-6)
+
+
+def test_a_model_keeps_its_expressions_when_a_built_in_layout_changes(monitor):
+    """The model is trained with another mass than the built-in layout gives, as if that had changed since."""
+    path = write("m.root", monitor)
+    halved = text(
+        "halved.toml", 'extends = "scoutingnano"\n[jet.online]\ncollection = "ScoutingPFJet"\nmass = "$_m / 2"'
+    )
+    run = sr.train(sr.prepare("jet", path, layout=halved), epochs=0)
+    doubled = text("doubled.toml", halved.read_text().replace("/ 2", "* 2"))
+    for layout, factor in (("scoutingnano", 0.5), (doubled, 2)):
+        (outcome,) = sr.apply(path, run, out=str(factor), layout=layout)
+        expected = np.maximum(flat(monitor["ScoutingPFJet_m"]), 0) * factor
+        np.testing.assert_allclose(flat(read(outcome.output)["SRJet_mass"]), expected, rtol=1e-6)
