@@ -24,6 +24,9 @@ PARTICLE_SECTIONS = ("candidates", "tracks")
 ANY_PREFIX = "PREFIX"
 """Stands in for `$`, so that an expression can be parsed before its collection has been chosen."""
 
+_CONFIGURATION_SECTIONS = ("cloud", "data", "network", "task", "training")
+"""Sections of the other TOML file that users write, which are easily put into a layout by mistake."""
+
 _SECTION_SETTINGS = ("collection", "meaning", "on_request")
 """The keys of a section that are no fields."""
 
@@ -180,6 +183,8 @@ def parse_layout(name: str, document: Mapping[str, Any], *, built_in: bool) -> L
                 sections[key] = ()
             elif key in Header.model_fields or not _is_table(value):
                 header[key] = value
+            elif key in _CONFIGURATION_SECTIONS and isinstance(value, dict) and not any(map(_is_table, value.values())):
+                raise ValueError(f"[{key}] belongs in the configuration, which --config takes")
             elif key in PARTICLE_SECTIONS and isinstance(value, dict):
                 sections |= _parse_particle_sections(key, value, built_in)
             elif _is_object_type(key, value):
@@ -310,6 +315,8 @@ def _parse_strings(key: str, name: str, value: Any) -> tuple[str, ...]:
     texts = value if isinstance(value, list) else [value]
     if all(isinstance(text, str) for text in texts):
         return tuple(texts)
+    if name.lower() == "extra" and _is_table(value):
+        raise ValueError(f"[{key}.{name}] is no section. [candidates.extra] and [tracks.extra] serve every object type")
     problem = f"[{key}] {name} must be an expression in quotes, a list of them, or false"
     if suggest(name, Header.model_fields):
         problem += ". Top-level keys go above the first section"

@@ -199,7 +199,7 @@ def _field_reports(binder: LayoutBinder, reader: EventReader, source: Source) ->
     used_truth_fields = declaration.task.truth_read(declaration.fields)
     for table, bound in reader.binding.tables.items():
         for name, spec in reader.schemas[table].items():
-            is_unused_truth = table in truth_tables and name not in used_truth_fields
+            is_unused_truth = table in truth_tables and name not in (*used_truth_fields, *bound.read)
             is_default_weight = name == "weight" and name not in bound.read
             if is_unused_truth or is_default_weight:
                 continue

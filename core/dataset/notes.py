@@ -6,7 +6,7 @@ and invalid values.
 """
 
 from scouting_sr.core.dataset.index import AMBIGUOUS, DROP_REASONS, Index
-from scouting_sr.core.dataset.pairing import CLOUD_CUT, UNMATCHED, PairingResult
+from scouting_sr.core.dataset.pairing import CLOUD_CUT, NOT_TRAINED_ON, UNMATCHED, PairingResult
 from scouting_sr.core.dataset.plan import Plan
 from scouting_sr.core.interfaces.object_type import ObjectType
 from scouting_sr.core.interfaces.tables import OBJECTS
@@ -90,6 +90,12 @@ def require_enough_pairs(manifest: DatasetManifest, least: int) -> None:
     source = files[0].name if len(files) == 1 else f"{files[0].name} and {len(files) - 1} more files"
 
     total = sum(counts.values())
+    too_few_to_train = min(counts.values()) < least // 10 or total < least
+    if too_few_to_train and flow.objects.get(NOT_TRAINED_ON):
+        raise DataError(
+            f"{source}: the training selection leaves too few pairs, {counts}. {describe_cut_flow(flow.objects)}",
+            "Loosen data.training_selection, or give more events.",
+        )
     if total < least:
         remedy = "Give more events, or loosen whatever dropped them."
         if flow.objects.get(UNMATCHED, 0) > total:

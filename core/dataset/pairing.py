@@ -20,7 +20,7 @@ from scouting_sr.core.dataset.shards import ShardWriter
 from scouting_sr.core.expressions import parse
 from scouting_sr.core.interfaces.event import TIME, TRIGGER
 from scouting_sr.core.interfaces.object_type import ObjectType
-from scouting_sr.core.interfaces.tables import OUTPUT_FLAGS, Array, Batch, Columns, Events, Flag, Table, usable
+from scouting_sr.core.interfaces.tables import MATCHED, OUTPUT_FLAGS, Array, Batch, Columns, Events, Flag, Table, usable
 from scouting_sr.core.io.lumimask import LumiMask
 from scouting_sr.core.objects.selection import passes, select, source_rows, with_built, with_clouds
 from scouting_sr.schemas.binding import Binding
@@ -30,6 +30,7 @@ from scouting_sr.schemas.tally import FieldTally, Tallies
 
 EVENTS_READ = "events read"
 UNMATCHED = "with no offline match"
+NOT_TRAINED_ON = "failing the training selection"
 CLOUD_CUT = "CLOUD_CUT"
 """Counted among the cautions: the pairs whose cloud lost particles to the limit on its size."""
 _BINS_PER_UNIT = 64
@@ -114,7 +115,7 @@ class Splitting:
         test_from: the time at which the test split starts. With None, the split is by a hash of the event alone.
         all_tested: whether the model will be evaluated on every event, as when `sr evaluate` is given new files.
         validation_share, test_share: the shares of all events in these two splits.
-        training_selection: a condition on the inputs. Outside the test split, objects that fail it are dropped.
+        training_selection: a condition on the inputs. Outside the test split, objects that fail it are no pairs.
     """
 
     test_from: float | None = None
@@ -189,23 +190,23 @@ class Pairer:
         partners = declaration.task.pair(objects, events, self._geometry.match_radius)
         is_tested = (event_splits == identity.TEST) | self._splitting.all_tested
         is_wanted = self._passes_training_selection(objects, is_tested)
-        objects = objects.where(is_wanted)
-        partners = partners[is_wanted]
-        is_paired = partners >= 0
-        self.result.objects[UNMATCHED] += int(np.count_nonzero(~is_paired))
-        self._fill_profiles(objects, is_paired)
+        is_matched = partners >= 0
+        is_paired = is_matched & is_wanted
+        self.result.objects[UNMATCHED] += int(np.count_nonzero(is_wanted & ~is_matched))
+        self._fill_profiles(objects, is_matched)
 
         event_meta = event_ids | self._event_meta(event, first_entry, seen)
-        pairs = self._to_batch(objects.where(is_paired), online, event_meta)
+        pairs = self._to_batch(objects.where(is_paired), online, event_meta, is_matched[is_paired])
         self._record_pairs(pairs)
         labelled = Batch(pairs.inputs, declaration.task.label(pairs, partners[is_paired], events), pairs.meta)
 
         splits = event_splits[objects.owners]
         # The report needs the unmatched objects of the test events. Only some tasks learn from the others.
+        # Those include all that fail the training selection, since every object gets a match probability.
         kept_unpaired = ~is_paired & (is_tested[objects.owners] | self._trains_on_unpaired)
         self._in_background(self._write, labelled, splits[is_paired])
         if kept_unpaired.any():
-            unpaired = self._to_batch(objects.where(kept_unpaired), online, event_meta)
+            unpaired = self._to_batch(objects.where(kept_unpaired), online, event_meta, is_matched[kept_unpaired])
             unpaired_splits = np.where(is_tested[objects.owners], identity.TEST, splits)[kept_unpaired]
             self._in_background(self._write_unpaired, unpaired, unpaired_splits, labelled.labels)
 
@@ -222,7 +223,7 @@ class Pairer:
                 "Use online fields that the files have. A cut on an offline value would bias the correction.",
             )
         is_wanted = passes(selection, objects) | is_tested_event[objects.owners]
-        self.result.objects["failing the training selection"] += int(np.count_nonzero(~is_wanted))
+        self.result.objects[NOT_TRAINED_ON] += int(np.count_nonzero(~is_wanted))
         return np.asarray(is_wanted)
 
     def close(self) -> None:
@@ -268,11 +269,13 @@ class Pairer:
             meta["seen"] = seen
         return meta
 
-    def _to_batch(self, objects: Table, online: Events, event_meta: Columns) -> Batch:
+    def _to_batch(self, objects: Table, online: Events, event_meta: Columns, is_matched: Array) -> Batch:
         """Return the objects with the particles around them, and with their events' values in `meta`."""
         batch = with_clouds(self._declaration, objects, online, self._geometry)
         event_of_object = objects.owners
         object_meta = {name: column[event_of_object] for name, column in event_meta.items()}
+        if self._trains_on_unpaired:
+            object_meta[MATCHED] = is_matched
         return Batch(batch.inputs, meta=batch.meta | object_meta)
 
     def _fill_profiles(self, objects: Table, is_paired: Array) -> None:

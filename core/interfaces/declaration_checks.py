@@ -71,6 +71,8 @@ def check_settings(declaration: ObjectType, config: Config, *, has_cloud: bool) 
             "Leave it out, or choose a backbone that searches for neighbours, such as --backbone edgeconv.",
         )
     cloud_settings = [name for name in changed if name in _CLOUD_SETTINGS]
+    if config.cloud and not has_cloud:
+        yield f"These {declaration.name} objects have no cloud, so [cloud] can have no effect."
     if cloud_settings and not has_cloud:
         names = ", ".join(f"network.{name}" for name in cloud_settings)
         yield f"These {declaration.name} objects have no cloud, so {names} can have no effect."

@@ -29,7 +29,13 @@ CORRECTED = "corrected."
 
 
 PAIRED = "paired"
-"""In a batch that also holds objects with no offline partner, the column of `meta` that is true for the others."""
+"""In a batch that also holds objects with no labels, the column of `meta` that is true for those with labels."""
+
+MATCHED = "matched"
+"""The column of `meta` that says whether an object has an offline partner, if the task learns from those without one.
+
+It differs from "paired" only for an object that fails the training selection, which has a partner and no labels.
+"""
 
 OUTPUT_FLAGS = np.uint16
 """The type of the flags that a model writes. The flags of a table that is read from a file fit into one byte."""

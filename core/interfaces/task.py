@@ -103,7 +103,8 @@ class Task(Part):
         """Return whether the objects that `pair` finds no label for are trained on too. By default they are not.
 
         They are then among the batches that `fit` and `adapt` get, and those of a phase with `unpaired=True`. Their
-        labels are NaN, and the column "paired" of `meta` is false.
+        labels are NaN, and the column "paired" of `meta` is false. Those that fail the training selection are among
+        them, and the column "matched" says which have a partner.
         """
         return False
 

@@ -1,7 +1,10 @@
 """The mirror image in phi of objects that are already encoded, which doubles what a network can learn from.
 
 Reflecting phi about an object's axis and exchanging the charges gives another object that could have been recorded: the
-magnetic field bends the two charges in opposite directions. `encoder.py` describes the encoded columns.
+magnetic field bends the two charges in opposite directions.
+
+The encoder gives each table, such as the particles, a matrix "features" of its standardised inputs. A field that
+changes sign under the reflection is declared with `odd="phi"`.
 """
 
 import torch
@@ -15,8 +18,8 @@ from scouting_sr.core.objects.kinds import NEGATIVE, POSITIVE
 _PHI_POSITIONS = {"position": 1, "moments": 3}
 """Where phi is in each of the columns that a backbone may ask for."""
 
-_PROBE = 0.37
-"""Any value that an input transform does not send to zero."""
+_TEST_VALUE = 0.37
+"""An input transform is tried on plus and minus this, to see whether its result changes sign too."""
 
 
 class PhiReflection:
@@ -43,16 +46,16 @@ class PhiReflection:
 def _column_changes(encoder: Encoder, table: str) -> list[tuple[int, int, float, float]]:
     """Return each feature that changes, with the feature that it is taken from, a factor and a shift."""
     sources = {}
-    for key, (owner, encoded_column, positions) in encoder.columns().items():
-        spec = encoder.schemas[owner].get(key.removeprefix(f"{owner}."))
-        if owner != table or encoded_column != "features" or spec is None or spec.input is None:
+    for key, (its_table, encoded_column, positions) in encoder.columns().items():
+        spec = encoder.schemas[its_table].get(key.removeprefix(f"{its_table}."))
+        if its_table != table or encoded_column != "features" or spec is None or spec.input is None:
             continue
         if key == f"{PARTICLES}.kind":
             sources[positions[POSITIVE]] = (positions[NEGATIVE], 1.0)
             sources[positions[NEGATIVE]] = (positions[POSITIVE], 1.0)
         elif spec.odd == "phi":
             # A transform may give several columns, such as a sine that changes sign and a cosine that does not.
-            transformed = spec.input.encode(torch.tensor([_PROBE, -_PROBE]), torch)
+            transformed = spec.input.encode(torch.tensor([_TEST_VALUE, -_TEST_VALUE]), torch)
             for position, (plus, minus) in zip(positions, transformed, strict=False):
                 if torch.isclose(plus, -minus):
                     sources[position] = (position, -1.0)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from scouting_sr.core.interfaces.tables import PAIRED, Array, Batch, Columns
+from scouting_sr.core.interfaces.tables import MATCHED, Array, Batch, Columns
 from scouting_sr.schemas.errors import UsageError
 
 CPU = torch.device("cpu")
@@ -30,11 +30,11 @@ def choose_device(name: str) -> torch.device:
 
 
 def to_tensors(batch: Batch, device: torch.device = CPU) -> Batch:
-    """Return a batch of arrays as tensors on `device`, keeping of its `meta` only the event weights and "paired".
+    """Return a batch of arrays as tensors on `device`, keeping of its `meta` only the event weights and "matched".
 
     Offsets stay on the CPU, so that slicing never waits for the device.
     """
-    meta = {name: column for name, column in batch.meta.items() if name in ("weight", PAIRED)}
+    meta = {name: column for name, column in batch.meta.items() if name in ("weight", MATCHED)}
     return Batch(batch.inputs, batch.labels, meta).mapped(lambda column: _tensor(column).to(device), _tensor)
 
 

@@ -63,7 +63,7 @@ class Cone(Part):
             the parent's mass. Of the charged candidates only the object's own is kept, and any particle that is
             closer to another object of this type is dropped.
         relative: give the network each particle's distance from the object and its share of the object's pt, and
-            not its own azimuth.
+            not its own azimuth. It then also gets the vertex association and the quality of its track, if known.
         fields: more fields to read of each particle, as a `Fields` class. A layout gives them under [candidates] and
             [tracks]. One that a file has for only one of the two is missing for the other.
         features: more inputs of each particle that are computed from the whole event, such as `PuppiAlpha`.

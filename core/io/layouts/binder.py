@@ -188,6 +188,7 @@ class LayoutBinder:
         # Each becomes a branch of the output file, beside the corrected fields and all their uncertainties.
         inputs = [*declaration.schemas()[OBJECTS], *self.names_in(f"{declaration.name}.extra")]
         reserved = [*RESERVED, *inputs, MATCH_PROBABILITY, *(name + ERROR for name in [*inputs, *entries])]
+        reserved += [name for name in entries if any(name.startswith(f"{other}AtLeast") for other in entries)]
         expressions = self._bind_user_named(key, reserved, limit=limits.PREDICTED, prefix=collection, required=required)
         return {PREDICT + name: text for name, text in expressions.items()}
 
@@ -370,7 +371,7 @@ class LayoutBinder:
         for name, entry in entries:
             if name.lower() in taken or not COLLECTION.fullmatch(name.replace("_", "")):
                 cause = f"Layout {self.layout.name}: [{key}] cannot have an entry named '{name}'."
-                raise UsageError(cause, "Use letters, digits and underscores, and a name that no field has.")
+                raise UsageError(cause, "Use letters, digits and underscores, and a name that no field or output has.")
             if text := self._first_readable(entry):
                 expressions[name] = text
             elif required and not entry.optional:

@@ -58,6 +58,8 @@ class _OfflineNames:
     """The branches that an offline section reads."""
     patterns: set[str]
     """Shell patterns of branches that are probably offline. The layout's `online_branches` overrules them."""
+    predicted: set[str]
+    """The branches that a section [NAME.predict] reads."""
 
 
 def refuse_offline_inputs(
@@ -87,6 +89,8 @@ def refuse_offline_inputs(
     identifiers = [text for name, text in online.tables["event"].read.items() if name in IDENTIFIERS]
     offline.branches -= _all_names(branches_of_all(identifiers, constants), synonyms)
     _exempt_online_collection(offline, collection_branches, synonyms, same_file=same_file)
+    if not same_file:  # The same name in the offline files is another branch.
+        offline.predicted.clear()
 
     for table, field, text in _input_expressions(online):
         section = table
@@ -96,6 +100,9 @@ def refuse_offline_inputs(
             section = f"{table}.extra"
         for branch in branches_of(text, constants):
             cause = f"Layout {layout.name}: [{section}] {field} reads {branch}, an offline branch."
+            if branch in offline.predicted:
+                cause = f"Layout {layout.name}: {branch} is both to be predicted and an input, [{section}] {field}."
+                raise UsageError(cause, "Only offline quantities can be predicted, and only online ones be inputs.")
             if branch in offline.branches:
                 raise UsageError(cause, f"{_ONLY_ONLINE} Remove it.")
             declared_online = _any_name_matches(branch, layout.header.online_branches, synonyms)
@@ -169,11 +176,11 @@ def _branches_by_field(section: Section, layout: Layout) -> list[list[str]]:
 
 def _offline_names(layout: Layout, offline_tables: set[str], synonyms: Synonyms) -> _OfflineNames:
     """Collect the offline branches and name patterns from the sections of these tables, for every object type."""
-    offline = _OfflineNames(branches=set(), patterns=set(layout.header.offline_branches))
+    offline = _OfflineNames(branches=set(), patterns=set(layout.header.offline_branches), predicted=set())
     for key, sections in layout.sections.items():
         if SectionName.parse(key).table == "predict":
             expressions = [text for section in sections for text in section.expressions]
-            offline.branches |= _all_names(branches_of_all(expressions, layout.header.constants), synonyms)
+            offline.predicted |= _all_names(branches_of_all(expressions, layout.header.constants), synonyms)
         if SectionName.parse(key).table not in offline_tables:
             continue
         for section in sections:

@@ -273,7 +273,10 @@ def _warnings(name: str, counts: Mapping[str, int], n_events: int) -> Iterator[s
         return 2 * n_flagged > max(total, _MIN_COUNT_FOR_WARNING)
 
     if most_have(Flag.OUTSIDE_RANGE, counts.get("corrected", 0)):
-        yield f"Most rows of {name} are outside the training range. Check the units, or train on more of this kind."
+        yield (
+            f"Most rows of {name} are outside the training range. Unless a training selection left them out, check "
+            "the units, or train on more of this kind."
+        )
     for flag in (Flag.INVALID, Flag.BAD_PARTICLES):
         if most_have(flag, n_rows):
             yield f"Most rows of {name} are flagged {flag.name}. Check the file with sr validate."

@@ -1,7 +1,9 @@
 """The default backbone, which learns a weight for each particle and rebuilds the object with it, as PUPPI does.
 
 A backbone turns the particles in or around each object (its cloud) into one vector for the regressor. This one is Deep
-Sets with another pooling. A particle's "moments" are its contributions to the object's pt, eta, phi and mass.
+Sets with another pooling. A particle's "moments" are its contributions to the object's pt, eta, phi and mass. The
+first of them is 4 times its share of the object's pt, so a rebuilt pt here has no unit, and is about 4 if every weight
+is 1. Crossings, which `nn/crossings.py` describes, pair each track with the calorimeter deposits near where it arrives.
 """
 
 import torch
@@ -48,7 +50,7 @@ class WeightedRebuilding(nn.Module):
         eta = eta_sum / pt
         phi = phi_sum / pt
         squared_width = (square_sum / pt - eta * eta - phi * phi).clamp(min=0)
-        # The moments are scaled so that weights of one half give a pt of 2, and so a logarithm of 0.
+        # An untrained network has weights of one half, and so a rebuilt pt of 2. That gives a logarithm of 0.
         log_pt = 2 * torch.log(pt / 2)
         log_width = torch.log(squared_width + _NARROWEST)
         return torch.cat([channel_sums, log_pt, _AXIS_SCALE * eta, _AXIS_SCALE * phi, log_width], 1)

@@ -1,4 +1,4 @@
-"""The optimiser of one phase of training: AdamW, and on request orthogonal steps for the hidden layers' weights.
+"""The optimiser of one phase of training: AdamW, and in some phases orthogonal steps for the hidden layers' weights.
 
 Those come from `torch.optim.Muon`, which has nothing to do with the particle. It makes each step of a matrix
 orthogonal, so that all its directions learn equally fast. That reaches a lower loss than AdamW in half the epochs, at a
@@ -18,7 +18,12 @@ _SMALLEST_MATRIX = 16
 
 
 class Optimiser:
-    """Steps the parameters of a phase, and gives its state as plain tensors for a checkpoint."""
+    """Steps the parameters of a phase, and gives its state as plain tensors for a checkpoint.
+
+    Args:
+        parameters: those that learn in the phase.
+        pace: the learning rate, the weight decay, and whether to take orthogonal steps.
+    """
 
     def __init__(self, parameters: Sequence[Parameter], pace: Pace) -> None:
         def is_orthogonal(parameter: Parameter) -> bool:

@@ -19,7 +19,7 @@ import torch
 
 from scouting_sr.core.interfaces.event import TIME
 from scouting_sr.core.interfaces.evidence import Blocks, Evidence
-from scouting_sr.core.interfaces.tables import OBJECTS, PAIRED, Array, Batch, Columns, concatenate
+from scouting_sr.core.interfaces.tables import MATCHED, OBJECTS, Array, Batch, Columns, concatenate
 from scouting_sr.core.nn.tensors import to_tensors
 from scouting_sr.core.tasks.residuals import matching
 from scouting_sr.core.tasks.residuals.monitoring import monitored_values
@@ -60,7 +60,7 @@ def _calibrate_side_outputs(model: CorrectionNetwork, evidence: Evidence) -> Non
         samples = []
         for batch, _, inputs in _side_inputs(model, evidence.validation_with_unpaired):
             logits = model.match_classifier(inputs).cpu().numpy()
-            samples.append({"logits": logits, "is_matched": batch.meta[PAIRED], "weights": batch.meta["weight"]})
+            samples.append({"logits": logits, "is_matched": batch.meta[MATCHED], "weights": batch.meta["weight"]})
         model.fitted = model.fitted.replace(matching=matching.calibrate(model.fitted.matching, **concatenate(samples)))
 
     if model.predicted and model.predicted.uncertainty:

@@ -22,6 +22,7 @@ from scouting_sr.core.tasks.residuals import calibration, learning
 from scouting_sr.core.tasks.residuals.declaration import ResidualsDeclaration
 from scouting_sr.core.tasks.residuals.fitted import Fitted
 from scouting_sr.core.tasks.residuals.network import CorrectionNetwork
+from scouting_sr.schemas.config import TrainingConfig
 
 _UNCERTAINTY_WEIGHT = 0.1
 """An uncertainty need not be reproduced as exactly as a value. In `disagreement`, a change of an uncertainty by 1%
@@ -97,6 +98,9 @@ class Corrector(CorrectionNetwork, Predictor):
     def notes(self) -> list[str]:
         """Return which targets are passed through, and which inputs the model has to do without."""
         notes = [f"The target {name} is passed through: {reason}." for name, reason in self.fitted.passed.items()]
+        settings = self.setup.config.training
+        if not self.fitted.predicted and settings.predict_weight != TrainingConfig().predict_weight:
+            notes.append("training.predict_weight has no effect, since the layout names nothing to predict.")
         matching = self.fitted.matching
         if matching and matching.is_constant:
             reason = "no classifier beats that on the validation split"

@@ -15,7 +15,7 @@ import numpy as np
 from scouting_sr.core.evaluation.statistics import finite
 from scouting_sr.core.interfaces.evidence import Blocks, Setup
 from scouting_sr.core.interfaces.predictor import Predictor
-from scouting_sr.core.interfaces.tables import OBJECTS, PAIRED, Array, Batch, Columns, concatenate
+from scouting_sr.core.interfaces.tables import MATCHED, OBJECTS, PAIRED, Array, Batch, Columns, concatenate
 from scouting_sr.core.interfaces.task import PREDICT
 from scouting_sr.core.nn.loss import Whitening
 from scouting_sr.core.nn.scaling import fit_scaling, widened
@@ -94,8 +94,8 @@ def _count_matches(task: ResidualsDeclaration, blocks: Blocks) -> Matching | Non
     for block in blocks():
         if PAIRED not in block.meta:
             return None
-        counts += np.bincount(block.meta[PAIRED], minlength=2)
-        weights += np.bincount(block.meta[PAIRED], block.meta["weight"], minlength=2)
+        counts += np.bincount(block.meta[MATCHED], minlength=2)
+        weights += np.bincount(block.meta[MATCHED], block.meta["weight"], minlength=2)
         if task.scale:
             lowest_scales.append(float(block.objects[task.scale].min()))
     unmatched, matched = counts.tolist()

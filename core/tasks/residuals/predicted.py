@@ -63,7 +63,8 @@ class PredictedQuantities(nn.Module):
         """Return each object's loss, summed over the quantities that it has a label for."""
         raw = self.network(inputs).float().split(self._widths, 1)
         by_quantity = zip(self.quantities.items(), raw, strict=True)
-        return torch.stack([kind.losses(own, labels[PREDICT + name]) for (name, kind), own in by_quantity]).sum(0)
+        losses = [quantity.losses(own_raw, labels[PREDICT + name]) for (name, quantity), own_raw in by_quantity]
+        return torch.stack(losses).sum(0)
 
     def log_errors(self, columns: Columns, labels: Columns) -> Tensor:
         """Return what `uncertainty` is to predict: log(|error| / spread) as (objects, quantities), or NaN."""

@@ -30,6 +30,9 @@ _MAX_LEVELS = 8
 _MAX_PLACEHOLDERS = 3
 """NanoAOD writes -1, -2 or -10 for a score that was not computed. A score has at most this many such values."""
 
+_HIGHEST_SCORE = 1.01
+"""Rounding can take a score slightly above 1."""
+
 _HUBER_WIDTH = 0.25
 """The loss of a number is linear beyond this share of its spread, so that the result is near the median."""
 
@@ -79,38 +82,38 @@ class Quantity(Value):
         """Return the loss of each object, given (objects, `width`) raw outputs. It is 0 where there is no label."""
         is_known = torch.as_tensor(self.is_known(labels))
         labels = torch.where(is_known, labels, self.low).clamp(self.low, self.high)
-        natural = self._natural(raw)
+        unbounded = self._unbounded(raw)
         if self.kind == "levels":
             nearest_level = (labels[:, None] - raw.new_tensor(list(self.levels))).abs().argmin(1)
-            losses = functional.cross_entropy(natural, nearest_level, reduction="none")
+            losses = functional.cross_entropy(unbounded, nearest_level, reduction="none")
         elif self.kind == "score":
-            losses = functional.binary_cross_entropy_with_logits(natural[:, 0], labels, reduction="none")
+            losses = functional.binary_cross_entropy_with_logits(unbounded[:, 0], labels, reduction="none")
         elif self.kind == "count":
             # Half the Poisson deviance. The factor makes it about 1 before training, whatever the size of the counts.
-            deviance = natural[:, 0].exp() - labels - labels * natural[:, 0] + torch.xlogy(labels, labels)
+            deviance = unbounded[:, 0].exp() - labels - labels * unbounded[:, 0] + torch.xlogy(labels, labels)
             losses = deviance * self.centre / self.spread**2
         else:
             # asinh keeps a long tail from outweighing the rest, and does not move the median.
-            residuals = natural[:, 0] - torch.asinh((labels - self.centre) / self.spread)
+            residuals = unbounded[:, 0] - torch.asinh((labels - self.centre) / self.spread)
             losses = _HUBER_WIDTH * huber(residuals / _HUBER_WIDTH, torch)
         return losses * is_known
 
     def values(self, name: str, raw: Tensor) -> Columns:
         """Return the output columns apart from the uncertainty, given (objects, `width`) raw outputs."""
-        natural = self._natural(raw)
+        unbounded = self._unbounded(raw)
         if self.kind == "levels":
             levels = raw.new_tensor(list(self.levels))
-            probabilities = natural.softmax(1)
+            probabilities = unbounded.softmax(1)
             columns = {name: (probabilities * levels).sum(1)}
             for output, level in self.thresholds(name).items():
                 columns[output] = (probabilities * (levels >= level)).sum(1).clamp(max=1)
             return columns
         if self.kind == "score":
-            return {name: natural[:, 0].sigmoid()}
-        unbounded = natural[:, 0].exp() if self.kind == "count" else self.centre + self.spread * natural[:, 0].sinh()
-        return {name: unbounded.clamp(self.low, self.high)}
+            return {name: unbounded[:, 0].sigmoid()}
+        value = unbounded[:, 0].exp() if self.kind == "count" else self.centre + self.spread * unbounded[:, 0].sinh()
+        return {name: value.clamp(self.low, self.high)}
 
-    def _natural(self, raw: Tensor) -> Tensor:
+    def _unbounded(self, raw: Tensor) -> Tensor:
         """Return the logits or logarithms that raw outputs stand for. A raw output of 0 gives the centre."""
         if self.kind == "levels":
             return raw + raw.new_tensor(list(self.levels.values())).log()
@@ -138,8 +141,13 @@ def fit_quantity(name: str, labels: Array) -> Quantity:
     if is_whole and distinct[0] >= 0:
         return _described("count", values, values.mean())
     negative = distinct[distinct < 0]
-    if distinct[-1] <= 1 and len(negative) <= _MAX_PLACEHOLDERS and np.all(negative <= -1) and not is_whole:
-        scores = values[values >= 0]
+    if (
+        distinct[-1] <= _HIGHEST_SCORE
+        and len(negative) <= _MAX_PLACEHOLDERS
+        and np.all(negative <= -1)
+        and not is_whole
+    ):
+        scores = np.minimum(values[values >= 0], 1)
         return _described("score", scores, scores.mean()).replace(low=0.0, high=1.0)
     return _described("number", values, np.median(values))
 

@@ -17,7 +17,7 @@ from torch.nn import functional
 
 from scouting_sr.core.dataset.identity import mix, uniform
 from scouting_sr.core.interfaces.predictor import Phase
-from scouting_sr.core.interfaces.tables import OBJECTS, PAIRED, Array, Batch, Columns, Table
+from scouting_sr.core.interfaces.tables import MATCHED, OBJECTS, Array, Batch, Columns, Table
 from scouting_sr.core.interfaces.task import PREDICT
 from scouting_sr.core.tasks.residuals.matching import MatchClassifier
 from scouting_sr.core.tasks.residuals.network import CorrectionNetwork
@@ -44,15 +44,16 @@ def joint_parameters(model: CorrectionNetwork) -> list[torch.nn.Parameter]:
 def rows_of_first_phase(model: CorrectionNetwork, batch: Batch) -> Array:
     """Return a mask of all matched objects and about as many unmatched ones. More would only slow the phase down."""
     assert model.fitted.matching is not None
+    # "digest" is a hash of the event, and `mix` hashes it with the row. So the same objects are drawn in every epoch.
     draw = uniform(mix([batch.meta["digest"], batch.meta["row"]]))
-    return np.asarray(batch.meta[PAIRED] | (draw < model.fitted.matching.unmatched_fraction_in_first_phase))
+    return np.asarray(batch.meta[MATCHED] | (draw < model.fitted.matching.unmatched_fraction_in_first_phase))
 
 
 def side_labels(model: CorrectionNetwork, batch: Batch) -> Columns:
     """Return the labels of the side outputs, and the event weights, from a batch that is not yet encoded."""
     labels = {PREDICT + name: batch.labels[OBJECTS][PREDICT + name] for name in model.fitted.predicted}
-    if PAIRED in batch.meta:
-        labels[PAIRED] = batch.meta[PAIRED].float()
+    if MATCHED in batch.meta:
+        labels[MATCHED] = batch.meta[MATCHED].float()
     return labels | {"event_weight": batch.meta["weight"]}
 
 
@@ -97,7 +98,7 @@ def _encode_through_backbone(model: CorrectionNetwork, batch: Batch) -> Batch:
 
 
 def _cross_entropy(logits: Tensor, labels: Columns) -> Tensor:
-    return functional.binary_cross_entropy_with_logits(logits, labels[PAIRED], reduction="none")
+    return functional.binary_cross_entropy_with_logits(logits, labels[MATCHED], reduction="none")
 
 
 def _matching_loss(classifier: MatchClassifier, batch: Batch) -> tuple[Tensor, Tensor]:

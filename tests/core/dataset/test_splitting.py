@@ -46,6 +46,13 @@ def test_a_training_selection_leaves_no_step_in_the_corrected_spectrum(data):
     assert abs(above - 1) > 0.03
     assert below == pytest.approx(above, abs=0.015)
 
+    # The match probability still knows the jets that the correction did not learn from.
+    soft = [(centre, all_, matched) for centre, all_, matched in cut_flow(run)["profiles"]["pt"] if centre < 30]
+    _, n_selected, n_matched = np.sum(soft, axis=0)
+    probability = flat(corrected.matchProb)[flat(events["HLTJet_pt"]) < 30]
+    assert n_matched / n_selected < 0.7
+    assert probability.mean() == pytest.approx(n_matched / n_selected, abs=0.04)
+
 
 def test_a_training_selection_reads_online_inputs_only(data):
     with pytest.raises(sr.UsageError, match="training_selection reads Jet_pt"):

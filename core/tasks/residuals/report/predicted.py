@@ -52,7 +52,7 @@ def predicted_quantities(report: ReportInputs) -> Assessment:
         "prediction, the objects whose offline value passes the cut, with event weights. The residuals are unweighted, "
         "and the constant is the best guess with no inputs. These quantities are not part of the loss."
     )
-    table = [["Quantity", "Kind", "AUC", "Mean absolute residual", "That of a constant", "Within 1σ"]]
+    table = [["Quantity", "Kind", "AUC", "RMS of the residuals", "That of a constant", "Within 1σ"]]
     table += [_table_row(name, result.metrics) for name, result in results.items()]
     section = Section("Predicted quantities", text, table, {"predicted": functools.partial(_draw, results)})
     metrics = {name: for_json(result.metrics) for name, result in results.items()}
@@ -77,7 +77,7 @@ def _compare(name: str, quantity: Quantity, pairs: Views) -> _Comparison:
         "count": len(pairs),
         "auc": {cut: curve.area for cut, curve in curves.items()},
         "residuals": residual_summary(residuals),
-        "mae_of_constant": float(np.abs(offline - np.median(offline)).mean()),
+        "rms_of_constant": float(offline.std()),
     }
     if not quantity.has_uncertainty:
         return _Comparison(curves, None, metrics)
@@ -88,7 +88,7 @@ def _compare(name: str, quantity: Quantity, pairs: Views) -> _Comparison:
 def _table_row(name: str, metrics: Mapping[str, Any]) -> list[str]:
     areas = ", ".join(f"{area:.3f} ({cut})" for cut, area in metrics["auc"].items())
     coverage = f"{metrics['coverage']:.1%}" if "coverage" in metrics else ""
-    sizes = [f"{size:.3g}" for size in (metrics["residuals"]["mae"], metrics["mae_of_constant"])]
+    sizes = [f"{size:.3g}" for size in (metrics["residuals"]["rms"], metrics["rms_of_constant"])]
     return [name, metrics["kind"], areas, *sizes, coverage]
 
 

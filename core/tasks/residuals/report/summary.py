@@ -38,8 +38,8 @@ def _describe_matching(matching: Mapping[str, Any]) -> list[str]:
     points = matching["selections"]["all"]
     unmatched_kept = points["unmatched_kept"][points["efficiency"].index(0.95)]
     return [
-        f"{1 - matching['matched_share']:.0%} of the online objects have no offline partner. A cut on matchProb keeps "
-        f"{unmatched_kept:.1%} of them, and 95% of the others."
+        f"{1 - matching['matched_share']:.0%} of the online objects have no offline partner. A cut on matchProb that "
+        f"keeps 95% of the matched objects lets {unmatched_kept:.1%} of the unmatched ones through."
     ]
 
 

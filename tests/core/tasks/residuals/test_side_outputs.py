@@ -158,7 +158,9 @@ def test_too_few_unmatched_objects_give_their_measured_share(events):
         ('[jet.predict]\nptErr = "Jet_mass"', sr.UsageError, "cannot have an entry named 'ptErr'"),
         ('[jet.predict]\nx = "Jet_nothing"', sr.DataError, "no branch Jet_nothing"),
         ('[jet.predict]\nx = "Jet_pt * 0"', sr.DataError, "x cannot be predicted"),
-        ('[jet.predict]\nx = "HLTJet_pt"\n[jet.extra]\ny = "HLTJet_pt"', sr.SRError, "HLTJet_pt"),
+        ('[jet.predict]\nx = "HLTJet_pt"', sr.UsageError, "HLTJet_pt is both to be predicted and an input"),
+        ('[jet.predict]\nf = "Jet_hadronFlavour"\nfAtLeast4 = "Jet_pt"', sr.UsageError, "named 'fAtLeast4'"),
+        ("[cloud]\nradius = 0.4", sr.UsageError, "belongs in the configuration"),
         ('[mustache.predict]\nx = "Jet_pt"', sr.UsageError, "has no effect"),
     ],
 )
