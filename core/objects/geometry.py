@@ -108,7 +108,7 @@ def copies(offsets: Array, pt: Array, eta: Array, phi: Array, radius: float) -> 
     return is_copy
 
 
-@compiled(fastmath={"reassoc", "nsz", "arcp"})
+@compiled(fastmath={"reassoc", "nsz", "contract"})
 def inverse_square_sums(
     offsets: Array,
     eta: Array,
@@ -120,15 +120,23 @@ def inverse_square_sums(
     inner: float,
     outer: float,
 ) -> Array:
-    """Return for each row the sum of (pt / distance)^2 over the other table's rows between two distances from it."""
+    """Return for each row the sum of (pt / distance)^2 over the other table's rows between two distances from it.
+
+    This runs for very many pairs. So it is all in float32, and not in float64 like `delta_r2`, which halves its time.
+    """
     sums = np.empty(len(eta), np.float32)
+    inner2 = np.float32(inner * inner)
+    outer2 = np.float32(outer * outer)
     for event in range(len(offsets) - 1):
         for row in range(offsets[event], offsets[event + 1]):
-            total = 0.0
+            total = np.float32(0)
             # With an unsigned index numba need not check for a negative one, and can use vector instructions.
             for other in range(np.uint64(other_offsets[event]), np.uint64(other_offsets[event + 1])):
-                distance2 = delta_r2(eta[row], phi[row], other_eta[other], other_phi[other])
-                term = np.float64(other_pt[other]) ** 2 / distance2
-                total += term if (distance2 > inner * inner) & (distance2 < outer * outer) else 0.0
+                d_eta = eta[row] - other_eta[other]
+                d_phi = abs(phi[row] - other_phi[other])
+                d_phi = min(d_phi, np.float32(math.tau) - d_phi)
+                distance2 = d_eta * d_eta + d_phi * d_phi
+                term = other_pt[other] * other_pt[other] / distance2
+                total += term if (distance2 > inner2) & (distance2 < outer2) else np.float32(0)
             sums[row] = total
     return sums

@@ -41,7 +41,7 @@ def test_alpha_and_the_number_of_leading_tracks_are_those_of_a_loop(events, pile
             alphas.append(math.log1p(total))
             counts.append(math.log1p(sum(other[3] == 0 for other in event)))
     tables = {"candidates": table(events)}
-    assert sr.PuppiAlpha(radius=0.7, pileup=pileup).compute(table(events), tables) == pytest.approx(alphas, abs=1e-4)
+    assert sr.PuppiAlpha(radius=0.7, pileup=pileup).compute(table(events), tables) == pytest.approx(alphas, abs=1e-3)
     assert sr.LeadingTracks().compute(table(events), tables) == pytest.approx(counts, abs=1e-5)
 
 
