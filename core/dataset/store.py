@@ -110,19 +110,20 @@ class Dataset:
         With `unpaired`, the objects that have no offline match are among them, if the dataset has stored those. The
         column "paired" of `meta` then tells the two apart.
         """
-        groups = self._row_groups(split, unpaired)
+        bundles = _bundled(self._row_groups(split, unpaired))
         mark_pairs = unpaired and self._has_unpaired(split)
         if rng:
-            groups = [groups[position] for position in rng.permutation(len(groups))]
+            bundles = [bundles[position] for position in rng.permutation(len(bundles))]
         block_groups: list[RowGroup] = []
         block_bytes = 0
-        for group in groups:
-            if block_groups and block_bytes + group.nbytes > budget:
+        for bundle in bundles:
+            bundle_bytes = sum(group.nbytes for group in bundle)
+            if block_groups and block_bytes + bundle_bytes > budget:
                 yield self._sorted_block(block_groups, budget, mark_pairs)
                 block_groups = []
                 block_bytes = 0
-            block_groups.append(group)
-            block_bytes += group.nbytes
+            block_groups += bundle
+            block_bytes += bundle_bytes
         if block_groups:
             yield self._sorted_block(block_groups, budget, mark_pairs)
 
@@ -157,3 +158,15 @@ class Dataset:
             return batch
         is_paired = np.repeat([group.split in SPLITS for group in groups], [group.n_objects for group in groups])
         return replace(batch, meta=batch.meta | {PAIRED: is_paired})
+
+
+def _bundled(groups: Sequence[RowGroup]) -> list[list[RowGroup]]:
+    """Share any row groups of unpaired objects evenly among the others, so that every block has both kinds."""
+    of_pairs = [group for group in groups if group.split not in UNPAIRED_OF.values()]
+    of_unpaired = [group for group in groups if group.split in UNPAIRED_OF.values()]
+    if not of_pairs:
+        return [[group] for group in of_unpaired]
+    bundles = [[group] for group in of_pairs]
+    for number, group in enumerate(of_unpaired):
+        bundles[number * len(bundles) // len(of_unpaired)].append(group)
+    return bundles

@@ -108,7 +108,7 @@ def copies(offsets: Array, pt: Array, eta: Array, phi: Array, radius: float) -> 
     return is_copy
 
 
-@compiled(fastmath={"reassoc", "nsz", "contract"})
+@compiled(fastmath={"reassoc", "nsz"})
 def inverse_square_sums(
     offsets: Array,
     eta: Array,
@@ -122,14 +122,14 @@ def inverse_square_sums(
 ) -> Array:
     """Return for each row the sum of (pt / distance)^2 over the other table's rows between two distances from it.
 
-    This runs for very many pairs. So it is all in float32, and not in float64 like `delta_r2`, which halves its time.
+    This runs for very many pairs. So each term is in float32, and not in float64 like `delta_r2`, which is faster.
     """
     sums = np.empty(len(eta), np.float32)
     inner2 = np.float32(inner * inner)
     outer2 = np.float32(outer * outer)
     for event in range(len(offsets) - 1):
         for row in range(offsets[event], offsets[event + 1]):
-            total = np.float32(0)
+            total = 0.0  # The sum is in float64, so that the order of the rows does not show in the result.
             # With an unsigned index numba need not check for a negative one, and can use vector instructions.
             for other in range(np.uint64(other_offsets[event]), np.uint64(other_offsets[event + 1])):
                 d_eta = eta[row] - other_eta[other]
