@@ -19,7 +19,7 @@ _TOTAL_STEPS = 6000
 _FEWEST_EPOCHS = 40
 _MOST_EPOCHS = 100
 
-_ORTHOGONAL_FROM = 16_384
+_ORTHOGONAL_FROM = 32_768
 """With fewer objects the batches are so small that making the steps orthogonal would take most of the time."""
 _ORTHOGONAL_SPEEDUP = 2
 _ORTHOGONAL_RATE_FACTOR = 1.7
