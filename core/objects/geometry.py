@@ -137,6 +137,6 @@ def inverse_square_sums(
                 d_phi = min(d_phi, np.float32(math.tau) - d_phi)
                 distance2 = d_eta * d_eta + d_phi * d_phi
                 term = other_pt[other] * other_pt[other] / distance2
-                total += term if (distance2 > inner2) & (distance2 < outer2) else np.float32(0)
+                total += float(np.float64(term)) if (distance2 > inner2) & (distance2 < outer2) else 0.0
             sums[row] = total
     return sums
